@@ -1,0 +1,178 @@
+//! What coordinators and workers both need from etcd: a connection, a lease that is kept alive,
+//! and a view of some keys that stays current.
+//!
+//! `etcd-client` retries nothing, so everything here does. Not reaching etcd is never taken to
+//! mean that a lease or a key has gone: a short outage must change nothing.
+
+use std::time::Duration;
+
+use etcd_client::{Client, ConnectOptions, GetOptions, KeyValue, WatchOptions};
+use tokio::time::{sleep, timeout};
+use tonic::Code;
+
+use crate::error::with_causes;
+use crate::net::Tls;
+use crate::{Error, FailureKind, Result};
+
+pub const RETRY_DELAY: Duration = Duration::from_millis(250);
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// A watch on a member that has been cut off goes silent instead of failing.
+const REREAD_INTERVAL: Duration = Duration::from_secs(2);
+const PAGE_KEYS: i64 = 500;
+
+#[derive(Clone)]
+pub struct Config {
+    pub endpoints: Vec<String>,
+    pub prefix: String,
+    pub user: Option<(String, String)>,
+    pub tls: Tls,
+    pub lease_ttl: Duration,
+}
+
+#[derive(Clone)]
+pub struct Etcd {
+    client: Client,
+    prefix: String,
+    lease_ttl: Duration,
+}
+
+/// Gives a call a deadline, and sorts its error.
+pub async fn call<T>(request: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
+    use etcd_client::Error::{GRpcStatus, InvalidArgs, InvalidUri, TransportError};
+    let error = match timeout(CALL_TIMEOUT, request).await {
+        Ok(Ok(reply)) => return Ok(reply),
+        Ok(Err(error)) => error,
+        Err(_) => return Err(Error::unreachable("etcd did not answer")),
+    };
+    Err(match error {
+        GRpcStatus(status) if matches!(status.code(), Code::PermissionDenied | Code::InvalidArgument) => {
+            let message = format_args!("etcd refused: {}; check --etcd-user and --etcd-password", status.message());
+            Error::new(FailureKind::Denied, message)
+        }
+        GRpcStatus(status) => Error::unreachable(format_args!("etcd: {}", Error::from(status))),
+        InvalidArgs(_) | InvalidUri(_) | TransportError(_) => {
+            Error::request(format_args!("the --etcd settings are wrong: {}", with_causes(&error)))
+        }
+        other => Error::unreachable(format_args!("etcd: {other}")),
+    })
+}
+
+/// Repeats a call until it succeeds, and logs once that it had to.
+pub async fn persist<T, F: Future<Output = Result<T>>>(what: &str, mut attempt: impl FnMut() -> F) -> T {
+    let mut logged = false;
+    loop {
+        match attempt().await {
+            Ok(reply) => return reply,
+            Err(error) if !std::mem::replace(&mut logged, true) => tracing::warn!(%error, "cannot {what}; retrying"),
+            Err(_) => {}
+        }
+        sleep(RETRY_DELAY).await;
+    }
+}
+
+impl Etcd {
+    /// Waits for etcd to come up, but fails at once on settings that it refuses.
+    pub async fn connect(config: &Config) -> Result<Self> {
+        let mut options = ConnectOptions::new()
+            .with_connect_timeout(Duration::from_secs(1))
+            .with_keep_alive(Duration::from_secs(6), CALL_TIMEOUT)
+            .with_require_leader(true);
+        if let Some((name, password)) = &config.user {
+            options = options.with_user(name, password).with_auto_token_refresh(true);
+        }
+        if config.endpoints.iter().any(|endpoint| endpoint.starts_with("https://")) {
+            options = options.with_tls(config.tls.for_client());
+        }
+        let prefix = format!("{}/", config.prefix.trim_end_matches('/'));
+        let attempt = || async {
+            let mut client = call(Client::connect(&config.endpoints, Some(options.clone()))).await?;
+            // Connections are lazy, so only a call proves anything.
+            call(client.get(prefix.as_str(), None)).await.map(|_| client)
+        };
+        let client = persist("reach etcd", || async {
+            match attempt().await {
+                Err(error) if error.kind == FailureKind::Unreachable => Err(error),
+                settled => Ok(settled),
+            }
+        });
+        Ok(Self { client: client.await?, prefix, lease_ttl: config.lease_ttl })
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    pub fn workers_key(&self, id: &str) -> String {
+        self.key(&format!("workers/{id}"))
+    }
+
+    pub async fn grant_lease(&self) -> i64 {
+        let seconds = self.lease_ttl.as_secs().max(2) as i64;
+        persist("get a lease", || async { call(self.client().lease_grant(seconds, None)).await }).await.id()
+    }
+
+    /// If etcd cannot be told, the lease runs out by itself.
+    pub async fn revoke_lease(&self, lease: i64) {
+        if let Err(error) = call(self.client().lease_revoke(lease)).await {
+            tracing::debug!(%error, "the lease was not revoked");
+        }
+    }
+
+    /// Renews a lease, and returns only when etcd says that it has expired.
+    pub async fn keep_alive(&self, lease: i64) {
+        let period = self.lease_ttl / 5;
+        loop {
+            // Opening the stream renews once, and a new stream may find a healthier member.
+            match timeout(period, self.client().lease_keep_alive(lease)).await {
+                Ok(Ok(_)) => sleep(period).await,
+                Ok(Err(etcd_client::Error::LeaseKeepAliveError(_))) => return,
+                _ => sleep(RETRY_DELAY).await,
+            }
+        }
+    }
+
+    /// Reads every key that starts with `prefix` at one revision, which it also returns.
+    pub async fn read_all(&self, prefix: &str) -> Result<(Vec<KeyValue>, i64)> {
+        let mut end = prefix.as_bytes().to_vec();
+        if let Some(last) = end.last_mut() {
+            *last += 1;
+        }
+        let mut kv = self.client.kv_client().max_decoding_message_size(crate::net::MAX_REQUEST_BYTES);
+        let (mut found, mut from, mut revision) = (Vec::<KeyValue>::new(), prefix.as_bytes().to_vec(), 0);
+        loop {
+            let options = GetOptions::new().with_range(end.clone()).with_limit(PAGE_KEYS).with_revision(revision);
+            let mut page = call(kv.get(from, Some(options))).await?;
+            if revision == 0 {
+                revision = page.header().map_or(0, |header| header.revision());
+            }
+            found.extend(page.take_kvs());
+            match found.last() {
+                Some(last) if page.more() => from = [last.key(), b"\0"].concat(),
+                _ => return Ok((found, revision)),
+            }
+        }
+    }
+
+    /// Returns when a key under `prefix` may have changed since `revision`.
+    pub async fn changed(&self, prefix: &str, revision: i64) {
+        let watch = async {
+            let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
+            if let Ok(mut stream) = self.client().watch(prefix, Some(options)).await {
+                while let Ok(Some(reply)) = stream.message().await {
+                    if !reply.events().is_empty() {
+                        return;
+                    }
+                    if reply.canceled() {
+                        break;
+                    }
+                }
+            }
+            sleep(RETRY_DELAY).await;
+        };
+        _ = timeout(REREAD_INTERVAL, watch).await;
+    }
+}

@@ -1,0 +1,157 @@
+//! SQL's `LIKE` patterns.
+
+use memchr::memmem::Finder;
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::{Error, Result, names};
+
+#[derive(Debug)]
+pub struct Pattern {
+    /// With backslash as its escape.
+    text: String,
+    ignore_case: bool,
+    prefix: String,
+    matcher: Matcher,
+}
+
+#[derive(Debug)]
+enum Matcher {
+    Equals,
+    Prefix,
+    Suffix(String),
+    Contains(Box<Finder<'static>>),
+    General(Regex),
+}
+
+#[derive(PartialEq)]
+enum Piece {
+    Text(String),
+    AnyOne,
+    AnyRun,
+}
+
+impl Pattern {
+    pub fn new(text: &str, escape: Option<char>, ignore_case: bool) -> Result<Self> {
+        let invalid = |why: &dyn std::fmt::Display| {
+            Error::request(format_args!("the LIKE pattern '{}' {why}", names::excerpt(text)))
+        };
+        let pieces = split(text, escape).ok_or_else(|| {
+            invalid(&"has an escape character that is not followed by %, _ or itself; write it twice to match it")
+        })?;
+        let render = |any_one: &str, any_run: &str, quote: fn(&str) -> String| -> String {
+            let piece = |piece: &Piece| match piece {
+                Piece::Text(text) => quote(text),
+                Piece::AnyOne => any_one.to_owned(),
+                Piece::AnyRun => any_run.to_owned(),
+            };
+            pieces.iter().map(piece).collect()
+        };
+        let matcher = match (ignore_case, pieces.as_slice()) {
+            (_, []) | (false, [Piece::Text(_)]) => Matcher::Equals,
+            (_, [Piece::AnyRun]) | (false, [Piece::Text(_), Piece::AnyRun]) => Matcher::Prefix,
+            (false, [Piece::AnyRun, Piece::Text(end)]) => Matcher::Suffix(end.clone()),
+            (false, [Piece::AnyRun, Piece::Text(part), Piece::AnyRun]) => {
+                Matcher::Contains(Box::new(Finder::new(part).into_owned()))
+            }
+            _ => RegexBuilder::new(&format!("^{}$", render(".", ".*", regex::escape)))
+                .dot_matches_new_line(true)
+                .case_insensitive(ignore_case)
+                .build()
+                .map(Matcher::General)
+                .map_err(|_| invalid(&"is too long; use a shorter one"))?,
+        };
+        let prefix = match pieces.first() {
+            Some(Piece::Text(start)) if !ignore_case => start.clone(),
+            _ => String::new(),
+        };
+        Ok(Self { text: render("_", "%", Self::quote), ignore_case, prefix, matcher })
+    }
+
+    /// The pattern that matches just `text`, with backslash as its escape.
+    pub fn quote(text: &str) -> String {
+        text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_")
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn ignores_case(&self) -> bool {
+        self.ignore_case
+    }
+
+    /// What every match starts with.
+    pub fn prefix(&self) -> &[u8] {
+        self.prefix.as_bytes()
+    }
+
+    /// Whether starting with `prefix` is all it takes to match.
+    pub fn is_prefix_only(&self) -> bool {
+        matches!(self.matcher, Matcher::Prefix)
+    }
+
+    #[inline]
+    pub fn matches(&self, value: &[u8]) -> bool {
+        match &self.matcher {
+            Matcher::Equals => value == self.prefix(),
+            Matcher::Prefix => value.starts_with(self.prefix()),
+            Matcher::Suffix(end) => value.ends_with(end.as_bytes()),
+            Matcher::Contains(finder) => finder.find(value).is_some(),
+            Matcher::General(regex) => regex.is_match(value),
+        }
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text && self.ignore_case == other.ignore_case
+    }
+}
+
+fn split(text: &str, escape: Option<char>) -> Option<Vec<Piece>> {
+    let mut pieces = Vec::new();
+    let mut chars = text.chars();
+    while let Some(c) = chars.next() {
+        let literal = match c {
+            _ if Some(c) == escape => chars.next().filter(|next| ['%', '_', c].contains(next))?,
+            '%' if pieces.last() == Some(&Piece::AnyRun) => continue,
+            '%' | '_' => {
+                pieces.push(if c == '%' { Piece::AnyRun } else { Piece::AnyOne });
+                continue;
+            }
+            _ => c,
+        };
+        match pieces.last_mut() {
+            Some(Piece::Text(text)) => text.push(literal),
+            _ => pieces.push(Piece::Text(literal.to_string())),
+        }
+    }
+    Some(pieces)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_as_in_sql() {
+        let cases = [
+            ("a_c", "aéc", true),
+            ("a_c", "ac", false),
+            ("a%c", "a\nc", true),
+            ("a.c", "abc", false),
+            ("%b%", "abc", true),
+            ("%%c", "abc", true),
+            ("100!%", "100%", true),
+            ("100!%", "1000", false),
+            (r"a\%", r"a\b", true),
+            ("", "a", false),
+        ];
+        for (text, value, expected) in cases {
+            let pattern = Pattern::new(text, Some('!'), false).unwrap();
+            assert_eq!(pattern.matches(value.as_bytes()), expected, "{text} on {value}");
+            let sent = Pattern::new(pattern.text(), Some('\\'), false).unwrap();
+            assert_eq!(sent.matches(value.as_bytes()), expected, "{text} on {value}, as a worker gets it");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! A split's snapshot state, checked and ready to use.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use deltasplit_proto as proto;
+use url::Url;
+
+use crate::predicate::Predicate;
+use crate::schema::{Column, ColumnMapping, Schema};
+use crate::{Error, Result};
+
+/// Raised whenever an older worker would misread a newer split.
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug)]
+pub struct ScanState {
+    pub table_root: Url,
+    pub schema: Schema,
+    pub mapping: ColumnMapping,
+    /// Positions in `schema`, in the order of each file's partition values.
+    pub partition_fields: Vec<usize>,
+    pub projection: Vec<Column>,
+    pub residual: Predicate,
+}
+
+impl ScanState {
+    pub fn new(state: &proto::ScanState) -> Result<Self> {
+        if state.format_version != FORMAT_VERSION {
+            return Err(Error::request(format_args!(
+                "the split has format version {}, but this release ({}) reads version {FORMAT_VERSION}; \
+                 use the same release to plan and to read",
+                state.format_version,
+                crate::RELEASE
+            )));
+        }
+        let schema = Schema::parse(&state.schema).map_err(|error| Error::request(error.context("in the split")))?;
+        if let Some(field) = schema.fields.iter().find(|field| field.kind.unsupported().is_some()) {
+            return Err(Error::table(format_args!(
+                "column \"{}\" has the type {}, which deltasplit cannot read; leave it out with --columns",
+                field.name, field.kind
+            )));
+        }
+        let mapping = serde_json::from_value(state.column_mapping.as_str().into())
+            .map_err(|error| Error::request(format_args!("the split's column mapping is wrong: {error}")))?;
+        let partition_field = |name: &String| Ok(schema.column(&[name])?.indexes[0]);
+        Ok(Self {
+            table_root: crate::storage::parse_folder_url(&state.table_root)?,
+            mapping,
+            partition_fields: state.partition_columns.iter().map(partition_field).collect::<Result<_>>()?,
+            projection: state.projection.iter().map(|path| schema.column(&path.names)).collect::<Result<_>>()?,
+            residual: Predicate::from_nodes(&state.residual, &schema)?,
+            schema,
+        })
+    }
+
+    /// The schema of every batch of the scan.
+    pub fn output_schema(&self) -> SchemaRef {
+        let fields: Vec<_> = self.projection.iter().map(|column| column.kind.arrow_field(&column.label())).collect();
+        Arc::new(ArrowSchema::new(fields))
+    }
+}

@@ -1,0 +1,43 @@
+//! The locations that a server may touch.
+
+use std::path::{Component, Path, PathBuf};
+
+use url::{Position, Url};
+
+use super::location::{display, local_path, object_path};
+use crate::{Error, FailureKind, Result};
+
+/// Folders, with all that lies in them. An empty list allows everything.
+#[derive(Debug, Default)]
+pub struct Allowed(pub Vec<Url>);
+
+impl Allowed {
+    pub(super) fn check(&self, url: &Url) -> Result<()> {
+        if self.0.is_empty() || self.0.iter().any(|folder| contains(folder, url)) {
+            return Ok(());
+        }
+        let message = format_args!("{} is outside the allowed locations; add it with the servers' --allow", display(url));
+        Err(Error::new(FailureKind::Denied, message))
+    }
+}
+
+/// Compares whole segments, so `/data` does not contain `/data-private`.
+pub(super) fn contains(folder: &Url, url: &Url) -> bool {
+    if let (Some(folder), Some(path)) = (local_path(folder), local_path(url)) {
+        return real_path(&path).starts_with(real_path(&folder));
+    }
+    folder[..Position::BeforePath] == url[..Position::BeforePath]
+        && matches!((object_path(folder), object_path(url)), (Ok(folder), Ok(path)) if path.prefix_matches(&folder))
+}
+
+/// Follows the links in as much of an absolute path as exists.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| {
+        let Some(mut real) = path.parent().map(real_path) else { return path.to_owned() };
+        match path.components().next_back() {
+            Some(Component::ParentDir) => _ = real.pop(),
+            last => real.extend(last),
+        }
+        real.canonicalize().unwrap_or(real)
+    })
+}

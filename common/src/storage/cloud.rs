@@ -1,0 +1,157 @@
+//! Clients for S3, Azure and GCS, configured from the environment and from `KEY=VALUE` options.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::AmazonS3ConfigKey;
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
+use url::Url;
+
+use crate::{Error, Result, names};
+
+const AWS_PROFILE_KEYS: [&str; 2] = ["aws_profile", "profile"];
+const AZURE_CONNECTION_KEYS: [&str; 2] = ["azure_storage_connection_string", "connection_string"];
+
+/// Has no `Debug`, because the values are secrets.
+#[derive(Clone, Default)]
+pub struct Options(Vec<(String, String)>);
+
+impl Options {
+    pub fn parse(pairs: &[String]) -> Result<Self> {
+        let mut options = Vec::new();
+        for pair in pairs {
+            let (key, value) = pair.split_once('=').ok_or_else(|| {
+                Error::request("a storage option must be KEY=VALUE, such as aws_region=eu-north-1")
+            })?;
+            let key = key.trim().to_ascii_lowercase();
+            let known = key.parse::<AmazonS3ConfigKey>().is_ok()
+                || key.parse::<AzureConfigKey>().is_ok()
+                || key.parse::<GoogleConfigKey>().is_ok()
+                || AWS_PROFILE_KEYS.iter().chain(&AZURE_CONNECTION_KEYS).any(|ours| *ours == key);
+            if !known {
+                let key = names::excerpt(&key);
+                return Err(Error::request(format_args!("unknown storage option \"{key}\"; docs/storage.md lists them")));
+            }
+            options.push((key, value.to_owned()));
+        }
+        Ok(Self(options))
+    }
+
+    /// These options, on top of `base`.
+    pub fn over(self, base: &Self) -> Self {
+        Self([base.0.clone(), self.0].concat())
+    }
+
+    pub(super) fn for_store<K: FromStr>(&self) -> impl Iterator<Item = (K, &str)> {
+        self.0.iter().filter_map(|(key, value)| Some((key.parse().ok()?, value.as_str())))
+    }
+
+    pub(super) fn aws_profile(&self) -> Option<&str> {
+        self.last_of(&AWS_PROFILE_KEYS)
+    }
+
+    fn last_of(&self, keys: &[&str]) -> Option<&str> {
+        self.0.iter().rev().find(|(key, _)| keys.contains(&key.as_str())).map(|(_, value)| value.as_str())
+    }
+}
+
+/// The variables whose names start with `prefix`, as options. An empty one counts as unset.
+pub(super) fn environment(prefix: &str) -> Options {
+    let text = std::env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+    let set = text.filter(|(key, value)| key.starts_with(prefix) && !value.is_empty());
+    Options(set.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect())
+}
+
+/// Brief, because the scheduler retries too, and can do so on another worker.
+pub(super) fn retry_config() -> RetryConfig {
+    let backoff =
+        BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(2), base: 3.0 };
+    RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(90) }
+}
+
+/// Times out on silence, since a large checkpoint can take minutes to arrive.
+pub(super) fn client_options() -> ClientOptions {
+    ClientOptions::new().with_timeout(Duration::from_secs(3600)).with_read_timeout(Duration::from_secs(60))
+}
+
+/// Whoever names an `http://` endpoint means it.
+pub(super) fn is_plain_http(endpoint: Option<String>) -> bool {
+    endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"))
+}
+
+pub(super) async fn connect(url: &Url, options: &Options) -> Result<Arc<dyn ObjectStore>> {
+    let store: object_store::Result<Arc<dyn ObjectStore>> = match url.scheme() {
+        "s3" => super::aws::builder(url, options).await.build().map(|store| Arc::new(store) as _),
+        "gs" => google(url, options).build().map(|store| Arc::new(store) as _),
+        _ => azure(url, options).build().map(|store| Arc::new(store) as _),
+    };
+    store.map_err(|error| Error::request(format_args!("the storage settings for {url} are wrong: {error}")))
+}
+
+fn google(url: &Url, options: &Options) -> GoogleCloudStorageBuilder {
+    let options = options.clone().over(&environment("GOOGLE_"));
+    let mut builder = GoogleCloudStorageBuilder::new()
+        .with_url(url.as_str())
+        .with_retry(retry_config())
+        .with_client_options(client_options().with_allow_http(true));
+    for (key, value) in options.for_store() {
+        builder = builder.with_config(key, value);
+    }
+    builder
+}
+
+fn azure(url: &Url, options: &Options) -> MicrosoftAzureBuilder {
+    let mut builder = MicrosoftAzureBuilder::new().with_retry(retry_config()).with_client_options(client_options());
+    if let Ok(endpoint) = std::env::var("IDENTITY_ENDPOINT") {
+        builder = builder.with_msi_endpoint(endpoint);
+    }
+    for layer in [&environment("AZURE_"), options] {
+        // The Azure CLI has its own names for these two.
+        if let Some(account) = layer.last_of(&["azure_storage_account"]) {
+            builder = builder.with_account(account);
+        }
+        if let Some(key) = layer.last_of(&["azure_storage_key"]) {
+            builder = builder.with_access_key(key);
+        }
+        let connection = layer.last_of(&AZURE_CONNECTION_KEYS).unwrap_or_default();
+        for (key, value) in connection_settings(connection).chain(layer.for_store()) {
+            builder = builder.with_config(key, value);
+        }
+    }
+    let endpoint = builder.get_config_value(&AzureConfigKey::Endpoint);
+    let host = url.host_str().unwrap_or_default();
+    builder = match host.split_once('.') {
+        // Another cloud's hosts are reached only through an endpoint that the operator set, never
+        // through the URL, which would let a job choose who gets our credentials.
+        Some((account, _)) if endpoint.is_some() => builder.with_account(account).with_container_name(url.username()),
+        _ => builder.with_url(url.as_str()),
+    };
+    if is_plain_http(endpoint) {
+        builder = builder.with_config(AzureConfigKey::Client(ClientConfigKey::AllowHttp), "true");
+    }
+    // The builder prefers every explicit credential to the CLI's, and the CLI's to a managed identity.
+    let cli_folder = std::env::var_os("AZURE_CONFIG_DIR").map(Into::into).or(std::env::home_dir().map(|home| home.join(".azure")));
+    let unset = |layer: &Options| layer.for_store::<AzureConfigKey>().all(|(key, _)| key != AzureConfigKey::UseAzureCli);
+    if cli_folder.is_some_and(|folder| folder.join("azureProfile.json").exists()) && unset(options) && unset(&environment("AZURE_")) {
+        builder = builder.with_use_azure_cli(true);
+    }
+    builder
+}
+
+fn connection_settings(connection: &str) -> impl Iterator<Item = (AzureConfigKey, &str)> {
+    connection.split(';').filter_map(|setting| {
+        let (name, value) = setting.trim().split_once('=')?;
+        let key = match name.to_ascii_lowercase().as_str() {
+            "accountname" => AzureConfigKey::AccountName,
+            "accountkey" => AzureConfigKey::AccessKey,
+            "sharedaccesssignature" => AzureConfigKey::SasKey,
+            "blobendpoint" => AzureConfigKey::Endpoint,
+            "usedevelopmentstorage" => AzureConfigKey::UseEmulator,
+            _ => return None,
+        };
+        Some((key, value))
+    })
+}

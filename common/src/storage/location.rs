@@ -1,0 +1,143 @@
+//! The ways that people and logs spell a location, and the one way that we do.
+
+use std::path::PathBuf;
+
+use object_store::path::Path;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use url::{Position, Url};
+
+use crate::{Error, Result, names};
+
+/// What a plain name may hold that a URL's path would take for something else.
+const RESERVED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'?').add(b'\\');
+
+/// Reads a folder as a user types it: a path, relative to here or to `~`, or a URL.
+pub fn parse_location(text: &str) -> Result<Url> {
+    if text.contains("://") || text.starts_with("file:/") {
+        return parse_folder_url(text);
+    }
+    let home = || std::env::home_dir().ok_or_else(|| Error::request("~ cannot be expanded; give the whole path"));
+    let path = match text.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => home()?.join(rest.trim_start_matches('/')),
+        _ => text.into(),
+    };
+    let invalid = || Error::request(format_args!("\"{}\" is not a path or a URL", names::excerpt(text)));
+    let mut path = std::path::absolute(path).map_err(|_| invalid())?;
+    // After a link, `..` is not what dropping a segment from a URL would give.
+    if path.components().any(|part| part == std::path::Component::ParentDir) {
+        path = super::allow::real_path(&path);
+    }
+    parse_folder_url(Url::from_directory_path(path).map_err(|()| invalid())?.as_str())
+}
+
+/// Reads a folder's URL, and ends it with a slash.
+pub fn parse_folder_url(text: &str) -> Result<Url> {
+    if text.split_once('?').is_some_and(|(_, query)| query.contains('=')) {
+        return Err(Error::request("a location cannot have a query; give tokens with --storage-option"));
+    }
+    let escaped = text.replace('#', "%23").replace('?', "%3F");
+    let mut url = Url::parse(&escaped)
+        .map_err(|error| Error::request(format_args!("\"{}\" is not a URL: {error}", names::excerpt(text))))?;
+    let segments: String = url.path().split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
+    url.set_path(&format!("/{segments}"));
+    let url = normalize(url)?;
+    object_path(&url)?;
+    Ok(url)
+}
+
+/// Gives Hadoop's schemes and hosts our spelling, so that one place has one URL.
+pub(super) fn normalize(url: Url) -> Result<Url> {
+    if url.password().is_some() {
+        return Err(Error::request("a location cannot hold a password; give keys with --storage-option"));
+    }
+    let host = url.host_str().unwrap_or_default();
+    let start = match (url.scheme(), url.username()) {
+        ("file", _) if host.is_empty() => return Ok(url),
+        ("file", _) => {
+            return Err(Error::request(format_args!("{url} names the host \"{host}\"; a local URL starts with file:///")));
+        }
+        _ if host.is_empty() => return Err(Error::request(format_args!("{url} names no bucket or container"))),
+        ("s3" | "s3a" | "s3n", "") => format!("s3://{host}"),
+        ("gs" | "gcs", "") => format!("gs://{host}"),
+        ("az" | "azure" | "abfs" | "abfss", "") => format!("az://{host}"),
+        ("az" | "abfs" | "abfss" | "wasb" | "wasbs", container) if !container.is_empty() => {
+            format!("abfss://{container}@{}", host.to_lowercase().replacen(".blob.", ".dfs.", 1))
+        }
+        (scheme, _) => {
+            return Err(Error::request(format_args!(
+                "this {scheme}:// location is not supported; use a path, file:///, s3://BUCKET, gs://BUCKET, \
+                 az://CONTAINER or abfss://CONTAINER@ACCOUNT.dfs.core.windows.net"
+            )));
+        }
+    };
+    if url[..Position::BeforePath] == start {
+        return Ok(url);
+    }
+    Url::parse(&format!("{start}{}", url.path())).map_err(Error::request)
+}
+
+/// Finds a file that a log or a split names, by a URI that is absolute or relative to `root`.
+pub fn resolve(root: &Url, uri: &str) -> Result<Url> {
+    let escaped = uri.replace('#', "%23").replace('?', "%3F").replace('\\', "%5C");
+    // Some writers leave the colons of a relative path unescaped; a scheme is always followed by a slash.
+    let absolute = uri.starts_with('/') || uri.split_once(":/").is_some_and(|(scheme, _)| !scheme.contains(['/', '=']));
+    let url = root.join(&if absolute { escaped } else { format!("./{escaped}") });
+    url.map_err(|error| Error::table(format_args!("the path \"{}\" is not a URI: {error}", names::excerpt(uri))))
+}
+
+pub(super) fn append(folder: &Url, relative: &str) -> Result<Url> {
+    Path::parse(relative).map_err(|error| Error::request(format_args!("{relative:?} cannot name a file: {error}")))?;
+    folder.join(&format!("./{}", utf8_percent_encode(relative, RESERVED))).map_err(Error::request)
+}
+
+/// Decodes exactly once, and refuses the `..` that decoding may reveal.
+pub(super) fn object_path(url: &Url) -> Result<Path> {
+    Path::from_url_path(url.path()).map_err(|error| Error::request(format_args!("{url} cannot be used: {error}")))
+}
+
+pub(super) fn local_path(url: &Url) -> Option<PathBuf> {
+    (url.scheme() == "file").then(|| url.to_file_path().ok()).flatten()
+}
+
+/// A location as its user would type it.
+pub fn display(url: &Url) -> String {
+    let text = if url.scheme() == "file" { url.path() } else { url.as_str() };
+    percent_decode_str(text).decode_utf8_lossy().trim_end_matches('/').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_place_has_one_url() {
+        let cases = [
+            ("s3a://b/t", "s3://b/t/"),
+            ("s3n://b//t/", "s3://b/t/"),
+            ("s3://b", "s3://b/"),
+            ("gs://b/a b#1", "gs://b/a%20b%231/"),
+            ("abfs://c/t", "az://c/t/"),
+            ("wasbs://c@Acct.blob.core.windows.net/t", "abfss://c@acct.dfs.core.windows.net/t/"),
+            ("file:/data/t", "file:///data/t/"),
+            ("/data/100%/é", "file:///data/100%25/%C3%A9/"),
+        ];
+        for (typed, url) in cases {
+            assert_eq!(parse_location(typed).unwrap().as_str(), url);
+        }
+    }
+
+    #[test]
+    fn secrets_and_escapes_are_refused() {
+        for typed in ["s3://key:secret@b/t", "az://c/t?sig=secret", "s3://b/t/..%2F..", "https://host/t", "file://t/x"] {
+            assert!(!parse_location(typed).unwrap_err().message.contains("secret"), "{typed}");
+        }
+    }
+
+    #[test]
+    fn logged_paths_are_decoded_once() {
+        let root = parse_location("s3://b/t").unwrap();
+        for (logged, object) in [("p=a%253Ab/f+1", "t/p=a%3Ab/f+1"), ("a:b/f#1", "t/a:b/f#1"), ("s3a://c/x", "x")] {
+            assert_eq!(object_path(&resolve(&root, logged).unwrap()).unwrap().as_ref(), object);
+        }
+    }
+}

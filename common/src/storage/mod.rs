@@ -1,0 +1,135 @@
+//! From a URL to the store that holds it, with this process's credentials and within its allowed locations.
+
+mod allow;
+mod aws;
+mod cloud;
+mod location;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use allow::Allowed;
+pub use cloud::Options;
+pub use location::{display, parse_folder_url, parse_location, resolve};
+use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use tokio::sync::Mutex;
+use url::{Position, Url};
+
+use crate::error::with_causes;
+use crate::{Error, FailureKind, Result};
+
+#[derive(Default)]
+pub struct Storage {
+    options: Options,
+    allowed: Arc<Allowed>,
+    /// By bucket, because a client owns a connection pool and cached credentials.
+    stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+}
+
+/// Tables and output may be in different accounts.
+#[derive(Clone, Default)]
+pub struct Stores {
+    pub tables: Arc<Storage>,
+    pub output: Arc<Storage>,
+}
+
+/// A file or folder that has passed the list of allowed locations.
+#[derive(Clone)]
+pub struct Object {
+    pub url: Url,
+    pub store: Arc<dyn ObjectStore>,
+    pub path: Path,
+    allowed: Arc<Allowed>,
+}
+
+impl Storage {
+    pub fn new(options: Options, allowed: Arc<Allowed>) -> Self {
+        Self { options, allowed, stores: Mutex::default() }
+    }
+
+    pub async fn open(&self, url: &Url) -> Result<Object> {
+        let url = location::normalize(url.clone())?;
+        let path = location::object_path(&url)?;
+        self.allowed.check(&url)?;
+        let bucket = &url[..Position::BeforePath];
+        let mut stores = self.stores.lock().await;
+        let store = match stores.get(bucket) {
+            Some(store) => store.clone(),
+            None => {
+                let store = match url.scheme() {
+                    "file" => Arc::new(LocalFileSystem::new()),
+                    _ => cloud::connect(&url, &self.options).await?,
+                };
+                stores.entry(bucket.to_owned()).or_insert(store).clone()
+            }
+        };
+        Ok(Object { url, store, path, allowed: self.allowed.clone() })
+    }
+}
+
+impl Object {
+    /// The object at `relative`, a plain name and no URI, below this folder.
+    pub fn child(&self, relative: &str) -> Result<Self> {
+        self.sibling(&location::append(&self.url, relative)?)
+    }
+
+    /// The object at another URL of the same store.
+    pub fn sibling(&self, url: &Url) -> Result<Self> {
+        let url = location::normalize(url.clone())?;
+        if url[..Position::BeforePath] != self.url[..Position::BeforePath] {
+            return Err(Error::table(format_args!("{url} is not in the same store as {self}")));
+        }
+        let path = location::object_path(&url)?;
+        self.allowed.check(&url)?;
+        Ok(Self { url, store: self.store.clone(), path, allowed: self.allowed.clone() })
+    }
+
+    /// The object that a listing of this store named.
+    pub fn listed(&self, path: &Path) -> Result<Self> {
+        let mut root = self.url.clone();
+        root.set_path("/");
+        self.sibling(&location::append(&root, path.as_ref())?)
+    }
+
+    pub fn local_path(&self) -> Option<PathBuf> {
+        location::local_path(&self.url)
+    }
+
+    /// Whether `other` is this folder or lies within it, links followed.
+    pub fn contains(&self, other: &Url) -> bool {
+        allow::contains(&self.url, other)
+    }
+
+    /// Sorts a storage error into passing, denied or `permanent`.
+    pub fn failure(&self, error: &object_store::Error, permanent: FailureKind) -> Error {
+        use object_store::Error::{Generic, NotFound, PermissionDenied, Unauthenticated};
+        let cause = without_queries(&with_causes(error));
+        match error {
+            NotFound { .. } => Error::new(permanent, "it does not exist"),
+            PermissionDenied { .. } | Unauthenticated { .. } => {
+                Error::new(FailureKind::Denied, format_args!("access was denied; check the storage credentials: {cause}"))
+            }
+            Generic { .. } if self.url.scheme() != "file" => Error::new(FailureKind::Transient, cause),
+            _ => Error::new(permanent, cause),
+        }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&display(&self.url))
+    }
+}
+
+/// Errors quote the request's URL, whose query may be a SAS token.
+fn without_queries(text: &str) -> String {
+    let word = |word: &str| match word.split_once('?') {
+        Some((url, _)) if url.contains("://") => url.to_owned(),
+        _ => word.to_owned(),
+    };
+    text.split_whitespace().map(word).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,33 @@
+//! Generates the wire types, and gives the ones that also appear as JSON their serde form.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=deltasplit");
+    let path = |name: &str| format!(".deltasplit.v1.{name}");
+    tonic_prost_build::configure()
+        .with_config(|config| {
+            config.bytes(["."]).btree_map(["."]).boxed(path("ScanFile.deletion_vector"));
+            config.boxed(path("StreamEvent.event.status"));
+            for message in ["DeltaSplit", "DeletionVector", "ByteRange", "ColumnPath", "PlanId", "StagedFile"] {
+                config.type_attribute(path(message), "#[derive(serde::Serialize, serde::Deserialize)]");
+                config.type_attribute(path(message), "#[serde(deny_unknown_fields)]");
+            }
+            for message in ["ScanState", "ScanFile", "PredicateNode"] {
+                config.type_attribute(path(message), "#[derive(serde::Serialize, serde::Deserialize)]");
+            }
+            config.type_attribute(path("ScanFile"), "#[serde(deny_unknown_fields)]");
+            for field in [
+                "ScanState.limit",
+                "ScanFile.range",
+                "ScanFile.partition_values",
+                "ScanFile.deletion_vector",
+                "ScanFile.all_rows_match",
+                "PredicateNode.operands",
+                "PredicateNode.column",
+                "PredicateNode.values",
+                "PredicateNode.other_column",
+            ] {
+                config.field_attribute(path(field), r#"#[serde(default, skip_serializing_if = "crate::is_default")]"#);
+            }
+        })
+        .compile_protos(&["deltasplit/v1/coordinator.proto", "deltasplit/v1/worker.proto"], &["."])
+}

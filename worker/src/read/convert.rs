@@ -1,0 +1,141 @@
+//! Arrays in the table's types, from what a file holds or from a constant.
+
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::*;
+use deltasplit_common::schema::Type;
+use deltasplit_common::value::{MICROS_PER_DAY, Value};
+use deltasplit_common::{Error, Result};
+use parquet::variant::{VariantArray, unshred_variant};
+
+use super::calendar::{self, Hybrid};
+use super::layout::{Leaf, Shape};
+
+/// Whether values decoded as `stored` become `kind` unchanged, or else fail to.
+pub fn is_lossless(stored: &DataType, kind: &Type) -> bool {
+    use DataType::*;
+    match (stored, kind) {
+        (Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32 | Float32, Type::Double) => true,
+        (Decimal128(_, stored) | Decimal256(_, stored), Type::Decimal { scale, .. }) => *stored <= *scale as i8,
+        (Date32, Type::TimestampNtz) | (Timestamp(..), Type::Timestamp | Type::TimestampNtz) => true,
+        (Utf8View | FixedSizeBinary(_), Type::Binary) => true,
+        _ if stored.is_integer() => kind.exact_scale().is_some(),
+        _ => *stored == kind.arrow_type(),
+    }
+}
+
+/// `target` is the table's type in Arrow's terms.
+pub fn conform(array: &ArrayRef, shape: &Shape, target: &DataType, hybrid: Hybrid) -> Result<ArrayRef> {
+    Ok(match (shape, target) {
+        (Shape::Void, _) => new_null_array(target, array.len()),
+        (Shape::Leaf(leaf), _) => conform_leaf(array, leaf, target, hybrid)?,
+        (Shape::Variant, DataType::Struct(fields)) => conform_variant(array, fields)?,
+        (Shape::Struct(shapes), DataType::Struct(fields)) => {
+            let stored = array.as_struct();
+            let child = |(shape, field): (&Option<(usize, Shape)>, &FieldRef)| match shape {
+                Some((at, shape)) => conform(stored.column(*at), shape, field.data_type(), hybrid),
+                None => Ok(new_null_array(field.data_type(), array.len())),
+            };
+            let children = shapes.iter().zip(fields).map(child).collect::<Result<_>>()?;
+            Arc::new(StructArray::try_new_with_length(fields.clone(), children, array.nulls().cloned(), array.len())?)
+        }
+        (Shape::List(shape), DataType::List(element)) => {
+            let list = array.as_list::<i32>();
+            let values = conform(list.values(), shape, element.data_type(), hybrid)?;
+            Arc::new(ListArray::try_new(element.clone(), list.offsets().clone(), values, list.nulls().cloned())?)
+        }
+        (Shape::Map(key, value), DataType::Map(entry, _)) => {
+            let (map, DataType::Struct(pair)) = (array.as_map(), entry.data_type()) else { return Err(misfit()) };
+            let keys = conform(map.keys(), key, pair[0].data_type(), hybrid)?;
+            let values = conform(map.values(), value, pair[1].data_type(), hybrid)?;
+            let entries = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
+            Arc::new(MapArray::try_new(entry.clone(), map.offsets().clone(), entries, map.nulls().cloned(), false)?)
+        }
+        _ => return Err(misfit()),
+    })
+}
+
+fn misfit() -> Error {
+    Error::internal("a column's layout does not fit its type")
+}
+
+fn conform_leaf(array: &ArrayRef, leaf: &Leaf, target: &DataType, hybrid: Hybrid) -> Result<ArrayRef> {
+    type Micros = TimestampMicrosecondType;
+    let overflow = || Error::table("a timestamp is out of range");
+    let mut array = array.clone();
+    if hybrid.applies(false) && *array.data_type() == DataType::Date32 {
+        let rebase = |days: i32| calendar::rebase_days(days.into()) as i32;
+        array = Arc::new(array.as_primitive::<Date32Type>().unary::<_, Date32Type>(rebase));
+    }
+    let DataType::Timestamp(_, zone) = target else {
+        return if array.data_type() == target { Ok(array) } else { checked_cast(&array, target) };
+    };
+    let micros: PrimitiveArray<Micros> = match array.data_type() {
+        DataType::Date32 => (array.as_primitive::<Date32Type>())
+            .try_unary(|days| i64::from(days).checked_mul(MICROS_PER_DAY).ok_or_else(overflow))?,
+        DataType::Timestamp(TimeUnit::Millisecond, _) => (array.as_primitive::<TimestampMillisecondType>())
+            .try_unary(|millis| millis.checked_mul(1000).ok_or_else(overflow))?,
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => {
+            array.as_primitive::<TimestampNanosecondType>().unary(|nanos| nanos.div_euclid(1000))
+        }
+        _ => array.as_primitive_opt::<Micros>().ok_or_else(misfit)?.clone(),
+    };
+    // Spark never rebases a timestamp without a zone.
+    let rebase = zone.is_some() && hybrid.applies(leaf.is_int96);
+    let micros = if rebase { micros.unary(calendar::rebase_micros) } else { micros };
+    Ok(Arc::new(micros.with_timezone_opt(zone.clone())))
+}
+
+/// By default a cast turns what does not fit into null.
+fn checked_cast(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+fn conform_variant(array: &ArrayRef, fields: &Fields) -> Result<ArrayRef> {
+    let whole = unshred_variant(&VariantArray::try_new(array)?)?;
+    let parts = [whole.metadata_column(), whole.value_column()].map(|part| checked_cast(part, &DataType::BinaryView));
+    Ok(Arc::new(StructArray::try_new(fields.clone(), parts.into_iter().collect::<Result<_>>()?, whole.nulls().cloned())?))
+}
+
+/// `value`, which must fit `kind`, `len` times over.
+pub fn constant(value: Option<&Value>, kind: &Type, len: usize) -> Result<ArrayRef> {
+    fn repeat<T: ArrowPrimitiveType>(value: T::Native, kind: &Type, len: usize) -> ArrayRef {
+        Arc::new(PrimitiveArray::<T>::from_value(value, len).with_data_type(kind.arrow_type()))
+    }
+    Ok(match (value, kind) {
+        (None, _) => new_null_array(&kind.arrow_type(), len),
+        (Some(Value::Int(value)), _) => match kind {
+            Type::Boolean => Arc::new(BooleanArray::from(vec![*value != 0; len])),
+            Type::Byte => repeat::<Int8Type>(*value as i8, kind, len),
+            Type::Short => repeat::<Int16Type>(*value as i16, kind, len),
+            Type::Integer => repeat::<Int32Type>(*value as i32, kind, len),
+            Type::Long => repeat::<Int64Type>(*value as i64, kind, len),
+            Type::Date => repeat::<Date32Type>(*value as i32, kind, len),
+            Type::Decimal { .. } => repeat::<Decimal128Type>(*value, kind, len),
+            _ => repeat::<TimestampMicrosecondType>(*value as i64, kind, len),
+        },
+        (Some(Value::Float(value)), Type::Float) => repeat::<Float32Type>(*value as f32, kind, len),
+        (Some(Value::Float(value)), _) => repeat::<Float64Type>(*value, kind, len),
+        (Some(Value::Bytes(bytes)), _) => {
+            let one = BinaryViewArray::from_iter_values([bytes]);
+            let one: ArrayRef = if *kind == Type::String { Arc::new(one.to_string_view()?) } else { Arc::new(one) };
+            arrow::compute::take(&one, &UInt8Array::from_value(0, len), None)?
+        }
+    })
+}
+
+/// The field at `path` below a struct column, null wherever a struct on the way is.
+pub fn descend(mut array: ArrayRef, path: &[usize]) -> Result<ArrayRef> {
+    for index in path {
+        let child = array.as_struct().column(*index);
+        array = match array.nulls() {
+            Some(nulls) if nulls.null_count() > 0 && *child.data_type() != DataType::Null => {
+                arrow::compute::nullif(child, &BooleanArray::new(!nulls.inner(), None))?
+            }
+            _ => child.clone(),
+        };
+    }
+    Ok(array)
+}

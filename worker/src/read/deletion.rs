@@ -1,0 +1,95 @@
+//! Deletion vectors: finding one, checking it, and turning it into a mask.
+
+use std::ops::Range;
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::BooleanBuffer;
+use bytes::Bytes;
+use deltasplit_common::storage::{self, Storage};
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::DeletionVector;
+use object_store::ObjectStoreExt;
+use roaring::RoaringTreemap;
+use url::Url;
+
+use super::source::storage_error;
+
+const MAGIC: u32 = 1_681_511_377;
+const ENCODED_UUID_LEN: usize = 20;
+
+/// Positions in the whole file.
+pub struct DeletedRows(RoaringTreemap);
+
+impl DeletedRows {
+    pub async fn load(storage: &Storage, root: &Url, vector: &DeletionVector) -> Result<Self> {
+        let url = match vector.storage_type.as_str() {
+            "i" => return Self::inline(vector).map_err(|error| error.context("its inline deletion vector")),
+            "p" => storage::resolve(root, &vector.path_or_inline)?,
+            "u" => storage::resolve(root, &relative_path(&vector.path_or_inline)?)?,
+            other => return Err(Error::table(format_args!("its deletion vector has the unknown storage type {other:?}"))),
+        };
+        let stored = async { Self::decode(&read_stored(storage, &url, vector).await?, vector) };
+        stored.await.map_err(|error| error.context(format_args!("its deletion vector {}", storage::display(&url))))
+    }
+
+    fn inline(vector: &DeletionVector) -> Result<Self> {
+        let padded = z85::decode(&vector.path_or_inline).map_err(|_| damaged("encoding"))?;
+        Self::decode(padded.get(..vector.size_bytes as usize).ok_or_else(|| damaged("size"))?, vector)
+    }
+
+    fn decode(data: &[u8], vector: &DeletionVector) -> Result<Self> {
+        let bitmap = data.strip_prefix(&MAGIC.to_le_bytes()).ok_or_else(|| damaged("magic number"))?;
+        let rows = RoaringTreemap::deserialize_from(bitmap).map_err(|_| damaged("bitmap"))?;
+        if rows.len() == vector.cardinality { Ok(Self(rows)) } else { Err(damaged("row count")) }
+    }
+
+    pub fn check_fits(&self, file_rows: u64) -> Result<()> {
+        match self.0.max() {
+            Some(last) if last >= file_rows => {
+                Err(Error::table(format_args!("its deletion vector names row {last}, but it has {file_rows} rows")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Which of `rows` are left, or nothing if all are.
+    pub fn live(&self, rows: Range<u64>) -> Option<BooleanBuffer> {
+        let mut deleted = self.0.iter();
+        deleted.advance_to(rows.start);
+        let mut deleted = deleted.take_while(|row| *row < rows.end).peekable();
+        deleted.peek()?;
+        let len = (rows.end - rows.start) as usize;
+        let mut mask = BooleanBufferBuilder::new(len);
+        mask.append_n(len, true);
+        deleted.for_each(|row| mask.set_bit((row - rows.start) as usize, false));
+        Some(mask.finish())
+    }
+}
+
+fn relative_path(encoded: &str) -> Result<String> {
+    let parts = encoded.len().checked_sub(ENCODED_UUID_LEN).and_then(|at| encoded.split_at_checked(at));
+    let decoded = parts.and_then(|(prefix, uuid)| Some((prefix, uuid::Uuid::from_slice(&z85::decode(uuid).ok()?).ok()?)));
+    let (prefix, uuid) = decoded.ok_or_else(|| damaged("name").context("its deletion vector"))?;
+    // The prefix is a plain name, and the result is read as a URI.
+    let folder = if prefix.is_empty() { String::new() } else { format!("{}/", prefix.replace('%', "%25")) };
+    Ok(format!("{folder}deletion_vector_{uuid}.bin"))
+}
+
+/// Reads just this vector, of the many that its file may hold.
+async fn read_stored(storage: &Storage, url: &Url, vector: &DeletionVector) -> Result<Bytes> {
+    let size = u32::try_from(vector.size_bytes).map_err(|_| damaged("size"))?;
+    // Byte 0 is the file's version, so no vector starts there.
+    let start = vector.offset.unwrap_or(1).max(1);
+    let object = storage.open(url).await?;
+    let framed = object.store.get_range(&object.path, start..start.saturating_add(u64::from(size) + 8)).await;
+    let framed = framed.map_err(|error| storage_error(&object, &error))?;
+    if framed.len() != size as usize + 8 || framed[..4] != size.to_be_bytes() {
+        return Err(damaged("size"));
+    }
+    let data = framed.slice(4..framed.len() - 4);
+    if framed.ends_with(&crc32fast::hash(&data).to_be_bytes()) { Ok(data) } else { Err(damaged("checksum")) }
+}
+
+fn damaged(part: &str) -> Error {
+    Error::table(format_args!("it is damaged: its {part} is wrong"))
+}

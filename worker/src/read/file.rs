@@ -1,0 +1,235 @@
+//! One data file of a split: its footer, and the row groups and pages that are worth reading.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use deltasplit_common::predicate::{Known, Predicate};
+use deltasplit_common::value::Value;
+use deltasplit_common::{Error, Result, storage};
+use deltasplit_proto::ScanFile;
+use parquet::file::metadata::{
+    FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+    RowGroupMetaData,
+};
+use parquet::file::page_index::index_reader::{decode_column_index, decode_offset_index};
+
+use super::Scan;
+use super::calendar::Hybrid;
+use super::deletion::DeletedRows;
+use super::group::{GroupPlan, GroupReader};
+use super::layout::Layout;
+use super::prune::{self, PageIndexes, Pruner};
+use super::source::Source;
+
+/// What the row groups of a file share.
+pub struct FileContext {
+    pub(super) scan: Arc<Scan>,
+    pub source: Arc<Source>,
+    pub metadata: Arc<ParquetMetaData>,
+    pub layout: Arc<Layout>,
+    pub hybrid: Hybrid,
+    pub deleted: Option<DeletedRows>,
+    /// One for each field of the scan's schema. Fields that the file does not store have this value.
+    pub constants: Vec<Option<Value>>,
+}
+
+pub struct OpenFile {
+    context: FileContext,
+    waiting: VecDeque<GroupPlan>,
+    current: Option<GroupReader>,
+    range_bytes: u64,
+    rows_planned: usize,
+    rows_done: usize,
+}
+
+impl OpenFile {
+    pub(super) async fn open(scan: Arc<Scan>, index: usize, from_row: u64) -> Result<Self> {
+        let file = &scan.files[index];
+        let root = &scan.state.table_root;
+        let footer = async {
+            let object = scan.storage.open(&storage::resolve(root, &file.path)?).await?;
+            let source = Source::open(object, file.size_bytes).await?;
+            let metadata = read_footer(&source, !file.all_rows_match && !scan.state.residual.is_true()).await?;
+            Ok::<_, Error>((Arc::new(source), Arc::new(metadata)))
+        };
+        let deleted = async {
+            let Some(vector) = &file.deletion_vector else { return Ok(None) };
+            DeletedRows::load(&scan.storage, root, vector).await.map(Some)
+        };
+        let ((source, metadata), deleted) = futures::try_join!(footer, deleted)?;
+        let context = FileContext {
+            layout: layout_of(&scan, &metadata)?,
+            hybrid: Hybrid::of(metadata.file_metadata()),
+            constants: constants_of(&scan, file)?,
+            scan: scan.clone(),
+            source,
+            metadata,
+            deleted,
+        };
+        let waiting = plan_groups(&context, file, from_row).await?;
+        let rows_planned = waiting.iter().map(GroupPlan::row_count).sum();
+        let mut open = Self { context, waiting, current: None, range_bytes: file.range_bytes(), rows_planned, rows_done: 0 };
+        open.prefetch();
+        Ok(open)
+    }
+
+    /// The next rows that pass, and the position in the file after them.
+    pub fn next_batch(&mut self) -> Result<Option<(RecordBatch, u64)>> {
+        let mut current = match self.current.take() {
+            Some(current) => current,
+            None => {
+                let Some(plan) = self.waiting.pop_front() else { return Ok(None) };
+                self.prefetch();
+                GroupReader::new(plan, &self.context)
+            }
+        };
+        let (batch, rows) = current.next_batch(&self.context).map_err(|error| self.context.source.explain(error))?;
+        self.rows_done += (rows.end - rows.start) as usize;
+        self.current = (!current.is_finished()).then_some(current);
+        Ok(Some((batch, rows.end)))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.current.is_none() && self.waiting.is_empty()
+    }
+
+    pub fn bytes_done(&self) -> u64 {
+        (self.range_bytes as f64 * self.rows_done as f64 / self.rows_planned.max(1) as f64) as u64
+    }
+
+    fn prefetch(&mut self) {
+        let mut bytes_ahead = 0;
+        for plan in &mut self.waiting {
+            bytes_ahead += plan.prefetch();
+            if bytes_ahead == 0 || bytes_ahead >= self.context.scan.prefetch_bytes / 2 {
+                break;
+            }
+        }
+    }
+}
+
+async fn read_footer(source: &Source, with_statistics: bool) -> Result<ParquetMetaData> {
+    let not_parquet = || Error::table("it is cut short, damaged or not Parquet: it does not end in a Parquet footer");
+    let end = source.len().checked_sub(8).ok_or_else(not_parquet)?;
+    let tail = FooterTail::try_from(&source.read(end..source.len()).await?[..]).map_err(|_| not_parquet())?;
+    if tail.is_encrypted_footer() {
+        return Err(Error::table("it uses Parquet encryption, which deltasplit cannot read"));
+    }
+    let start = end.checked_sub(tail.metadata_length() as u64).ok_or_else(not_parquet)?;
+    let statistics = if with_statistics { ParquetStatisticsPolicy::KeepAll } else { ParquetStatisticsPolicy::SkipAll };
+    let options = ParquetMetaDataOptions::new()
+        .with_column_stats_policy(statistics)
+        .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    Ok(ParquetMetaDataReader::decode_metadata_with_options(&source.read(start..end).await?, Some(&options))?)
+}
+
+fn layout_of(scan: &Scan, metadata: &ParquetMetaData) -> Result<Arc<Layout>> {
+    let descriptor = metadata.file_metadata().schema_descr_ptr();
+    let last = scan.last_layout.lock().expect("not poisoned").clone();
+    if let Some(layout) = last.filter(|last| last.descriptor.root_schema() == descriptor.root_schema()) {
+        return Ok(layout);
+    }
+    let layout = Arc::new(Layout::new(&scan.state, descriptor)?);
+    *scan.last_layout.lock().expect("not poisoned") = Some(layout.clone());
+    Ok(layout)
+}
+
+fn constants_of(scan: &Scan, file: &ScanFile) -> Result<Vec<Option<Value>>> {
+    let state = &scan.state;
+    if file.partition_values.len() != state.partition_fields.len() {
+        return Err(Error::request("the split does not give it one value for each partition column"));
+    }
+    let mut constants = vec![None; state.schema.fields.len()];
+    for (index, text) in state.partition_fields.iter().zip(&file.partition_values) {
+        constants[*index] = Value::from_partition(text, &state.schema.fields[*index].kind)?;
+    }
+    Ok(constants)
+}
+
+async fn plan_groups(context: &FileContext, file: &ScanFile, from_row: u64) -> Result<VecDeque<GroupPlan>> {
+    let FileContext { scan, layout, metadata, .. } = context;
+    let residual = if file.all_rows_match { &Predicate::TRUE } else { &scan.state.residual };
+    let residual = residual.simplify(&mut |column| match layout.shape(column) {
+        Some(_) => Known::NOTHING,
+        None => Known::Constant(context.constants[column.indexes[0]].clone()),
+    });
+    let pruner = Pruner { layout, file: metadata.file_metadata(), hybrid: context.hybrid };
+    let (mut plans, mut first_row) = (Vec::new(), 0u64);
+    for (index, group) in metadata.row_groups().iter().enumerate() {
+        let rows = u64::try_from(group.num_rows()).map_err(|_| Error::table("a row group has a negative row count"))?;
+        let skipped = from_row.saturating_sub(first_row);
+        if skipped < rows && owns(file, group) {
+            let residual = pruner.for_group(&residual, group);
+            if !residual.is_false() {
+                plans.push(GroupPlan::new(context, index, first_row, skipped as usize..rows as usize, residual));
+            }
+        }
+        first_row = first_row.saturating_add(rows);
+    }
+    // Some old writers leave the total at 0.
+    if ![0, first_row as i64].contains(&metadata.file_metadata().num_rows()) {
+        return Err(Error::table("its footer is damaged: the row groups do not add up to its row count"));
+    }
+    context.deleted.as_ref().map_or(Ok(()), |deleted| deleted.check_fits(first_row))?;
+    let indexes = read_page_indexes(context, &pruner, &plans).await?;
+    for (plan, indexes) in plans.iter_mut().zip(indexes) {
+        if !indexes.bounds.is_empty() {
+            let rows = metadata.row_group(plan.index).num_rows() as usize;
+            plan.narrow_to(&pruner.candidate_rows(&plan.residual, &indexes, rows));
+        }
+        plan.attach(context, indexes.locations);
+    }
+    Ok(plans.into_iter().filter(|plan| plan.row_count() > 0).collect())
+}
+
+/// Each row group belongs to exactly one of the ranges that a file is cut into.
+fn owns(file: &ScanFile, group: &RowGroupMetaData) -> bool {
+    let Some(range) = file.range else { return true };
+    let start = group.columns().first().map_or(0, |column| column.byte_range().0);
+    // The file may be longer than the log says.
+    let midpoint = start.saturating_add(group.compressed_size() as u64 / 2).min(file.size_bytes.saturating_sub(1));
+    (range.start..range.end).contains(&midpoint)
+}
+
+/// Fetches the indexes of the row groups that still have something to filter. They only save work,
+/// so one that makes no sense is left out.
+async fn read_page_indexes(context: &FileContext, pruner: &Pruner<'_>, plans: &[GroupPlan]) -> Result<Vec<PageIndexes>> {
+    let range = |offset: Option<i64>, length: Option<i32>| {
+        let start = u64::try_from(offset?).ok()?;
+        Some(start..start + u64::try_from(length?).ok()?).filter(|range| !range.is_empty() && range.end <= context.source.len())
+    };
+    let (mut wanted, mut ranges) = (Vec::new(), Vec::new());
+    for (at, plan) in plans.iter().enumerate().filter(|(_, plan)| plan.has_several_batches()) {
+        let group = context.metadata.row_group(plan.index);
+        let before = wanted.len();
+        for leaf in plan.residual.columns().into_iter().filter_map(|column| pruner.leaf(column)) {
+            let chunk = group.column(leaf.index);
+            if let Some(range) = range(chunk.column_index_offset(), chunk.column_index_length()) {
+                wanted.push((at, leaf.index, true));
+                ranges.push(range);
+            }
+        }
+        for leaf in plan.leaves(context).filter(|_| ranges.len() > before).collect::<Vec<_>>() {
+            let chunk = group.column(leaf);
+            if let Some(range) = range(chunk.offset_index_offset(), chunk.offset_index_length()) {
+                wanted.push((at, leaf, false));
+                ranges.push(range);
+            }
+        }
+    }
+    let mut indexes: Vec<_> = plans.iter().map(|_| PageIndexes::default()).collect();
+    for ((at, leaf, is_bounds), bytes) in wanted.into_iter().zip(context.source.read_all(&ranges).await?) {
+        let group = context.metadata.row_group(plans[at].index);
+        if is_bounds {
+            let bounds = decode_column_index(&bytes, group.column(leaf).column_type());
+            indexes[at].bounds.extend(bounds.ok().map(|bounds| (leaf, bounds)));
+        } else if let Ok(index) = decode_offset_index(&bytes)
+            && prune::is_sound(index.page_locations(), group.num_rows() as usize)
+        {
+            indexes[at].locations.insert(leaf, index.page_locations().clone());
+        }
+    }
+    Ok(indexes)
+}

@@ -1,0 +1,193 @@
+//! Evaluates a predicate on a batch. Columns are asked for only while some row can still pass.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, Scalar};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp;
+use arrow::datatypes::*;
+use deltasplit_common::predicate::{Op, Predicate, Test};
+use deltasplit_common::schema::{Column, Type};
+use deltasplit_common::value::{Value, compare_across, float_rank};
+use deltasplit_common::{Error, Result};
+
+use super::convert;
+
+/// Returns those of the `live` rows that pass.
+pub fn evaluate(
+    predicate: &Predicate,
+    mut live: BooleanBuffer,
+    columns: &mut impl FnMut(&Column) -> Result<ArrayRef>,
+) -> Result<BooleanBuffer> {
+    if !live.has_true() {
+        return Ok(live);
+    }
+    match predicate {
+        Predicate::And(operands) => operands.iter().try_fold(live, |live, operand| evaluate(operand, live, columns)),
+        Predicate::Or(operands) => {
+            let all = live.clone();
+            for operand in operands {
+                live = &live ^ &evaluate(operand, live.clone(), columns)?;
+            }
+            Ok(&all ^ &live)
+        }
+        Predicate::Test(column, test) => {
+            let array = columns(column)?;
+            let present = without_nulls(&live, &array);
+            match test {
+                Test::IsNull => Ok(&live ^ &present),
+                Test::IsNotNull => Ok(present),
+                _ if !present.has_true() => Ok(present),
+                _ => Ok(&test_values(test, &array, &column.kind, &present)? & &present),
+            }
+        }
+        Predicate::Columns(left, op, right) => {
+            let (a, b) = (columns(left)?, columns(right)?);
+            let present = without_nulls(&without_nulls(&live, &a), &b);
+            if !present.has_true() {
+                return Ok(present);
+            }
+            if left.kind == right.kind && !left.kind.is_float() {
+                return Ok(&kernel(*op, &a, &b)? & &present);
+            }
+            let (a, b) = (numbers(&a)?, numbers(&b)?);
+            Ok(among(&present, |row| op.holds(compare_across(&a[row], &left.kind, &b[row], &right.kind))))
+        }
+    }
+}
+
+fn without_nulls(live: &BooleanBuffer, array: &ArrayRef) -> BooleanBuffer {
+    array.logical_nulls().map_or_else(|| live.clone(), |nulls| live & nulls.inner())
+}
+
+/// The result is right for `rows`, and arbitrary elsewhere.
+fn test_values(test: &Test, array: &ArrayRef, kind: &Type, rows: &BooleanBuffer) -> Result<BooleanBuffer> {
+    fn ints<T: ArrowPrimitiveType>(test: &Test, array: &ArrayRef, rows: &BooleanBuffer) -> Result<BooleanBuffer>
+    where
+        T::Native: Ord + TryFrom<i128>,
+    {
+        let literal = |value: &Value| if let Value::Int(value) = value { (*value).try_into().ok() } else { None };
+        ranked(test, array.as_primitive::<T>().values(), |value| value, literal, rows)
+    }
+    let float = |value: &Value| if let Value::Float(value) = value { Some(float_rank(*value)) } else { None };
+    match array.data_type() {
+        DataType::Int8 => ints::<Int8Type>(test, array, rows),
+        DataType::Int16 => ints::<Int16Type>(test, array, rows),
+        DataType::Int32 => ints::<Int32Type>(test, array, rows),
+        DataType::Int64 => ints::<Int64Type>(test, array, rows),
+        DataType::Date32 => ints::<Date32Type>(test, array, rows),
+        DataType::Timestamp(..) => ints::<TimestampMicrosecondType>(test, array, rows),
+        DataType::Decimal128(..) => ints::<Decimal128Type>(test, array, rows),
+        DataType::Float32 => {
+            ranked(test, array.as_primitive::<Float32Type>().values(), |value| float_rank(value.into()), float, rows)
+        }
+        DataType::Float64 => ranked(test, array.as_primitive::<Float64Type>().values(), float_rank, float, rows),
+        DataType::Boolean => {
+            let values = array.as_boolean().values();
+            let passes = [0, 1].map(|value| test.passes(Some(&Value::Int(value))));
+            Ok(BooleanBuffer::collect_bool(values.len(), |row| passes[usize::from(values.value(row))]))
+        }
+        DataType::Utf8View => {
+            let values = array.as_string_view();
+            bytes(test, array, kind, |row| values.value(row).as_bytes(), rows)
+        }
+        DataType::BinaryView => {
+            let values = array.as_binary_view();
+            bytes(test, array, kind, |row| values.value(row), rows)
+        }
+        _ => Err(misfit()),
+    }
+}
+
+/// Tests values by `rank`, an integer in the same order.
+fn ranked<V: Copy, R: Copy + Ord>(
+    test: &Test,
+    values: &[V],
+    rank: impl Fn(V) -> R,
+    literal: impl Fn(&Value) -> Option<R>,
+    rows: &BooleanBuffer,
+) -> Result<BooleanBuffer> {
+    let len = values.len();
+    Ok(match test {
+        Test::Compare(op, value) => {
+            let literal = literal(value).ok_or_else(misfit)?;
+            match op {
+                Op::Eq => BooleanBuffer::collect_bool(len, |row| rank(values[row]) == literal),
+                Op::Ne => BooleanBuffer::collect_bool(len, |row| rank(values[row]) != literal),
+                Op::Lt => BooleanBuffer::collect_bool(len, |row| rank(values[row]) < literal),
+                Op::Le => BooleanBuffer::collect_bool(len, |row| rank(values[row]) <= literal),
+                Op::Gt => BooleanBuffer::collect_bool(len, |row| rank(values[row]) > literal),
+                Op::Ge => BooleanBuffer::collect_bool(len, |row| rank(values[row]) >= literal),
+            }
+        }
+        Test::In { values: sorted, negated } => among(rows, |row| {
+            let wanted = Some(rank(values[row]));
+            sorted.binary_search_by(|value| literal(value).cmp(&wanted)).is_ok() != *negated
+        }),
+        _ => return Err(misfit()),
+    })
+}
+
+fn bytes<'a>(
+    test: &Test,
+    array: &ArrayRef,
+    kind: &Type,
+    value: impl Fn(usize) -> &'a [u8],
+    rows: &BooleanBuffer,
+) -> Result<BooleanBuffer> {
+    match test {
+        Test::Compare(op, literal) => kernel(*op, array, &Scalar::new(convert::constant(Some(literal), kind, 1)?)),
+        Test::Like { pattern, negated } => Ok(among(rows, |row| pattern.matches(value(row)) != *negated)),
+        Test::In { values, negated } => Ok(among(rows, |row| {
+            let order = |literal: &Value| match literal {
+                Value::Bytes(literal) => literal.as_slice().cmp(value(row)),
+                _ => std::cmp::Ordering::Less,
+            };
+            values.binary_search_by(order).is_ok() != *negated
+        })),
+        _ => Err(misfit()),
+    }
+}
+
+/// Runs a costly test on `rows` alone.
+fn among(rows: &BooleanBuffer, test: impl Fn(usize) -> bool) -> BooleanBuffer {
+    let mut passed = BooleanBufferBuilder::new(rows.len());
+    passed.append_n(rows.len(), false);
+    rows.set_indices().filter(|row| test(*row)).for_each(|row| passed.set_bit(row, true));
+    passed.finish()
+}
+
+fn kernel(op: Op, left: &dyn arrow::array::Datum, right: &dyn arrow::array::Datum) -> Result<BooleanBuffer> {
+    let compare = match op {
+        Op::Eq => cmp::eq,
+        Op::Ne => cmp::neq,
+        Op::Lt => cmp::lt,
+        Op::Le => cmp::lt_eq,
+        Op::Gt => cmp::gt,
+        Op::Ge => cmp::gt_eq,
+    };
+    Ok(compare(left, right)?.into_parts().0)
+}
+
+fn numbers(array: &ArrayRef) -> Result<Vec<Value>> {
+    fn ints<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &ArrayRef) -> Vec<Value> {
+        array.as_primitive::<T>().values().iter().map(|value| Value::Int((*value).into())).collect()
+    }
+    fn floats<T: ArrowPrimitiveType<Native: Into<f64>>>(array: &ArrayRef) -> Vec<Value> {
+        array.as_primitive::<T>().values().iter().map(|value| Value::Float((*value).into())).collect()
+    }
+    Ok(match array.data_type() {
+        DataType::Int8 => ints::<Int8Type>(array),
+        DataType::Int16 => ints::<Int16Type>(array),
+        DataType::Int32 => ints::<Int32Type>(array),
+        DataType::Int64 => ints::<Int64Type>(array),
+        DataType::Date32 => ints::<Date32Type>(array),
+        DataType::Timestamp(..) => ints::<TimestampMicrosecondType>(array),
+        DataType::Decimal128(..) => ints::<Decimal128Type>(array),
+        DataType::Float32 => floats::<Float32Type>(array),
+        DataType::Float64 => floats::<Float64Type>(array),
+        _ => return Err(misfit()),
+    })
+}
+
+fn misfit() -> Error {
+    Error::request("the split's residual tests a column in a way that its type does not allow")
+}

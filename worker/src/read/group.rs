@@ -1,0 +1,212 @@
+//! Reads one row group, a window of rows at a time.
+//!
+//! A column is decoded for a window only if the filter needs it or some row of the window passes.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::FilterBuilder;
+use arrow::datatypes::DataType;
+use deltasplit_common::Result;
+use deltasplit_common::predicate::Predicate;
+use deltasplit_common::schema::Column;
+use parquet::arrow::arrow_reader::RowSelection;
+use parquet::file::page_index::offset_index::PageLocation;
+
+use super::column::{Chunks, ColumnReader, LeafChunk};
+use super::file::FileContext;
+use super::{convert, filter};
+
+const MAX_WINDOW_ROWS: usize = 8192;
+/// Wide rows get smaller windows.
+const WINDOW_BYTES: u64 = 4 << 20;
+
+pub struct GroupPlan {
+    pub index: usize,
+    pub residual: Predicate,
+    /// The row group's position in the file.
+    first_row: u64,
+    /// The rows to look at. Every range but the last is a whole number of windows.
+    rows: VecDeque<Range<usize>>,
+    window_rows: usize,
+    /// The fields of the scan's schema that this row group needs.
+    fields: Vec<usize>,
+    leaves: HashMap<usize, LeafChunk>,
+    prefetched_bytes: Option<u64>,
+}
+
+impl GroupPlan {
+    pub fn new(context: &FileContext, index: usize, first_row: u64, rows: Range<usize>, residual: Predicate) -> Self {
+        let used = context.scan.state.projection.iter().chain(residual.columns());
+        let mut fields: Vec<_> = used.map(|column| column.indexes[0]).collect();
+        fields.sort_unstable();
+        fields.dedup();
+        let group_rows = rows.end;
+        let mut plan = Self {
+            index,
+            residual,
+            first_row,
+            rows: [rows].into(),
+            window_rows: MAX_WINDOW_ROWS,
+            fields,
+            leaves: HashMap::new(),
+            prefetched_bytes: None,
+        };
+        let group = context.metadata.row_group(index);
+        let bytes = plan.leaves(context).map(|leaf| group.column(leaf).uncompressed_size() as u64);
+        let row_bytes = bytes.fold(0, u64::saturating_add) / group_rows as u64;
+        plan.window_rows = (WINDOW_BYTES / row_bytes.max(1)).clamp(1, MAX_WINDOW_ROWS as u64) as usize;
+        plan
+    }
+
+    pub fn leaves<'a>(&'a self, context: &'a FileContext) -> impl Iterator<Item = usize> + 'a {
+        let stored = self.fields.iter().filter_map(|field| context.layout.columns[*field].as_ref());
+        stored.flat_map(|column| column.leaves.iter().copied())
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.rows.iter().map(Range::len).sum()
+    }
+
+    /// With one window, skipping pages could save nothing.
+    pub fn has_several_batches(&self) -> bool {
+        self.row_count() > self.window_rows
+    }
+
+    /// Keeps just enough windows to cover `candidates`, which are in order.
+    pub fn narrow_to(&mut self, candidates: &[Range<usize>]) {
+        let Some(all) = self.rows.pop_front() else { return };
+        let mut covered = all.start;
+        for candidate in candidates {
+            let start = candidate.start.max(covered);
+            if start < candidate.end {
+                covered = all.end.min(start + (candidate.end - start).next_multiple_of(self.window_rows));
+                self.rows.push_back(start..covered);
+            }
+        }
+    }
+
+    /// Settles which bytes each leaf will read.
+    pub fn attach(&mut self, context: &FileContext, mut locations: HashMap<usize, Vec<PageLocation>>) {
+        let group = context.metadata.row_group(self.index);
+        let selection = || RowSelection::from_consecutive_ranges(self.rows.iter().cloned(), group.num_rows() as usize);
+        let leaves: Vec<_> = self.leaves(context).collect();
+        let ranges = |leaf: &usize| {
+            let (start, length) = group.column(*leaf).byte_range();
+            let Some(pages) = locations.get(leaf) else { return std::iter::once(start..start + length).collect() };
+            let dictionary = Some(start..pages[0].offset as u64).filter(|range| !range.is_empty());
+            dictionary.into_iter().chain(selection().scan_ranges(pages)).collect()
+        };
+        let chunks = context.source.plan(&leaves.iter().map(ranges).collect::<Vec<_>>());
+        for (leaf, bytes) in leaves.into_iter().zip(chunks) {
+            self.leaves.insert(leaf, LeafChunk { bytes, locations: locations.remove(&leaf) });
+        }
+    }
+
+    /// Starts fetching the beginning of each column, once, and says how much that holds.
+    pub fn prefetch(&mut self) -> u64 {
+        *self.prefetched_bytes.get_or_insert_with(|| self.leaves.values().map(|leaf| leaf.bytes.prefetch()).sum())
+    }
+}
+
+pub struct GroupReader {
+    first_row: u64,
+    rows: VecDeque<Range<usize>>,
+    window_rows: usize,
+    residual: Predicate,
+    /// One for each field of the scan's schema.
+    slots: Vec<Slot>,
+}
+
+struct Slot {
+    target: DataType,
+    reader: Option<ColumnReader>,
+    /// The current window, if it has been decoded. A constant keeps its array for all windows.
+    array: Option<ArrayRef>,
+}
+
+impl GroupReader {
+    pub fn new(mut plan: GroupPlan, context: &FileContext) -> Self {
+        let slot = |(index, field): (usize, &deltasplit_common::schema::Field)| {
+            let stored = context.layout.columns[index].as_ref().filter(|_| plan.fields.binary_search(&index).is_ok());
+            let reader = stored.map(|stored| {
+                let leaves = stored.leaves.iter().filter_map(|leaf| plan.leaves.remove_entry(leaf)).collect();
+                let chunks = Chunks { metadata: context.metadata.clone(), group: plan.index, first_leaf: stored.first_leaf, leaves };
+                ColumnReader::new(chunks, plan.window_rows)
+            });
+            Slot { target: field.kind.arrow_type(), reader, array: None }
+        };
+        let slots = context.scan.state.schema.fields.iter().enumerate().map(slot).collect();
+        Self { first_row: plan.first_row, rows: plan.rows, window_rows: plan.window_rows, residual: plan.residual, slots }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The rows of the next window that pass, and the window's place in the file.
+    pub fn next_batch(&mut self, context: &FileContext) -> Result<(RecordBatch, Range<u64>)> {
+        let start = self.rows[0].start;
+        let end = self.rows[0].end.min(start + self.window_rows);
+        let in_file = self.first_row + start as u64..self.first_row + end as u64;
+        let batch = self.read_window(start..end, &in_file, context)?;
+        self.rows[0].start = end;
+        self.rows.pop_front_if(|rows| Range::is_empty(rows));
+        self.slots.iter_mut().filter(|slot| slot.reader.is_some()).for_each(|slot| slot.array = None);
+        Ok((batch, in_file))
+    }
+
+    fn read_window(&mut self, window: Range<usize>, in_file: &Range<u64>, context: &FileContext) -> Result<RecordBatch> {
+        let (slots, remaining) = (&mut self.slots, &self.rows);
+        let mut read = |column: &Column| {
+            let array = slots[column.indexes[0]].read(column.indexes[0], &window, remaining, context)?;
+            convert::descend(array, &column.indexes[1..])
+        };
+        let mut mask = context.deleted.as_ref().and_then(|deleted| deleted.live(in_file.clone()));
+        if !self.residual.is_true() {
+            let live = mask.unwrap_or_else(|| BooleanBuffer::new_set(window.len()));
+            mask = Some(filter::evaluate(&self.residual, live, &mut read)?);
+        }
+        let schema = context.scan.output_schema.clone();
+        let passed = mask.as_ref().map_or(window.len(), BooleanBuffer::count_set_bits);
+        if passed == 0 {
+            return Ok(RecordBatch::new_empty(schema));
+        }
+        let mask = mask.filter(|_| passed < window.len());
+        let filter = mask.map(|mask| FilterBuilder::new(&BooleanArray::new(mask, None)).optimize().build());
+        let output = |column: &Column| match (read(column)?, &filter) {
+            (array, Some(filter)) => Ok(filter.filter(&array)?),
+            (array, None) => Ok(array),
+        };
+        let columns = context.scan.state.projection.iter().map(output).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(passed)))?)
+    }
+}
+
+impl Slot {
+    fn read(
+        &mut self,
+        field: usize,
+        window: &Range<usize>,
+        remaining: &VecDeque<Range<usize>>,
+        context: &FileContext,
+    ) -> Result<ArrayRef> {
+        if let Some(array) = self.array.as_ref().filter(|array| array.len() == window.len()) {
+            return Ok(Arc::clone(array));
+        }
+        let array = match (&mut self.reader, &context.layout.columns[field]) {
+            (Some(reader), Some(stored)) => {
+                let decoded = reader.read(stored, window, remaining)?;
+                convert::conform(&decoded, &stored.shape, &self.target, context.hybrid)?
+            }
+            _ => {
+                let kind = &context.scan.state.schema.fields[field].kind;
+                convert::constant(context.constants[field].as_ref(), kind, window.len())?
+            }
+        };
+        Ok(self.array.insert(array).clone())
+    }
+}

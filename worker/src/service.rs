@@ -1,0 +1,29 @@
+//! The worker's gRPC front.
+
+use deltasplit_common::WorkerApi;
+use deltasplit_common::net::MAX_REQUEST_BYTES;
+use deltasplit_proto::worker_server::{self, WorkerServer};
+use deltasplit_proto::{Chunk, DescribeWorkerRequest, Task, WorkerInfo};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tonic::{Request, Response, Status};
+
+use crate::Worker;
+
+pub fn grpc_service(worker: Worker) -> WorkerServer<Worker> {
+    WorkerServer::new(worker).max_decoding_message_size(MAX_REQUEST_BYTES)
+}
+
+#[tonic::async_trait]
+impl worker_server::Worker for Worker {
+    type RunStream = BoxStream<'static, Result<Chunk, Status>>;
+
+    async fn describe(&self, _: Request<DescribeWorkerRequest>) -> Result<Response<WorkerInfo>, Status> {
+        Ok(Response::new(self.info("")))
+    }
+
+    async fn run(&self, request: Request<Task>) -> Result<Response<Self::RunStream>, Status> {
+        let chunks = WorkerApi::run(self, request.into_inner()).await?;
+        Ok(Response::new(chunks.map_err(Status::from).boxed()))
+    }
+}

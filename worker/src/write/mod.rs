@@ -1,0 +1,143 @@
+//! Writes a split's rows as staged files, where no reader looks. Only a coordinator publishes them.
+
+mod part;
+mod partition;
+mod upload;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use deltasplit_common::storage::{self, Object, Storage};
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::{Output, StagedFile};
+use object_store::ObjectStoreExt;
+use part::Part;
+use partition::Partitioner;
+use tokio::runtime::Handle;
+
+const DEFAULT_FILE_BYTES: u64 = 256 << 20;
+/// Beyond this many partitions, each flush of a partition makes a file of its own.
+const MAX_OPEN_FILES: usize = 32;
+
+pub(crate) struct SplitWriter {
+    partitioner: Option<Partitioner>,
+    files: Files,
+}
+
+struct Files {
+    folder: Object,
+    name_prefix: String,
+    output: Output,
+    schema: SchemaRef,
+    budget_bytes: usize,
+    /// By partition.
+    open: HashMap<String, Part>,
+    closed: Vec<StagedFile>,
+    /// Deleted when this is dropped, unless they were handed over.
+    created: Vec<Object>,
+}
+
+impl SplitWriter {
+    pub fn new(storage: &Storage, prefix: &str, output: &Output, schema: &SchemaRef, budget_bytes: u64) -> Result<Self> {
+        let (folder, name_prefix) = prefix.rsplit_once('/').filter(|(_, name)| name.starts_with('_')).ok_or_else(|| {
+            Error::request("the names of staged files must start with an underscore")
+        })?;
+        let folder = Handle::current().block_on(storage.open(&storage::parse_folder_url(folder)?))?;
+        let partitioner = (!output.partition_by.is_empty()).then(|| Partitioner::new(output, schema)).transpose()?;
+        let files = Files {
+            folder,
+            name_prefix: name_prefix.to_owned(),
+            output: output.clone(),
+            schema: Arc::clone(partitioner.as_ref().map_or(schema, Partitioner::stored_schema)),
+            budget_bytes: budget_bytes as usize,
+            open: HashMap::new(),
+            closed: Vec::new(),
+            created: Vec::new(),
+        };
+        Ok(Self { partitioner, files })
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let Some(partitioner) = &mut self.partitioner else { return self.files.write("", batch) };
+        partitioner.push(batch)?;
+        if partitioner.held_bytes() >= self.files.budget_bytes { self.flush() } else { Ok(()) }
+    }
+
+    pub fn finish(&mut self) -> Result<Vec<StagedFile>> {
+        self.flush()?;
+        let mut open: Vec<_> = self.files.open.keys().cloned().collect();
+        open.sort_unstable();
+        open.iter().try_for_each(|partition| self.files.close(partition))?;
+        Ok(std::mem::take(&mut self.files.closed))
+    }
+
+    /// Leaves the files in place, now that the coordinator knows of them.
+    pub fn hand_over(mut self) {
+        self.files.created.clear();
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Some(partitioner) = &mut self.partitioner else { return Ok(()) };
+        for (partition, batches) in partitioner.drain() {
+            for batch in batches {
+                self.files.write(&partition, &batch?)?;
+            }
+            if self.files.open.len() > MAX_OPEN_FILES {
+                self.files.close(&partition)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Files {
+    fn write(&mut self, partition: &str, batch: &RecordBatch) -> Result<()> {
+        let file_bytes = self.output.file_size_bytes.unwrap_or(DEFAULT_FILE_BYTES);
+        // A small target must be checked more often than once a batch.
+        let row_bytes = batch.get_array_memory_size() / batch.num_rows().max(1);
+        let step = (file_bytes as usize / 8 / row_bytes.max(1)).max(16);
+        for start in (0..batch.num_rows()).step_by(step) {
+            let share_bytes = self.budget_bytes / self.open.len().max(1);
+            let part = self.part(partition)?;
+            part.write(&batch.slice(start, step.min(batch.num_rows() - start)), share_bytes, file_bytes)?;
+            if part.size_bytes() >= file_bytes {
+                self.close(partition)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn part(&mut self, partition: &str) -> Result<&mut Part> {
+        if !self.open.contains_key(partition) {
+            let name = format!("{}{}", self.name_prefix, self.created.len());
+            let object = self.folder.child(&name)?;
+            self.created.push(object.clone());
+            let staged = StagedFile { name, partition: partition.to_owned(), rows: 0, size_bytes: 0 };
+            self.open.insert(partition.to_owned(), Part::create(object, staged, &self.output, &self.schema)?);
+        }
+        self.open.get_mut(partition).ok_or_else(|| Error::internal("a part was not opened"))
+    }
+
+    fn close(&mut self, partition: &str) -> Result<()> {
+        if let Some(part) = self.open.remove(partition) {
+            self.closed.push(part.finish()?);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Files {
+    /// Gives the space back at once, which matters most when the disk is full. What this misses,
+    /// the folder's next commit removes.
+    fn drop(&mut self) {
+        self.open.clear();
+        for object in &self.created {
+            match Handle::current().block_on(object.store.delete(&object.path)) {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(_) => break,
+            }
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Sorts rows into Hive-style partitions, holding them back so that each gets a run worth writing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::interleave_record_batch;
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use deltasplit_common::encode::{compact, plain_text};
+use deltasplit_common::{Error, Result, names};
+use deltasplit_proto::Output;
+
+const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+/// What file systems allow in one name.
+const MAX_FOLDER_NAME_BYTES: usize = 255;
+const BATCH_ROWS: usize = 8192;
+
+pub struct Partitioner {
+    keys: Vec<usize>,
+    stored: Vec<usize>,
+    stored_schema: SchemaRef,
+    converter: RowConverter,
+    held: Vec<RecordBatch>,
+    held_bytes: usize,
+    /// From a key's bytes to its place in `partitions`.
+    index: HashMap<Box<[u8]>, usize>,
+    /// Each partition's folder, and its rows as (batch, row).
+    partitions: Vec<(String, Vec<(usize, usize)>)>,
+}
+
+impl Partitioner {
+    pub fn new(output: &Output, schema: &SchemaRef) -> Result<Self> {
+        let keys = output.partition_by.iter().map(|name| schema.index_of(name).map_err(Error::request));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let stored: Vec<_> =
+            (0..schema.fields().len()).filter(|index| output.keep_partition_columns || !keys.contains(index)).collect();
+        let key_types = keys.iter().map(|key| SortField::new(schema.field(*key).data_type().clone())).collect();
+        Ok(Self {
+            stored_schema: Arc::new(schema.project(&stored)?),
+            converter: RowConverter::new(key_types)?,
+            keys,
+            stored,
+            held: Vec::new(),
+            held_bytes: 0,
+            index: HashMap::new(),
+            partitions: Vec::new(),
+        })
+    }
+
+    pub fn stored_schema(&self) -> &SchemaRef {
+        &self.stored_schema
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        let keys = batch.project(&self.keys)?;
+        for (row, key) in self.converter.convert_columns(keys.columns())?.iter().enumerate() {
+            let partition = match self.index.get(key.data()) {
+                Some(known) => *known,
+                None => {
+                    self.partitions.push((folder(&keys, row)?, Vec::new()));
+                    *self.index.entry(key.data().into()).or_insert(self.partitions.len() - 1)
+                }
+            };
+            self.partitions[partition].1.push((self.held.len(), row));
+        }
+        let stored = compact(&batch.project(&self.stored)?)?;
+        self.held_bytes += stored.get_array_memory_size() + batch.num_rows() * size_of::<(usize, usize)>();
+        self.held.push(stored);
+        Ok(())
+    }
+
+    /// Gives up the rows held, a partition at a time.
+    pub fn drain(&mut self) -> impl Iterator<Item = (String, impl Iterator<Item = Result<RecordBatch>> + use<>)> + use<> {
+        let held = Arc::new(std::mem::take(&mut self.held));
+        self.index.clear();
+        self.held_bytes = 0;
+        std::mem::take(&mut self.partitions).into_iter().map(move |(folder, rows)| {
+            let held = held.clone();
+            let batches = (0..rows.len()).step_by(BATCH_ROWS).map(move |start| {
+                let rows = &rows[start..rows.len().min(start + BATCH_ROWS)];
+                compact(&interleave_record_batch(&held.iter().collect::<Vec<_>>(), rows)?)
+            });
+            (folder, batches)
+        })
+    }
+}
+
+fn folder(keys: &RecordBatch, row: usize) -> Result<String> {
+    let mut path = String::new();
+    for (field, array) in keys.schema_ref().fields().iter().zip(keys.columns()) {
+        let mut text = Vec::new();
+        if array.logical_nulls().is_none_or(|nulls| nulls.is_valid(row)) {
+            plain_text(field, array)?(row, &mut text);
+        }
+        let text = String::from_utf8_lossy(&text);
+        let name = format!("{}={}", escape(field.name()), if text.is_empty() { NULL_FOLDER.into() } else { escape(&text) });
+        if name.len() > MAX_FOLDER_NAME_BYTES {
+            return Err(Error::output(format_args!(
+                "the folder name \"{}\" is longer than {MAX_FOLDER_NAME_BYTES} bytes; partition by a column with shorter values",
+                names::excerpt(&name)
+            )));
+        }
+        path = format!("{path}{name}/");
+    }
+    Ok(path)
+}
+
+/// As Hive and Spark do.
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for c in text.chars() {
+        if c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) {
+            escaped.push_str(&format!("%{:02X}", c as u8));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}

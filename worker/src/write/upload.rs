@@ -1,0 +1,88 @@
+//! A blocking writer to a new file, local or in an object store.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IoSlice, Write};
+
+use deltasplit_common::storage::Object;
+use object_store::buffered;
+use tokio::io::AsyncWriteExt;
+use tokio::runtime::Handle;
+
+/// S3 takes 10,000 parts of at least 5 MiB.
+const PART_BYTES: usize = 8 << 20;
+const PARTS_IN_FLIGHT: usize = 2;
+
+pub struct Upload {
+    target: Target,
+    size_bytes: u64,
+}
+
+enum Target {
+    Local(BufWriter<File>),
+    Remote(Remote),
+}
+
+/// Holds the writer until it is asked to finish.
+struct Remote(Option<Box<buffered::BufWriter>>);
+
+impl Upload {
+    /// Makes no folder: one that is missing is one that this worker does not share with the coordinator.
+    pub fn create(object: &Object) -> io::Result<Self> {
+        let target = match object.local_path() {
+            Some(path) => Target::Local(BufWriter::with_capacity(64 << 10, File::create_new(path)?)),
+            None => {
+                let writer = buffered::BufWriter::with_capacity(object.store.clone(), object.path.clone(), PART_BYTES);
+                Target::Remote(Remote(Some(Box::new(writer.with_max_concurrency(PARTS_IN_FLIGHT)))))
+            }
+        };
+        Ok(Self { target, size_bytes: 0 })
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    pub fn finish(mut self) -> io::Result<u64> {
+        match &mut self.target {
+            Target::Local(file) => file.flush()?,
+            Target::Remote(remote) => {
+                let mut writer = remote.0.take().ok_or(io::ErrorKind::BrokenPipe)?;
+                Handle::current().block_on(writer.shutdown())?;
+            }
+        }
+        Ok(self.size_bytes)
+    }
+}
+
+impl Write for Upload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        let written = match &mut self.target {
+            Target::Local(file) => file.write_vectored(pieces)?,
+            Target::Remote(remote) => {
+                let writer = remote.0.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+                let written = Handle::current().block_on(writer.write_vectored(pieces));
+                // A writer that has failed cannot be used again, not even to abort.
+                written.inspect_err(|_| remote.0 = None)?
+            }
+        };
+        self.size_bytes += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Remote {
+    /// An unfinished multipart upload is invisible, but billed.
+    fn drop(&mut self) {
+        if let Some(mut writer) = self.0.take() {
+            _ = Handle::current().block_on(writer.abort());
+        }
+    }
+}
