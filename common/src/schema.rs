@@ -34,7 +34,10 @@ pub enum Type {
     Long,
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     String,
     Binary,
     Date,
@@ -352,7 +355,9 @@ mod tests {
 
     fn schema() -> Schema {
         let inner = vec![Field::new("x", Type::Long), Field::new("Y", Type::Array(Box::new(Type::Date)))];
-        Schema { fields: vec![Field::new("price", Type::from_name("decimal(9, 2)")), Field::new("s", Type::Struct(inner))] }
+        Schema {
+            fields: vec![Field::new("price", Type::from_name("decimal(9, 2)")), Field::new("s", Type::Struct(inner))],
+        }
     }
 
     #[test]

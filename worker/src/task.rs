@@ -6,7 +6,7 @@ use deltasplit_common::encode::Encoder;
 use deltasplit_common::error::catch_panic;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_proto::{Chunk, Compression, Task};
+use deltasplit_proto::{Chunk, Task};
 use tokio::sync::mpsc::Sender;
 
 use crate::Worker;
@@ -42,7 +42,7 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
     } else if schema.fields().is_empty() {
         Sink::Count
     } else {
-        Sink::Stream(Encoder::new(output.format(), Compression::None, &schema)?)
+        Sink::Stream(Encoder::new(output.format(), output.compression(), &schema)?)
     };
     let cursor = task.cursor.unwrap_or_default();
     let mut reader = SplitReader::new(worker.stores.tables.clone(), state, split.files, cursor, budget_bytes);

@@ -174,7 +174,9 @@ fn variant(value: &Variant, out: &mut Vec<u8>) {
         Variant::Date(value) => string(value.to_string().as_bytes(), out),
         Variant::Time(value) => string(value.to_string().as_bytes(), out),
         Variant::Uuid(value) => string(value.to_string().as_bytes(), out),
-        Variant::TimestampMicros(value) | Variant::TimestampNanos(value) => string(format!("{value:?}").as_bytes(), out),
+        Variant::TimestampMicros(value) | Variant::TimestampNanos(value) => {
+            string(format!("{value:?}").as_bytes(), out)
+        }
         Variant::TimestampNtzMicros(value) | Variant::TimestampNtzNanos(value) => {
             string(format!("{value:?}").as_bytes(), out);
         }

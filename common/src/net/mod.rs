@@ -66,7 +66,8 @@ impl Security {
     }
 
     pub fn endpoint(&self, url: &str) -> Result<Endpoint> {
-        let invalid = || Error::request(format_args!("\"{url}\" is not a server's URL; write it like http://127.0.0.1:7070"));
+        let invalid =
+            || Error::request(format_args!("\"{url}\" is not a server's URL; write it like http://127.0.0.1:7070"));
         let full = if url.contains("://") { url.to_owned() } else { format!("{}://{url}", self.scheme()) };
         let endpoint = Endpoint::from_shared(full).map_err(|_| invalid())?;
         let endpoint = match endpoint.uri().scheme_str() {
@@ -89,7 +90,8 @@ impl Security {
             .http2_keepalive_interval(Some(CLIENT_SILENCE / 4))
             .http2_keepalive_timeout(Some(CLIENT_SILENCE));
         let Some((chain, key)) = &self.tls.identity else { return Ok(server) };
-        let mut config = ServerTlsConfig::new().identity(Identity::from_pem(chain, key)).timeout(Duration::from_secs(10));
+        let mut config =
+            ServerTlsConfig::new().identity(Identity::from_pem(chain, key)).timeout(Duration::from_secs(10));
         if let Some(ca) = &self.tls.client_ca {
             config = config.client_ca_root(Certificate::from_pem(ca));
         }
@@ -103,5 +105,8 @@ impl Security {
 }
 
 fn tls_error(error: tonic::transport::Error) -> Error {
-    Error::request(format_args!("the TLS certificates or key cannot be used; they must be PEM: {}", with_causes(&error)))
+    Error::request(format_args!(
+        "the TLS certificates or key cannot be used; they must be PEM: {}",
+        with_causes(&error)
+    ))
 }

@@ -38,8 +38,14 @@ pub enum Test {
     IsNotNull,
     Compare(Op, Value),
     /// The values are sorted and distinct.
-    In { values: Arc<[Value]>, negated: bool },
-    Like { pattern: Arc<Pattern>, negated: bool },
+    In {
+        values: Arc<[Value]>,
+        negated: bool,
+    },
+    Like {
+        pattern: Arc<Pattern>,
+        negated: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

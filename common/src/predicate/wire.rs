@@ -80,7 +80,8 @@ fn read_tree(nodes: &mut std::slice::Iter<PredicateNode>, schema: &Schema, depth
 
 fn read_leaf(node: &PredicateNode, schema: &Schema) -> Result<Predicate> {
     let column = Arc::new(schema.column(&node.column)?);
-    let value = |text: &String| read_value(text, &column.kind).ok_or_else(|| malformed("has a value of the wrong type"));
+    let value =
+        |text: &String| read_value(text, &column.kind).ok_or_else(|| malformed("has a value of the wrong type"));
     let (word, negated) = node.op.strip_prefix("not ").map_or((node.op.as_str(), false), |word| (word, true));
     let test = match (Op::from_symbol(&node.op), word, node.values.as_slice()) {
         (Some(op), _, [text]) => Test::Compare(op, value(text)?),

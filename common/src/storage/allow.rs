@@ -16,13 +16,14 @@ impl Allowed {
         if self.0.is_empty() || self.0.iter().any(|folder| contains(folder, url)) {
             return Ok(());
         }
-        let message = format_args!("{} is outside the allowed locations; add it with the servers' --allow", display(url));
+        let message =
+            format_args!("{} is outside the allowed locations; add it with the servers' --allow", display(url));
         Err(Error::new(FailureKind::Denied, message))
     }
 }
 
-/// Compares whole segments, so `/data` does not contain `/data-private`.
-pub(super) fn contains(folder: &Url, url: &Url) -> bool {
+/// Follows links and compares whole segments, so `/data` does not contain `/data-private`.
+pub fn contains(folder: &Url, url: &Url) -> bool {
     if let (Some(folder), Some(path)) = (local_path(folder), local_path(url)) {
         return real_path(&path).starts_with(real_path(&folder));
     }

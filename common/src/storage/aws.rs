@@ -63,7 +63,10 @@ pub(super) async fn builder(url: &Url, options: &Options) -> AmazonS3Builder {
     if is_plain_http(endpoint) { builder.with_allow_http(true) } else { builder }
 }
 
-async fn sdk_settings(profile: Option<&str>, region: Option<String>) -> (Option<SharedCredentialsProvider>, Option<String>) {
+async fn sdk_settings(
+    profile: Option<&str>,
+    region: Option<String>,
+) -> (Option<SharedCredentialsProvider>, Option<String>) {
     // Without a region the SDK would ask the instance metadata service for one.
     let region = Region::new(region.unwrap_or_else(|| "us-east-1".to_owned()));
     let mut loader = aws_config::from_env().region(region.clone());
@@ -100,7 +103,10 @@ impl CredentialProvider for SdkCredentials {
         }
         let missing = |why: String| object_store::Error::Unauthenticated {
             path: "S3".to_owned(),
-            source: format!("set AWS_ACCESS_KEY_ID or AWS_PROFILE, or aws_skip_signature=true for a public bucket ({why})").into(),
+            source: format!(
+                "set AWS_ACCESS_KEY_ID or AWS_PROFILE, or aws_skip_signature=true for a public bucket ({why})"
+            )
+            .into(),
         };
         let provider = self.provider.as_ref().ok_or_else(|| missing("no provider".to_owned()))?;
         let found = provider.provide_credentials().await.map_err(|error| missing(with_causes(&error)))?;

@@ -22,10 +22,10 @@ pub struct Options(Vec<(String, String)>);
 impl Options {
     pub fn parse(pairs: &[String]) -> Result<Self> {
         let mut options = Vec::new();
-        for pair in pairs {
-            let (key, value) = pair.split_once('=').ok_or_else(|| {
-                Error::request("a storage option must be KEY=VALUE, such as aws_region=eu-north-1")
-            })?;
+        for pair in pairs.iter().filter(|pair| !pair.trim().is_empty()) {
+            let (key, value) = pair
+                .split_once('=')
+                .ok_or_else(|| Error::request("a storage option must be KEY=VALUE, such as aws_region=eu-north-1"))?;
             let key = key.trim().to_ascii_lowercase();
             let known = key.parse::<AmazonS3ConfigKey>().is_ok()
                 || key.parse::<AzureConfigKey>().is_ok()
@@ -33,7 +33,9 @@ impl Options {
                 || AWS_PROFILE_KEYS.iter().chain(&AZURE_CONNECTION_KEYS).any(|ours| *ours == key);
             if !known {
                 let key = names::excerpt(&key);
-                return Err(Error::request(format_args!("unknown storage option \"{key}\"; docs/storage.md lists them")));
+                return Err(Error::request(format_args!(
+                    "unknown storage option \"{key}\"; docs/storage.md lists them"
+                )));
             }
             options.push((key, value.to_owned()));
         }
@@ -41,7 +43,7 @@ impl Options {
     }
 
     /// These options, on top of `base`.
-    pub fn over(self, base: &Self) -> Self {
+    fn over(self, base: &Self) -> Self {
         Self([base.0.clone(), self.0].concat())
     }
 
@@ -60,7 +62,8 @@ impl Options {
 
 /// The variables whose names start with `prefix`, as options. An empty one counts as unset.
 pub(super) fn environment(prefix: &str) -> Options {
-    let text = std::env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
+    let text =
+        std::env::vars_os().filter_map(|(key, value)| Some((key.into_string().ok()?, value.into_string().ok()?)));
     let set = text.filter(|(key, value)| key.starts_with(prefix) && !value.is_empty());
     Options(set.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect())
 }
@@ -133,9 +136,14 @@ fn azure(url: &Url, options: &Options) -> MicrosoftAzureBuilder {
         builder = builder.with_config(AzureConfigKey::Client(ClientConfigKey::AllowHttp), "true");
     }
     // The builder prefers every explicit credential to the CLI's, and the CLI's to a managed identity.
-    let cli_folder = std::env::var_os("AZURE_CONFIG_DIR").map(Into::into).or(std::env::home_dir().map(|home| home.join(".azure")));
-    let unset = |layer: &Options| layer.for_store::<AzureConfigKey>().all(|(key, _)| key != AzureConfigKey::UseAzureCli);
-    if cli_folder.is_some_and(|folder| folder.join("azureProfile.json").exists()) && unset(options) && unset(&environment("AZURE_")) {
+    let cli_folder =
+        std::env::var_os("AZURE_CONFIG_DIR").map(Into::into).or(std::env::home_dir().map(|home| home.join(".azure")));
+    let unset =
+        |layer: &Options| layer.for_store::<AzureConfigKey>().all(|(key, _)| key != AzureConfigKey::UseAzureCli);
+    if cli_folder.is_some_and(|folder| folder.join("azureProfile.json").exists())
+        && unset(options)
+        && unset(&environment("AZURE_"))
+    {
         builder = builder.with_use_azure_cli(true);
     }
     builder

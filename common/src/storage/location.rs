@@ -54,7 +54,9 @@ pub(super) fn normalize(url: Url) -> Result<Url> {
     let start = match (url.scheme(), url.username()) {
         ("file", _) if host.is_empty() => return Ok(url),
         ("file", _) => {
-            return Err(Error::request(format_args!("{url} names the host \"{host}\"; a local URL starts with file:///")));
+            return Err(Error::request(format_args!(
+                "{url} names the host \"{host}\"; a local URL starts with file:///"
+            )));
         }
         _ if host.is_empty() => return Err(Error::request(format_args!("{url} names no bucket or container"))),
         ("s3" | "s3a" | "s3n", "") => format!("s3://{host}"),
@@ -128,7 +130,8 @@ mod tests {
 
     #[test]
     fn secrets_and_escapes_are_refused() {
-        for typed in ["s3://key:secret@b/t", "az://c/t?sig=secret", "s3://b/t/..%2F..", "https://host/t", "file://t/x"] {
+        for typed in ["s3://key:secret@b/t", "az://c/t?sig=secret", "s3://b/t/..%2F..", "https://host/t", "file://t/x"]
+        {
             assert!(!parse_location(typed).unwrap_err().message.contains("secret"), "{typed}");
         }
     }

@@ -10,7 +10,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use allow::Allowed;
+pub use allow::{Allowed, contains};
 pub use cloud::Options;
 pub use location::{display, parse_folder_url, parse_location, resolve};
 use object_store::ObjectStore;
@@ -99,20 +99,16 @@ impl Object {
         location::local_path(&self.url)
     }
 
-    /// Whether `other` is this folder or lies within it, links followed.
-    pub fn contains(&self, other: &Url) -> bool {
-        allow::contains(&self.url, other)
-    }
-
     /// Sorts a storage error into passing, denied or `permanent`.
     pub fn failure(&self, error: &object_store::Error, permanent: FailureKind) -> Error {
         use object_store::Error::{Generic, NotFound, PermissionDenied, Unauthenticated};
         let cause = without_queries(&with_causes(error));
         match error {
             NotFound { .. } => Error::new(permanent, "it does not exist"),
-            PermissionDenied { .. } | Unauthenticated { .. } => {
-                Error::new(FailureKind::Denied, format_args!("access was denied; check the storage credentials: {cause}"))
-            }
+            PermissionDenied { .. } | Unauthenticated { .. } => Error::new(
+                FailureKind::Denied,
+                format_args!("access was denied; check the storage credentials: {cause}"),
+            ),
             Generic { .. } if self.url.scheme() != "file" => Error::new(FailureKind::Transient, cause),
             _ => Error::new(permanent, cause),
         }

@@ -49,7 +49,12 @@ impl ColumnReader {
     }
 
     /// `remaining` starts with `window`, and holds every row that may be asked for later.
-    pub fn read(&mut self, stored: &StoredColumn, window: &Range<usize>, remaining: &VecDeque<Range<usize>>) -> Result<ArrayRef> {
+    pub fn read(
+        &mut self,
+        stored: &StoredColumn,
+        window: &Range<usize>,
+        remaining: &VecDeque<Range<usize>>,
+    ) -> Result<ArrayRef> {
         let started = match &mut self.started {
             Some(started) => started,
             None => {
@@ -57,7 +62,12 @@ impl ColumnReader {
                 let selection = (remaining[0] != (0..rows))
                     .then(|| RowSelection::from_consecutive_ranges(remaining.iter().cloned(), rows));
                 let batch_rows = self.window_rows.min(rows);
-                let reader = ParquetRecordBatchReader::try_new_with_row_groups(&stored.levels, &self.chunks, batch_rows, selection)?;
+                let reader = ParquetRecordBatchReader::try_new_with_row_groups(
+                    &stored.levels,
+                    &self.chunks,
+                    batch_rows,
+                    selection,
+                )?;
                 self.started.insert(Started { reader, upcoming: remaining.clone() })
             }
         };

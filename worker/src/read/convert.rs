@@ -96,7 +96,11 @@ fn checked_cast(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
 fn conform_variant(array: &ArrayRef, fields: &Fields) -> Result<ArrayRef> {
     let whole = unshred_variant(&VariantArray::try_new(array)?)?;
     let parts = [whole.metadata_column(), whole.value_column()].map(|part| checked_cast(part, &DataType::BinaryView));
-    Ok(Arc::new(StructArray::try_new(fields.clone(), parts.into_iter().collect::<Result<_>>()?, whole.nulls().cloned())?))
+    Ok(Arc::new(StructArray::try_new(
+        fields.clone(),
+        parts.into_iter().collect::<Result<_>>()?,
+        whole.nulls().cloned(),
+    )?))
 }
 
 /// `value`, which must fit `kind`, `len` times over.

@@ -26,7 +26,9 @@ impl DeletedRows {
             "i" => return Self::inline(vector).map_err(|error| error.context("its inline deletion vector")),
             "p" => storage::resolve(root, &vector.path_or_inline)?,
             "u" => storage::resolve(root, &relative_path(&vector.path_or_inline)?)?,
-            other => return Err(Error::table(format_args!("its deletion vector has the unknown storage type {other:?}"))),
+            other => {
+                return Err(Error::table(format_args!("its deletion vector has the unknown storage type {other:?}")));
+            }
         };
         let stored = async { Self::decode(&read_stored(storage, &url, vector).await?, vector) };
         stored.await.map_err(|error| error.context(format_args!("its deletion vector {}", storage::display(&url))))
@@ -68,7 +70,8 @@ impl DeletedRows {
 
 fn relative_path(encoded: &str) -> Result<String> {
     let parts = encoded.len().checked_sub(ENCODED_UUID_LEN).and_then(|at| encoded.split_at_checked(at));
-    let decoded = parts.and_then(|(prefix, uuid)| Some((prefix, uuid::Uuid::from_slice(&z85::decode(uuid).ok()?).ok()?)));
+    let decoded =
+        parts.and_then(|(prefix, uuid)| Some((prefix, uuid::Uuid::from_slice(&z85::decode(uuid).ok()?).ok()?)));
     let (prefix, uuid) = decoded.ok_or_else(|| damaged("name").context("its deletion vector"))?;
     // The prefix is a plain name, and the result is read as a URI.
     let folder = if prefix.is_empty() { String::new() } else { format!("{}/", prefix.replace('%', "%25")) };

@@ -69,7 +69,8 @@ impl OpenFile {
         };
         let waiting = plan_groups(&context, file, from_row).await?;
         let rows_planned = waiting.iter().map(GroupPlan::row_count).sum();
-        let mut open = Self { context, waiting, current: None, range_bytes: file.range_bytes(), rows_planned, rows_done: 0 };
+        let mut open =
+            Self { context, waiting, current: None, range_bytes: file.range_bytes(), rows_planned, rows_done: 0 };
         open.prefetch();
         Ok(open)
     }
@@ -195,10 +196,15 @@ fn owns(file: &ScanFile, group: &RowGroupMetaData) -> bool {
 
 /// Fetches the indexes of the row groups that still have something to filter. They only save work,
 /// so one that makes no sense is left out.
-async fn read_page_indexes(context: &FileContext, pruner: &Pruner<'_>, plans: &[GroupPlan]) -> Result<Vec<PageIndexes>> {
+async fn read_page_indexes(
+    context: &FileContext,
+    pruner: &Pruner<'_>,
+    plans: &[GroupPlan],
+) -> Result<Vec<PageIndexes>> {
     let range = |offset: Option<i64>, length: Option<i32>| {
         let start = u64::try_from(offset?).ok()?;
-        Some(start..start + u64::try_from(length?).ok()?).filter(|range| !range.is_empty() && range.end <= context.source.len())
+        Some(start..start + u64::try_from(length?).ok()?)
+            .filter(|range| !range.is_empty() && range.end <= context.source.len())
     };
     let (mut wanted, mut ranges) = (Vec::new(), Vec::new());
     for (at, plan) in plans.iter().enumerate().filter(|(_, plan)| plan.has_several_batches()) {

@@ -134,13 +134,24 @@ impl GroupReader {
             let stored = context.layout.columns[index].as_ref().filter(|_| plan.fields.binary_search(&index).is_ok());
             let reader = stored.map(|stored| {
                 let leaves = stored.leaves.iter().filter_map(|leaf| plan.leaves.remove_entry(leaf)).collect();
-                let chunks = Chunks { metadata: context.metadata.clone(), group: plan.index, first_leaf: stored.first_leaf, leaves };
+                let chunks = Chunks {
+                    metadata: context.metadata.clone(),
+                    group: plan.index,
+                    first_leaf: stored.first_leaf,
+                    leaves,
+                };
                 ColumnReader::new(chunks, plan.window_rows)
             });
             Slot { target: field.kind.arrow_type(), reader, array: None }
         };
         let slots = context.scan.state.schema.fields.iter().enumerate().map(slot).collect();
-        Self { first_row: plan.first_row, rows: plan.rows, window_rows: plan.window_rows, residual: plan.residual, slots }
+        Self {
+            first_row: plan.first_row,
+            rows: plan.rows,
+            window_rows: plan.window_rows,
+            residual: plan.residual,
+            slots,
+        }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -159,7 +170,12 @@ impl GroupReader {
         Ok((batch, in_file))
     }
 
-    fn read_window(&mut self, window: Range<usize>, in_file: &Range<u64>, context: &FileContext) -> Result<RecordBatch> {
+    fn read_window(
+        &mut self,
+        window: Range<usize>,
+        in_file: &Range<u64>,
+        context: &FileContext,
+    ) -> Result<RecordBatch> {
         let (slots, remaining) = (&mut self.slots, &self.rows);
         let mut read = |column: &Column| {
             let array = slots[column.indexes[0]].read(column.indexes[0], &window, remaining, context)?;

@@ -64,7 +64,8 @@ impl Layout {
         let column = |(index, field): (usize, &Field)| {
             let stored = field.kind != Type::Void && !state.partition_fields.contains(&index);
             let root = finder.find(field).filter(|_| stored).and_then(|root| first_leaves.get_key_value(&root));
-            let column = root.map(|(root, first_leaf)| StoredColumn::new(field, state.mapping, &roots[*root], *first_leaf));
+            let column =
+                root.map(|(root, first_leaf)| StoredColumn::new(field, state.mapping, &roots[*root], *first_leaf));
             column.transpose().map_err(|error| error.context(format_args!("column \"{}\"", field.name)))
         };
         let columns = state.schema.fields.iter().enumerate().map(column).collect::<Result<_>>()?;
@@ -158,7 +159,8 @@ impl Matcher<'_> {
             // Some leaf is still needed, to tell a null struct from a struct of nulls.
             self.want_any(&DataType::Struct(stored.clone()), leaf);
         }
-        let step = |next: &mut usize, field: &FieldRef| Some(std::mem::replace(next, *next + leaf_count(field.data_type())));
+        let step =
+            |next: &mut usize, field: &FieldRef| Some(std::mem::replace(next, *next + leaf_count(field.data_type())));
         let starts: Vec<_> = stored.iter().scan(leaf, step).collect();
         let (mut hints, mut shapes) = (stored.to_vec(), Vec::new());
         for (field, found) in fields.iter().zip(matches) {

@@ -53,7 +53,13 @@ pub(crate) struct SplitReader {
 }
 
 impl SplitReader {
-    pub fn new(storage: Arc<Storage>, state: ScanState, files: Vec<ScanFile>, cursor: Cursor, prefetch_bytes: u64) -> Self {
+    pub fn new(
+        storage: Arc<Storage>,
+        state: ScanState,
+        files: Vec<ScanFile>,
+        cursor: Cursor,
+        prefetch_bytes: u64,
+    ) -> Self {
         let bytes_before_current = files.iter().take(cursor.file as usize).map(ScanFile::range_bytes).sum();
         let output_schema = state.output_schema();
         let scan = Scan { storage, state, files, output_schema, prefetch_bytes, last_layout: Mutex::default() };
@@ -114,7 +120,8 @@ impl SplitReader {
 }
 
 fn name_file(scan: &Scan, file: &ScanFile, error: Error) -> Error {
-    let name = storage::resolve(&scan.state.table_root, &file.path).map_or(file.path.clone(), |url| storage::display(&url));
+    let name =
+        storage::resolve(&scan.state.table_root, &file.path).map_or(file.path.clone(), |url| storage::display(&url));
     let mut error = error.context(format_args!("cannot read data file {name}"));
     if error.kind == FailureKind::Table {
         error.message.push_str(". Restore the file, or choose a --version that does not use it");

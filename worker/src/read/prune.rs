@@ -76,7 +76,8 @@ impl Pruner<'_> {
         let mut pages: HashMap<usize, Vec<(usize, Known)>> = HashMap::new();
         for column in predicate.columns() {
             let Some(leaf) = self.leaf(column) else { continue };
-            if let (Some(locations), Some(bounds)) = (indexes.locations.get(&leaf.index), indexes.bounds.get(&leaf.index))
+            if let (Some(locations), Some(bounds)) =
+                (indexes.locations.get(&leaf.index), indexes.bounds.get(&leaf.index))
                 && locations.len() as u64 == bounds.num_pages()
             {
                 let page = |(page, at): (usize, &PageLocation)| {
@@ -90,10 +91,11 @@ impl Pruner<'_> {
         edges.dedup();
         let nothing = Known::NOTHING;
         let may_match = |row: usize| {
-            let left = predicate.simplify(&mut |column| match self.leaf(column).and_then(|leaf| pages.get(&leaf.index)) {
-                Some(pages) => &pages[pages.partition_point(|(first_row, _)| *first_row <= row) - 1].1,
-                None => &nothing,
-            });
+            let left =
+                predicate.simplify(&mut |column| match self.leaf(column).and_then(|leaf| pages.get(&leaf.index)) {
+                    Some(pages) => &pages[pages.partition_point(|(first_row, _)| *first_row <= row) - 1].1,
+                    None => &nothing,
+                });
             !left.is_false()
         };
         edges.windows(2).map(|edge| edge[0]..edge[1]).filter(|rows| may_match(rows.start)).collect()
@@ -104,7 +106,11 @@ impl Pruner<'_> {
         let nulls = index.null_count(page).and_then(|count| u64::try_from(count).ok());
         if index.is_null_page(page) {
             // Writers also flag a page that they have no bounds for, such as one of NaNs.
-            return if nulls.is_some_and(|count| count > 0) && !kind.is_float() { Known::Constant(None) } else { Known::NOTHING };
+            return if nulls.is_some_and(|count| count > 0) && !kind.is_float() {
+                Known::Constant(None)
+            } else {
+                Known::NOTHING
+            };
         }
         let (min, max) = match index {
             BOOLEAN(i) => both!(i.min_value(page), i.max_value(page), |bound| Stored::Int((*bound).into())),

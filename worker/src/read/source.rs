@@ -43,14 +43,18 @@ pub fn storage_error(object: &Object, error: &object_store::Error) -> Error {
 }
 
 fn missing() -> Error {
-    Error::table("it does not exist (VACUUM may have removed it; on a cluster, every worker must see the table's files)")
+    Error::table(
+        "it does not exist (VACUUM may have removed it; on a cluster, every worker must see the table's files)",
+    )
 }
 
 fn local_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => missing(),
         io::ErrorKind::PermissionDenied => Error::new(FailureKind::Denied, error),
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::IsADirectory | io::ErrorKind::NotADirectory => Error::table(error),
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::IsADirectory | io::ErrorKind::NotADirectory => {
+            Error::table(error)
+        }
         _ => Error::new(FailureKind::Transient, error),
     }
 }
@@ -129,7 +133,8 @@ impl Source {
 
     async fn get(&self, range: Range<u64>) -> Result<(Bytes, u64)> {
         let fetch = async {
-            let reply = self.object.store.get_opts(&self.object.path, GetOptions::new().with_range(Some(range))).await?;
+            let reply =
+                self.object.store.get_opts(&self.object.path, GetOptions::new().with_range(Some(range))).await?;
             let len = reply.meta.size;
             Ok((reply.bytes().await?, len))
         };
@@ -143,7 +148,10 @@ impl Source {
             false => {
                 let in_file = wanted.iter().flatten().map(|range| range.start..range.end.min(self.len));
                 let block = |range| Arc::new(Block { range, fetch: Mutex::new(Fetch::Idle) });
-                coalesce(in_file.filter(|range| range.start < self.tail_start()).collect()).into_iter().map(block).collect()
+                coalesce(in_file.filter(|range| range.start < self.tail_start()).collect())
+                    .into_iter()
+                    .map(block)
+                    .collect()
             }
         };
         let chunk = |ranges: &Vec<Range<u64>>| {

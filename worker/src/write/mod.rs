@@ -40,10 +40,17 @@ struct Files {
 }
 
 impl SplitWriter {
-    pub fn new(storage: &Storage, prefix: &str, output: &Output, schema: &SchemaRef, budget_bytes: u64) -> Result<Self> {
-        let (folder, name_prefix) = prefix.rsplit_once('/').filter(|(_, name)| name.starts_with('_')).ok_or_else(|| {
-            Error::request("the names of staged files must start with an underscore")
-        })?;
+    pub fn new(
+        storage: &Storage,
+        prefix: &str,
+        output: &Output,
+        schema: &SchemaRef,
+        budget_bytes: u64,
+    ) -> Result<Self> {
+        let (folder, name_prefix) = prefix
+            .rsplit_once('/')
+            .filter(|(_, name)| name.starts_with('_'))
+            .ok_or_else(|| Error::request("the names of staged files must start with an underscore"))?;
         let folder = Handle::current().block_on(storage.open(&storage::parse_folder_url(folder)?))?;
         let partitioner = (!output.partition_by.is_empty()).then(|| Partitioner::new(output, schema)).transpose()?;
         let files = Files {

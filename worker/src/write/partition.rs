@@ -75,7 +75,9 @@ impl Partitioner {
     }
 
     /// Gives up the rows held, a partition at a time.
-    pub fn drain(&mut self) -> impl Iterator<Item = (String, impl Iterator<Item = Result<RecordBatch>> + use<>)> + use<> {
+    pub fn drain(
+        &mut self,
+    ) -> impl Iterator<Item = (String, impl Iterator<Item = Result<RecordBatch>> + use<>)> + use<> {
         let held = Arc::new(std::mem::take(&mut self.held));
         self.index.clear();
         self.held_bytes = 0;
@@ -98,7 +100,8 @@ fn folder(keys: &RecordBatch, row: usize) -> Result<String> {
             plain_text(field, array)?(row, &mut text);
         }
         let text = String::from_utf8_lossy(&text);
-        let name = format!("{}={}", escape(field.name()), if text.is_empty() { NULL_FOLDER.into() } else { escape(&text) });
+        let name =
+            format!("{}={}", escape(field.name()), if text.is_empty() { NULL_FOLDER.into() } else { escape(&text) });
         if name.len() > MAX_FOLDER_NAME_BYTES {
             return Err(Error::output(format_args!(
                 "the folder name \"{}\" is longer than {MAX_FOLDER_NAME_BYTES} bytes; partition by a column with shorter values",

@@ -1,0 +1,192 @@
+//! The command line, and turning it into requests.
+
+mod connection;
+mod output;
+mod read;
+mod server;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+pub use connection::{Connection, Credentials};
+pub use output::{Destination, OutputArgs, RowFormat};
+pub use read::{ReadArgs, Snapshot, Tuning};
+pub use server::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
+
+/// Gets rows out of Delta Lake, exactly and fast, on one machine or many.
+#[derive(Parser)]
+#[command(name = "deltasplit", version, max_term_width = 110)]
+#[command(after_help = "Example:\n  deltasplit scan ./orders --where \"amount > 100\" --output big.parquet")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Read a table's rows
+    Scan(ScanArgs),
+    /// Hand a job to a cluster, print its id, and follow it
+    Submit {
+        #[command(flatten)]
+        scan: ScanArgs,
+        /// Return once the job is accepted (needs folder output)
+        #[arg(long)]
+        detach: bool,
+    },
+    /// Follow and steer a cluster's jobs
+    Jobs {
+        #[command(subcommand)]
+        command: JobsCommand,
+    },
+    /// List a cluster's workers and their load
+    Workers(ReportArgs),
+    /// Print a scan's splits, one JSON object to a line
+    Plan {
+        #[command(flatten)]
+        read: ReadArgs,
+        #[command(flatten)]
+        report: ReportArgs,
+    },
+    /// Read splits that `plan` printed, without opening the log
+    ReadSplit {
+        /// A file of splits; `-` is standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// Stop after N rows
+        #[arg(long, value_name = "N")]
+        limit: Option<u64>,
+        /// Print only the number of rows
+        #[arg(long)]
+        count: bool,
+        #[command(flatten)]
+        tuning: Tuning,
+        #[command(flatten)]
+        job: JobArgs,
+    },
+    /// Show what a scan would read, and what it would skip
+    Explain {
+        #[command(flatten)]
+        read: ReadArgs,
+        #[command(flatten)]
+        report: ReportArgs,
+    },
+    /// Show a table's schema, protocol and properties
+    Describe {
+        #[command(flatten)]
+        snapshot: Snapshot,
+        #[command(flatten)]
+        report: ReportArgs,
+    },
+    /// List the live files that a scan would read, with their statistics
+    Files {
+        #[command(flatten)]
+        read: ReadArgs,
+        #[command(flatten)]
+        report: ReportArgs,
+    },
+    /// List a table's commits, newest first
+    History {
+        #[command(flatten)]
+        snapshot: Snapshot,
+        /// Show only the newest N
+        #[arg(long, value_name = "N")]
+        limit: Option<u64>,
+        #[command(flatten)]
+        report: ReportArgs,
+    },
+    /// Serve as a coordinator
+    Coordinator(CoordinatorArgs),
+    /// Serve as a worker
+    Worker(WorkerArgs),
+    /// Ask a server whether it is ready: exit status 0 if so, 75 if not
+    Health {
+        /// The server's gRPC address, such as http://127.0.0.1:7070
+        url: String,
+        #[command(flatten)]
+        credentials: Credentials,
+    },
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum JobsCommand {
+    /// List the jobs, newest first
+    List(ReportArgs),
+    /// Show one job
+    Status(JobRef),
+    /// Wait for a job to end, and exit as it did
+    Wait(JobRef),
+    /// Stop a job; a folder's finished splits are kept for a retry
+    Cancel(JobRef),
+    /// Queue a failed or cancelled job again; it resumes where it stopped
+    Retry(JobRef),
+}
+
+#[derive(Args)]
+pub struct JobRef {
+    /// The job's id
+    pub id: String,
+    #[command(flatten)]
+    pub report: ReportArgs,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+pub struct ScanArgs {
+    #[command(flatten)]
+    pub read: ReadArgs,
+    #[command(flatten)]
+    pub job: JobArgs,
+}
+
+#[derive(Args)]
+pub struct JobArgs {
+    #[command(flatten)]
+    pub output: OutputArgs,
+    /// Name the job; repeating an id attaches to that job and does not run it twice
+    #[arg(long, value_name = "ID", help_heading = "Job")]
+    pub job_id: Option<String>,
+    /// Fail if the job takes longer, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Job")]
+    pub timeout: Option<Duration>,
+    /// Write the job's result to this file, as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Job")]
+    pub report: Option<PathBuf>,
+    /// Show no progress and no summary
+    #[arg(long, short, help_heading = "Job")]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    bytes.filter(|bytes| *bytes > 0).ok_or("give a size above 0, such as 64MiB or 2GB".to_owned())
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    const TEN_YEARS: Duration = Duration::from_secs(10 * 366 * 86_400);
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
+    parsed.map(|duration| duration.min(TEN_YEARS)).ok_or("give a duration such as 500ms, 90s, 5m or 2h".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,193 @@
+//! The output options, and what they add up to.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use deltasplit_common::{Error, Result, encode, storage};
+use deltasplit_proto::{Compression, Format, Mode, Output};
+
+use super::read::column_list;
+use super::size;
+
+#[derive(Args)]
+pub struct OutputArgs {
+    /// [default: by --output's extension; parquet for a folder; table on a terminal; else ndjson]
+    #[arg(long, short, ignore_case = true, help_heading = "Output")]
+    format: Option<RowFormat>,
+    /// One FILE, or with a trailing slash a FOLDER/ of part files, local or a URL
+    #[arg(long, short, value_name = "FILE|FOLDER/", help_heading = "Output")]
+    output: Option<String>,
+    /// What to do about earlier output
+    #[arg(long, default_value = "error", ignore_case = true, help_heading = "Output")]
+    mode: ModeName,
+    /// Write Hive-style subfolders by these columns
+    #[arg(long, value_name = "A,B", help_heading = "Output")]
+    partition_by: Vec<String>,
+    /// Leave the partition columns in the files too
+    #[arg(long, requires = "partition_by", help_heading = "Output")]
+    keep_partition_columns: bool,
+    /// [default: snappy for parquet; else by --output's extension, or none]
+    #[arg(long, value_name = "CODEC", ignore_case = true, help_heading = "Output")]
+    compression: Option<Codec>,
+    /// Start a new part file at about this size [default: 256MiB]
+    #[arg(long, value_name = "BYTES", value_parser = size, alias = "target-file-size", help_heading = "Output")]
+    file_size: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum RowFormat {
+    Table,
+    Ndjson,
+    Csv,
+    CsvExcel,
+    Arrow,
+    Parquet,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum ModeName {
+    Error,
+    Overwrite,
+    Append,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Codec {
+    #[value(alias = "uncompressed")]
+    None,
+    Snappy,
+    Gzip,
+    Zstd,
+    Lz4,
+}
+
+pub enum Destination {
+    /// The client writes the rows: to a file, or without one to standard output.
+    Client {
+        file: Option<PathBuf>,
+        overwrite: bool,
+        format: RowFormat,
+        compression: Compression,
+    },
+    Folder(Output),
+}
+
+impl RowFormat {
+    /// A table is drawn from Arrow.
+    pub fn stored_as(self) -> Format {
+        match self {
+            Self::Ndjson => Format::Ndjson,
+            Self::Csv => Format::Csv,
+            Self::CsvExcel => Format::CsvExcel,
+            Self::Arrow | Self::Table => Format::Arrow,
+            Self::Parquet => Format::Parquet,
+        }
+    }
+}
+
+impl OutputArgs {
+    /// A count is one line of text, whatever the format.
+    pub fn to_destination(&self, count: bool) -> Result<Destination> {
+        match self.output.as_deref().filter(|output| *output != "-") {
+            Some(folder) if folder.ends_with('/') => self.folder(folder),
+            file => self.client(file, count),
+        }
+    }
+
+    fn codec(&self) -> Option<Compression> {
+        self.compression.map(|codec| match codec {
+            Codec::None => Compression::None,
+            Codec::Snappy => Compression::Snappy,
+            Codec::Gzip => Compression::Gzip,
+            Codec::Zstd => Compression::Zstd,
+            Codec::Lz4 => Compression::Lz4,
+        })
+    }
+
+    fn folder(&self, folder: &str) -> Result<Destination> {
+        if self.format == Some(RowFormat::Table) {
+            return Err(Error::request("--format table is for eyes, and cannot fill a folder; choose another format"));
+        }
+        let mode = match self.mode {
+            ModeName::Error => Mode::Error,
+            ModeName::Overwrite => Mode::Overwrite,
+            ModeName::Append => Mode::Append,
+        };
+        Ok(Destination::Folder(Output {
+            format: self.format.unwrap_or(RowFormat::Parquet).stored_as().into(),
+            folder: storage::parse_location(folder)?.into(),
+            mode: mode.into(),
+            compression: self.codec().unwrap_or_default().into(),
+            partition_by: column_list("--partition-by", &self.partition_by)?,
+            keep_partition_columns: self.keep_partition_columns,
+            file_size_bytes: self.file_size,
+        }))
+    }
+
+    fn client(&self, file: Option<&str>, count: bool) -> Result<Destination> {
+        let folder_only = [
+            ("--partition-by", !self.partition_by.is_empty()),
+            ("--file-size", self.file_size.is_some()),
+            ("--mode append", self.mode == ModeName::Append),
+        ];
+        if let Some((flag, _)) = folder_only.iter().find(|(_, given)| *given) {
+            return Err(Error::request(format_args!(
+                "{flag} needs a folder; give --output FOLDER/, with the trailing slash"
+            )));
+        }
+        let path = file.map(local_file).transpose()?;
+        let (named_format, named_codec) = path.as_deref().map(by_extension).unwrap_or_default();
+        let format = match (self.format.or(named_format), &path) {
+            _ if count => RowFormat::Ndjson,
+            (Some(format), _) => format,
+            (None, None) if std::io::stdout().is_terminal() => RowFormat::Table,
+            (None, Some(path)) if !crate::output::is_written_directly(path) => {
+                let path = path.display();
+                return Err(Error::request(format_args!(
+                    "{path} has no known extension; add a trailing slash for a folder ({path}/), or give --format for one file"
+                )));
+            }
+            (None, _) => RowFormat::Ndjson,
+        };
+        let is_binary = matches!(format, RowFormat::Arrow | RowFormat::Parquet);
+        let compression = self.codec().or(named_codec.filter(|_| !is_binary)).unwrap_or_default();
+        encode::validate(format.stored_as(), compression)?;
+        if is_binary && path.is_none() && std::io::stdout().is_terminal() {
+            return Err(Error::request("this format is binary; give --output FILE, or pipe it somewhere"));
+        }
+        Ok(Destination::Client { file: path, overwrite: self.mode == ModeName::Overwrite, format, compression })
+    }
+}
+
+fn local_file(name: &str) -> Result<PathBuf> {
+    let path = storage::parse_location(name)?
+        .to_file_path()
+        .ok()
+        .filter(|_| !name.contains("://") || name.starts_with("file:"));
+    match path.map(|path| path.components().collect::<PathBuf>()) {
+        Some(path) if !path.is_dir() => Ok(path),
+        Some(_) => {
+            Err(Error::request(format_args!("{name} is a folder; add a trailing slash to write part files into it")))
+        }
+        None => Err(Error::request(format_args!("only a folder can be written to {name}; add a trailing slash"))),
+    }
+}
+
+fn by_extension(path: &Path) -> (Option<RowFormat>, Option<Compression>) {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let mut extensions = name.split('.').skip(1).collect::<Vec<_>>();
+    let codec = match extensions.pop_if(|last| ["gz", "zst"].contains(last)) {
+        Some("gz") => Some(Compression::Gzip),
+        Some(_) => Some(Compression::Zstd),
+        None => None,
+    };
+    let format = match extensions.last().copied() {
+        Some("ndjson" | "jsonl" | "json") => Some(RowFormat::Ndjson),
+        Some("csv") => Some(RowFormat::Csv),
+        Some("arrow" | "arrows" | "ipc") if codec.is_none() => Some(RowFormat::Arrow),
+        Some("parquet" | "pq") if codec.is_none() => Some(RowFormat::Parquet),
+        _ => None,
+    };
+    (format, codec)
+}

@@ -1,0 +1,123 @@
+//! The read options.
+
+use clap::{Args, value_parser};
+use deltasplit_common::value::parse_time;
+use deltasplit_common::{Error, Result, storage};
+use deltasplit_proto::{Read, Shard};
+
+use super::size;
+use crate::input;
+
+#[derive(Args)]
+pub struct Snapshot {
+    /// A path, or a URL: file, s3, s3a, gs, az, abfs, abfss
+    pub table: String,
+    /// Read this version instead of the latest
+    #[arg(long, value_name = "N", conflicts_with = "timestamp", help_heading = "Read")]
+    version: Option<u64>,
+    /// Read the version that was current at this time (UTC unless it has an offset)
+    #[arg(long, value_name = "TIME", value_parser = micros, help_heading = "Read")]
+    timestamp: Option<i64>,
+}
+
+#[derive(Args)]
+pub struct ReadArgs {
+    #[command(flatten)]
+    pub snapshot: Snapshot,
+    /// Only these columns, in this order; s.x is a field of a struct
+    #[arg(long, value_name = "A,B", help_heading = "Read")]
+    columns: Vec<String>,
+    /// Only the rows for which this SQL condition is true; @FILE reads it from a file
+    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, help_heading = "Read")]
+    condition: Option<String>,
+    /// Only the rows that pass this filter of Druid's Delta input source; also @FILE
+    #[arg(long, value_name = "JSON", help_heading = "Read")]
+    filter: Option<String>,
+    /// Stop after N rows
+    #[arg(long, value_name = "N", help_heading = "Read")]
+    limit: Option<u64>,
+    /// Print only the number of rows
+    #[arg(long, help_heading = "Read")]
+    count: bool,
+    /// Read part I of N disjoint parts, counted from 0; needs --version
+    #[arg(long, value_name = "I/N", value_parser = shard, help_heading = "Read")]
+    shard: Option<Shard>,
+    /// The most data in one split [default: 8MiB to 128MiB, by the table's size]
+    #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Tuning")]
+    split_size: Option<u64>,
+    /// The most files in one split [default: 256]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Tuning")]
+    split_files: Option<u64>,
+    #[command(flatten)]
+    pub tuning: Tuning,
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Tuning {
+    /// What each worker may use for this job's buffers [default: 256MiB]
+    #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Tuning")]
+    pub memory: Option<u64>,
+    /// How many splits to read at once without a cluster [default: by the number of cores]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024), help_heading = "Tuning")]
+    pub threads: Option<u32>,
+}
+
+impl Snapshot {
+    pub fn to_read(&self) -> Result<Read> {
+        Ok(Read {
+            table: storage::parse_location(&self.table)?.into(),
+            version: self.version,
+            timestamp_micros: self.timestamp,
+            now_micros: chrono::Utc::now().timestamp_micros(),
+            ..Read::default()
+        })
+    }
+}
+
+impl ReadArgs {
+    pub fn to_read(&self) -> Result<Read> {
+        Ok(Read {
+            columns: column_list("--columns", &self.columns)?,
+            where_sql: self.condition.as_deref().map(input::inline_or_file).transpose()?,
+            filter_json: self.filter.as_deref().map(input::inline_or_file).transpose()?,
+            limit: self.limit,
+            count: self.count,
+            shard: self.shard,
+            split_size_bytes: self.split_size,
+            split_files: self.split_files,
+            memory_bytes: self.tuning.memory,
+            ..self.snapshot.to_read()?
+        })
+    }
+}
+
+/// Splits at the commas that are outside backticks.
+pub(super) fn column_list(flag: &str, lists: &[String]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for list in lists {
+        let mut quoted = false;
+        let separates = |c: char| {
+            quoted ^= c == '`';
+            c == ',' && !quoted
+        };
+        names.extend(list.split(separates).map(|name| name.trim().to_owned()));
+    }
+    if names.iter().any(String::is_empty) {
+        return Err(Error::request(format_args!(
+            "{flag} has an empty name; give names with single commas between them"
+        )));
+    }
+    Ok(names)
+}
+
+fn micros(text: &str) -> Result<i64, String> {
+    let micros = parse_time(text.trim()).and_then(|nanos| nanos.div_euclid(1000).try_into().ok());
+    micros.ok_or("give a time such as 2026-01-31, '2026-01-31 08:00:00' or 2026-01-31T08:00:00+01:00".to_owned())
+}
+
+fn shard(text: &str) -> Result<Shard, String> {
+    let shard = text
+        .split_once('/')
+        .and_then(|(index, count)| Some(Shard { index: index.parse().ok()?, count: count.parse().ok()? }));
+    shard.filter(|shard| shard.index < shard.count).ok_or("give I/N with I from 0 to N-1, such as 0/4".to_owned())
+}

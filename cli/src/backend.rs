@@ -1,0 +1,141 @@
+//! Who does a client's work: an engine in this process, or whichever of a cluster's coordinators answers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use deltasplit_common::storage::{Allowed, Options, Storage, Stores};
+use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_coordinator::cluster::RemoteCoordinator;
+use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
+use deltasplit_worker::Worker;
+use futures::FutureExt;
+
+use crate::args::Connection;
+
+/// Short, since a cluster that was never reached is more likely mistyped than restarting.
+const FIRST_CONTACT: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+
+pub struct Backend {
+    coordinators: Vec<Arc<dyn CoordinatorApi>>,
+    /// Empty for the embedded engine.
+    urls: Vec<String>,
+    reconnect_timeout: Duration,
+    reached: AtomicBool,
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// With an object store, a slot spends much of its time waiting.
+pub fn default_slots(all_local: bool) -> u32 {
+    cores() as u32 * if all_local { 1 } else { 2 }
+}
+
+pub fn stores(table_options: &[String], output_options: &[String], allowed: Allowed) -> Result<Stores> {
+    let allowed = Arc::new(allowed);
+    let storage = |options| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone())));
+    let tables = storage(table_options)?;
+    Ok(Stores { output: if output_options.is_empty() { tables.clone() } else { storage(output_options)? }, tables })
+}
+
+impl Backend {
+    /// `slots` is for the embedded engine.
+    pub fn new(connection: &Connection, slots: u32) -> Result<Self> {
+        let urls: Vec<_> =
+            connection.coordinator.iter().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty()).collect();
+        let coordinators = if urls.is_empty() {
+            vec![embedded(connection, slots)?]
+        } else if connection.storage_option.is_empty() && connection.output_option.is_empty() {
+            let security = connection.credentials.to_security()?;
+            urls.iter().map(|url| Ok(Arc::new(RemoteCoordinator::new(url, &security)?) as _)).collect::<Result<_>>()?
+        } else {
+            return Err(Error::request(
+                "a cluster uses its own storage settings; give --storage-option and --output-option to the servers",
+            ));
+        };
+        Ok(Self {
+            coordinators,
+            urls,
+            reconnect_timeout: connection.reconnect_timeout,
+            reached: AtomicBool::new(false),
+        })
+    }
+
+    /// For the commands that make no sense embedded.
+    pub fn cluster(connection: &Connection, command: &str) -> Result<Self> {
+        let backend = Self::new(connection, 1)?;
+        if backend.urls.is_empty() {
+            return Err(Error::request(format_args!(
+                "`{command}` needs a cluster; give --coordinator URL or set DELTASPLIT_COORDINATOR"
+            )));
+        }
+        Ok(backend)
+    }
+
+    /// Repeats `call` until a coordinator answers it. Every call of theirs can be repeated safely.
+    pub async fn call<T, F>(&self, call: impl Fn(Arc<dyn CoordinatorApi>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let patience = if self.reached.load(Ordering::Relaxed) { self.reconnect_timeout } else { FIRST_CONTACT };
+        let deadline = Instant::now() + patience;
+        loop {
+            match async { call(self.pick().await?).await }.await {
+                Err(error) if error.kind == FailureKind::Unreachable && !self.urls.is_empty() => {
+                    if Instant::now() >= deadline {
+                        let urls = self.urls.join(", ");
+                        return Err(Error::unreachable(format_args!(
+                            "no coordinator answered at {urls} ({error}); check the address, and that one is running"
+                        )));
+                    }
+                }
+                answer => {
+                    self.reached.store(true, Ordering::Relaxed);
+                    return answer;
+                }
+            }
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+    }
+
+    /// Passes an error on, unless it is only a lost coordinator, whom the next call can replace.
+    pub async fn ride_out(&self, error: Error) -> Result<()> {
+        if error.kind != FailureKind::Unreachable || self.urls.is_empty() {
+            return Err(error);
+        }
+        tokio::time::sleep(RETRY_DELAY).await;
+        Ok(())
+    }
+
+    /// Asks all at once, because a frozen coordinator takes seconds to fail.
+    async fn pick(&self) -> Result<Arc<dyn CoordinatorApi>> {
+        if let [only] = &self.coordinators[..] {
+            return Ok(only.clone());
+        }
+        let probes = self.coordinators.iter().map(|coordinator| {
+            coordinator.list_workers().map(|answer| match answer {
+                Err(error) if error.kind == FailureKind::Unreachable => Err(error),
+                answer => Ok(answer.map(|_| coordinator.clone())),
+            })
+        });
+        futures::future::select_ok(probes).await?.0
+    }
+}
+
+fn embedded(connection: &Connection, slots: u32) -> Result<Arc<dyn CoordinatorApi>> {
+    let stores = stores(&connection.storage_option, &connection.output_option, Allowed::default())?;
+    let worker = Worker::new(stores.clone(), slots);
+    let leader = Leader::alone(Settings {
+        stores,
+        policy: Default::default(),
+        max_jobs: usize::MAX,
+        job_retention: Duration::MAX,
+        worker_wait: Duration::MAX,
+        metrics: Default::default(),
+    });
+    leader.set_workers(vec![worker.info("embedded")], |_| Ok(Arc::new(worker.clone())));
+    Ok(Arc::new(leader))
+}

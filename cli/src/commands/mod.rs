@@ -1,0 +1,74 @@
+//! Sends each command to its code.
+
+mod jobs;
+mod reports;
+mod rows;
+mod scan;
+
+use std::io::Write;
+use std::time::Duration;
+
+use clap::CommandFactory;
+use deltasplit_common::Error;
+use deltasplit_proto::{Read, Report};
+use scan::Manner;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use crate::args::{Cli, Command, Credentials};
+use crate::exit::{Interrupts, Outcome};
+use crate::{input, server};
+
+pub async fn run(command: Command) -> Outcome {
+    match command {
+        Command::Scan(args) => scan::run(args.read.to_read()?, args.read.tuning, args.job, Manner::Own).await,
+        Command::Submit { scan, detach } => {
+            scan::run(scan.read.to_read()?, scan.read.tuning, scan.job, Manner::Submit { detach }).await
+        }
+        Command::ReadSplit { file, limit, count, tuning, job } => {
+            let read =
+                Read { splits: input::splits(&file)?, limit, count, memory_bytes: tuning.memory, ..Read::default() };
+            scan::run(read, tuning, job, Manner::Own).await
+        }
+        Command::Plan { read, report } => guarded(reports::run(Report::Plan, read.to_read()?, report)).await,
+        Command::Explain { read, report } => guarded(reports::run(Report::Explain, read.to_read()?, report)).await,
+        Command::Files { read, report } => guarded(reports::run(Report::Files, read.to_read()?, report)).await,
+        Command::Describe { snapshot, report } => {
+            guarded(reports::run(Report::Describe, snapshot.to_read()?, report)).await
+        }
+        Command::History { snapshot, limit, report } => {
+            guarded(reports::run(Report::History, Read { limit, ..snapshot.to_read()? }, report)).await
+        }
+        Command::Jobs { command } => guarded(jobs::run(command)).await,
+        Command::Workers(args) => guarded(jobs::workers(args)).await,
+        Command::Coordinator(args) => Ok(server::coordinator(args).await?),
+        Command::Worker(args) => Ok(server::worker(args).await?),
+        Command::Health { url, credentials } => health(&url, &credentials).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "deltasplit", &mut script);
+            print(script)
+        }
+    }
+}
+
+async fn guarded(command: impl Future<Output = Outcome>) -> Outcome {
+    Interrupts::listen()?.guard(command).await
+}
+
+fn print(text: impl AsRef<[u8]>) -> Outcome {
+    let mut out = std::io::stdout().lock();
+    out.write_all(text.as_ref())?;
+    Ok(out.flush()?)
+}
+
+async fn health(url: &str, credentials: &Credentials) -> Outcome {
+    let mut client = HealthClient::new(credentials.to_security()?.connect(url)?);
+    let why = match tokio::time::timeout(Duration::from_secs(5), client.check(HealthCheckRequest::default())).await {
+        Ok(Ok(reply)) if reply.get_ref().status() == ServingStatus::Serving => return print("ready\n"),
+        Ok(Ok(_)) => "it is starting, draining or without a leader".to_owned(),
+        Ok(Err(status)) => Error::from(status).message,
+        Err(_) => "it did not answer".to_owned(),
+    };
+    Err(Error::unreachable(format_args!("{url} is not ready: {why}")).into())
+}

@@ -1,0 +1,102 @@
+//! `plan`, `explain`, `describe`, `files` and `history`: JSON from the coordinator, printed as it is or for eyes.
+
+use bytesize::ByteSize;
+use deltasplit_common::Error;
+use deltasplit_proto::{InspectRequest, Read, Report};
+use futures::TryStreamExt;
+use serde_json::Value as Json;
+
+use super::print;
+use crate::args::ReportArgs;
+use crate::backend::Backend;
+use crate::exit::Outcome;
+use crate::output::grid::{Grid, printable, width_of};
+use crate::status::counted;
+
+pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
+    let request = &InspectRequest { report: report.into(), read: Some(read) };
+    // Nothing is printed until all has come, so that half a plan is never taken for a whole one.
+    let fetch = |api: std::sync::Arc<dyn deltasplit_coordinator::CoordinatorApi>| async move {
+        api.inspect(request.clone()).await?.map_ok(|page| page.json).try_concat().await
+    };
+    let documents: Vec<String> = Backend::new(&args.connection, 1)?.call(fetch).await?;
+    let parsed = || {
+        documents
+            .iter()
+            .map(|document| serde_json::from_str(document).map_err(Error::internal))
+            .collect::<Result<Vec<Json>, _>>()
+    };
+    let only = || parsed()?.pop().ok_or_else(|| Error::internal("the report is empty"));
+    match (report, args.json) {
+        (Report::Plan, _) => print(documents.join("\n") + "\n"),
+        // These are not parsed, which would round the statistics.
+        (Report::Files | Report::History, true) => print(format!("[{}]\n", documents.join(",\n"))),
+        (_, true) => print(format!("{:#}\n", only()?)),
+        (Report::Describe, _) => describe(only()?),
+        (Report::Explain, _) => explain(only()?),
+        (Report::Files, _) => {
+            let mut files = parsed()?;
+            files.iter_mut().for_each(|file| file["deleted_rows"] = file["deletion_vector"]["cardinality"].clone());
+            print_grid(
+                &["path", "size_bytes", "rows", "deleted_rows", "partition_values", "min_values", "max_values"],
+                &files,
+            )
+        }
+        (Report::History, _) => print_grid(
+            &["version", "timestamp", "operation", "operationParameters", "operationMetrics", "userMetadata"],
+            &parsed()?,
+        ),
+    }
+}
+
+fn plain(value: &Json) -> String {
+    match value {
+        Json::Null => String::new(),
+        Json::String(text) => text.clone(),
+        Json::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
+        Json::Object(members) => {
+            members.iter().map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(", ")
+        }
+        other => other.to_string(),
+    }
+}
+
+pub fn print_grid(keys: &[&str], rows: &[Json]) -> Outcome {
+    let mut grid = Grid::new(keys.iter().map(|key| (*key, rows.iter().any(|row| row[key].is_number()))));
+    rows.iter().for_each(|row| grid.push(keys.iter().map(|key| plain(&row[key]))));
+    print(grid.render(width_of(&std::io::stdout())))
+}
+
+/// An object's members, one to a line, without the empty ones.
+pub fn print_pairs(object: &Json) -> Outcome {
+    let pairs = object.as_object().into_iter().flatten().map(|(key, value)| (key, plain(value)));
+    let pairs: Vec<_> = pairs.filter(|(_, value)| !value.is_empty()).collect();
+    let width = pairs.iter().map(|(key, _)| key.chars().count()).max().unwrap_or(0);
+    print(pairs.iter().map(|(key, value)| printable(&format!("{key:width$}  {value}")) + "\n").collect::<String>())
+}
+
+fn describe(mut table: Json) -> Outcome {
+    let [columns, protocol, properties, _] =
+        ["columns", "protocol", "properties", "schema"].map(|key| table[key].take());
+    protocol.as_object().into_iter().flatten().for_each(|(key, value)| table[key] = value.clone());
+    print_pairs(&table)?;
+    print("\n")?;
+    print_grid(&["name", "type", "nullable", "comment"], columns.as_array().map_or(&[], Vec::as_slice))?;
+    if properties.as_object().is_some_and(|properties| !properties.is_empty()) {
+        print("\n")?;
+        print_pairs(&properties)?;
+    }
+    Ok(())
+}
+
+fn explain(mut scan: Json) -> Outcome {
+    for key in ["total", "pruned_by_partition", "pruned_by_statistics", "in_other_shards", "kept"] {
+        let [files, bytes] = ["files", "bytes"].map(|unit| scan[key][unit].as_u64().unwrap_or(0));
+        let shown = files > 0 || key != "in_other_shards";
+        scan[key] = shown.then(|| format!("{}, {}", counted(files, "file"), ByteSize(bytes))).into();
+    }
+    if scan["residual"].is_null() {
+        scan["residual"] = "none".into();
+    }
+    print_pairs(&scan)
+}

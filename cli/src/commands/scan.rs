@@ -1,0 +1,126 @@
+//! `scan`, `submit` and `read-split`: one job, from its request to its report.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+
+use deltasplit_common::{Error, random_id, storage};
+use deltasplit_proto::{Job, JobStatus, Read};
+
+use super::rows::Receiver;
+use super::{jobs, print};
+use crate::args::{Destination, JobArgs, RowFormat, Tuning};
+use crate::backend::{Backend, default_slots};
+use crate::exit::{Interrupts, Outcome, Stop, say};
+use crate::output::Target;
+use crate::progress::Progress;
+use crate::status;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    /// The job ends with this command.
+    Own,
+    /// A job that writes a folder outlives it.
+    Submit { detach: bool },
+}
+
+pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> Outcome {
+    let destination = args.output.to_destination(read.count)?;
+    let backend = match manner {
+        Manner::Own => {
+            Backend::new(&args.connection, tuning.threads.unwrap_or(default_slots(is_all_local(&read, &destination))))?
+        }
+        Manner::Submit { .. } => Backend::cluster(&args.connection, "submit")?,
+    };
+    let id =
+        args.job_id.unwrap_or_else(|| format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S"), &random_id()[..8]));
+    let timeout_ms = args.timeout.map(|timeout| timeout.as_millis() as u64);
+    let mut job = Job { id, read: Some(read), output: None, timeout_ms };
+    let interrupts = Interrupts::listen()?;
+    let report = args.report.as_deref().map(|path| Target::create(path, true)).transpose()?;
+
+    let (progress, last) = match destination {
+        Destination::Folder(output) => {
+            job.output = Some(output);
+            let mut progress = Progress::new(args.quiet, false).always_summarize(manner != Manner::Own && !args.quiet);
+            let last = export(&backend, &job, manner, &interrupts, &mut progress).await?;
+            (progress, last)
+        }
+        Destination::Client { .. } if manner == (Manner::Submit { detach: true }) => {
+            return Err(
+                Error::request("--detach needs --output FOLDER/, since the rows would have nowhere to go").into()
+            );
+        }
+        Destination::Client { file, overwrite, format, compression } => {
+            let target = match &file {
+                Some(path) => check_apart(&job, path).and_then(|()| Target::create(path, overwrite))?,
+                None => Target::stdout()?,
+            };
+            if manner != Manner::Own {
+                say(&job.id);
+            }
+            let mut progress = Progress::new(args.quiet, format != RowFormat::Table && target.file()?.is_terminal());
+            let last =
+                Receiver::new(job, format, compression, target).run(&backend, &interrupts, &mut progress).await?;
+            (progress, last)
+        }
+    };
+    if let Some(report) = report {
+        writeln!(report.file()?, "{:#}", status::to_json(&last))?;
+        report.commit()?;
+    }
+    if last.state().has_ended() {
+        status::outcome(&last)?;
+        progress.succeeded(&last);
+    }
+    Ok(())
+}
+
+fn is_all_local(read: &Read, destination: &Destination) -> bool {
+    let first_state = read.splits.first().and_then(|split| split.state.as_ref());
+    let table = first_state.map_or(&read.table, |state| &state.table_root);
+    table.starts_with("file:")
+        && !matches!(destination, Destination::Folder(output) if !output.folder.starts_with("file:"))
+}
+
+fn check_apart(job: &Job, file: &Path) -> Result<(), Error> {
+    let table = job.read.as_ref().and_then(|read| storage::parse_folder_url(&read.table).ok());
+    match table.zip(url::Url::from_file_path(file).ok()) {
+        Some((table, url)) if storage::contains(&table, &url) => Err(Error::request(format_args!(
+            "{} is inside the table that is being read; write elsewhere",
+            file.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+async fn export(
+    backend: &Backend,
+    job: &Job,
+    manner: Manner,
+    interrupts: &Interrupts,
+    progress: &mut Progress,
+) -> Outcome<JobStatus> {
+    let follow = async {
+        let accepted = backend.call(|api| async move { api.submit(job.clone()).await }).await?;
+        if manner != Manner::Own {
+            // Whoever has read the id may close the pipe; our exit status must still be the job's.
+            _ = print(format!("{}\n", job.id));
+        }
+        if manner == (Manner::Submit { detach: true }) {
+            Ok(accepted)
+        } else {
+            jobs::follow(backend, &job.id, progress).await
+        }
+    };
+    let outcome = interrupts.guard(follow).await;
+    if let Err(Stop::Interrupted(_)) = outcome {
+        progress.clear();
+        if manner == Manner::Own {
+            _ = backend.call(|api| async move { api.cancel_job(job.id.clone()).await }).await;
+            say("interrupted; the same command resumes the export");
+        } else {
+            say(format_args!("detached; the job goes on. Follow it with `deltasplit jobs wait {}`", job.id));
+        }
+    }
+    outcome
+}

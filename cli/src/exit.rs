@@ -1,0 +1,108 @@
+//! How the process ends: its exit status, its last message, and signals.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use deltasplit_common::{Error, FailureKind, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+/// How long a command gets to wind down. It may be stuck writing to a full pipe.
+const WIND_DOWN: Duration = Duration::from_secs(2);
+
+/// Files to remove however the process ends.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+pub enum Stop {
+    Failed(Error),
+    /// By the signal of this number.
+    Interrupted(i32),
+    /// Whoever reads our output has had enough.
+    PipeClosed,
+}
+
+pub type Outcome<T = ()> = Result<T, Stop>;
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// For errors in writing the output.
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::PipeClosed,
+            _ => Self::Failed(Error::output(format_args!("cannot write the output: {error}"))),
+        }
+    }
+}
+
+pub fn remove_at_exit(path: PathBuf) {
+    UNFINISHED.lock().expect("not poisoned").push(path);
+}
+
+/// Writes a line to standard error, which may be closed. Tables' text cannot steer the terminal through it.
+pub fn say(line: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "{}", crate::output::grid::printable(&line.to_string()));
+}
+
+pub fn finish(outcome: Outcome) -> ! {
+    for path in UNFINISHED.lock().expect("not poisoned").iter() {
+        _ = std::fs::remove_file(path);
+    }
+    std::process::exit(match outcome {
+        Ok(()) | Err(Stop::PipeClosed) => 0,
+        Err(Stop::Interrupted(signal)) => 128 + signal,
+        Err(Stop::Failed(error)) => {
+            say(format_args!("error: {error}"));
+            match error.kind {
+                FailureKind::Request | FailureKind::Denied => 2,
+                FailureKind::Unreachable | FailureKind::Busy => 75,
+                _ => 1,
+            }
+        }
+    })
+}
+
+/// Starts listening at once. The future gives the number of the next SIGINT or SIGTERM.
+pub fn next_signal() -> Result<impl Future<Output = i32>> {
+    let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
+    let (mut interrupts, mut terminations) =
+        (signal(interrupt).map_err(Error::internal)?, signal(terminate).map_err(Error::internal)?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupts.recv() => interrupt.as_raw_value(),
+            _ = terminations.recv() => terminate.as_raw_value(),
+        }
+    })
+}
+
+/// A client's view of Ctrl-C.
+#[derive(Clone)]
+pub struct Interrupts(watch::Receiver<Option<i32>>);
+
+impl Interrupts {
+    pub fn listen() -> Result<Self> {
+        let (signal, (sender, receiver)) = (next_signal()?, watch::channel(None));
+        tokio::spawn(async move {
+            let number = signal.await;
+            sender.send_replace(Some(number));
+            tokio::time::sleep(WIND_DOWN).await;
+            finish(Err(Stop::Interrupted(number)))
+        });
+        Ok(Self(receiver))
+    }
+
+    pub async fn guard<T>(&self, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        let mut signals = self.0.clone();
+        tokio::select! {
+            biased;
+            Ok(number) = signals.wait_for(Option::is_some) => Err(Stop::Interrupted(number.unwrap_or_default())),
+            outcome = work => outcome,
+        }
+    }
+}

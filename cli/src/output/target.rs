@@ -1,0 +1,57 @@
+//! Where the client's bytes go. A file appears only when it is complete.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use deltasplit_common::{Error, Result, random_id};
+
+use crate::exit::{self, Outcome};
+
+pub struct Target {
+    file: File,
+    /// The temporary name, and the real one.
+    rename: Option<(PathBuf, PathBuf)>,
+}
+
+/// Devices and pipes cannot be replaced, and `/dev/stdout` must not be, whatever it leads to.
+pub fn is_written_directly(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|special| path.starts_with(special))
+        || path.metadata().is_ok_and(|found| !found.is_file())
+}
+
+impl Target {
+    /// Unbuffered, since what is written comes in large pieces.
+    pub fn stdout() -> Result<Self> {
+        let descriptor = std::io::stdout().as_fd().try_clone_to_owned().map_err(Error::output)?;
+        Ok(Self { file: descriptor.into(), rename: None })
+    }
+
+    pub fn create(path: &Path, overwrite: bool) -> Result<Self> {
+        let unwritable =
+            |error| Error::request(format_args!("cannot write {}: {error}; check its folder", path.display()));
+        if is_written_directly(path) {
+            return Ok(Self { file: File::options().append(true).open(path).map_err(unwritable)?, rename: None });
+        }
+        let earlier = path.metadata().ok();
+        if !overwrite && earlier.as_ref().is_some_and(|found| found.len() > 0) {
+            return Err(Error::request(format_args!("{} exists; add --mode overwrite to replace it", path.display())));
+        }
+        let path = path.canonicalize().unwrap_or(path.to_owned());
+        let temporary = path.with_file_name(format!(".deltasplit-{}.tmp", random_id()));
+        let file = File::create_new(&temporary).map_err(unwritable)?;
+        exit::remove_at_exit(temporary.clone());
+        if let Some(earlier) = earlier {
+            _ = file.set_permissions(earlier.permissions());
+        }
+        Ok(Self { file, rename: Some((temporary, path)) })
+    }
+
+    pub fn file(&self) -> Outcome<File> {
+        Ok(self.file.try_clone()?)
+    }
+
+    pub fn commit(self) -> Outcome {
+        Ok(self.rename.map_or(Ok(()), |(temporary, path)| fs::rename(temporary, path))?)
+    }
+}

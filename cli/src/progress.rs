@@ -1,0 +1,77 @@
+//! What a person sees on standard error while a job runs.
+
+use std::io::IsTerminal;
+
+use deltasplit_proto::JobStatus;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::exit::say;
+use crate::status::{counted, summary};
+
+const TEMPLATE: &str = "{wide_bar} {msg}, {bytes}/{total_bytes}, {bytes_per_sec}, ETA {eta}";
+
+pub struct Progress {
+    bar: ProgressBar,
+    summarize: bool,
+    /// The note and the warnings that have been shown.
+    note: String,
+    warnings: usize,
+}
+
+impl Progress {
+    /// `rows_on_screen` leaves the bar out, as it would be torn by the rows.
+    pub fn new(quiet: bool, rows_on_screen: bool) -> Self {
+        let watched = !quiet && std::io::stderr().is_terminal();
+        let bar = match ProgressStyle::with_template(TEMPLATE) {
+            Ok(style) if watched && !rows_on_screen => ProgressBar::new(0).with_style(style),
+            _ => ProgressBar::hidden(),
+        };
+        Self { bar, summarize: watched, note: String::new(), warnings: 0 }
+    }
+
+    /// For commands whose only output is the summary.
+    pub fn always_summarize(mut self, always: bool) -> Self {
+        self.summarize |= always;
+        self
+    }
+
+    pub fn show(&mut self, status: &JobStatus) {
+        for warning in status.warnings.iter().skip(self.warnings) {
+            self.bar.suspend(|| say(format_args!("warning: {warning}")));
+        }
+        self.warnings = self.warnings.max(status.warnings.len());
+        if status.note != self.note && !status.note.is_empty() {
+            self.bar.suspend(|| say(format_args!("job {} is {}", status.id, status.note)));
+        }
+        self.note.clone_from(&status.note);
+        if status.version.is_some() {
+            self.bar.update(|bar| {
+                bar.set_len(status.bytes_total);
+                bar.set_pos(status.bytes_done);
+            });
+            self.bar.set_message(format!(
+                "{}/{} splits, {}",
+                status.splits_done,
+                status.splits_total,
+                counted(status.rows, "row")
+            ));
+        }
+    }
+
+    pub fn clear(&self) {
+        self.bar.finish_and_clear();
+    }
+
+    pub fn succeeded(&self, status: &JobStatus) {
+        self.clear();
+        if self.summarize {
+            say(summary(status));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,130 @@
+//! `coordinator` and `worker`: starting them, and stopping them gently.
+
+mod http;
+mod ports;
+
+use std::time::Duration;
+
+use deltasplit_common::Result;
+use deltasplit_common::etcd::Etcd;
+use deltasplit_coordinator::cluster::{self, Front, Peers, Role};
+use deltasplit_coordinator::scheduler::Policy;
+use deltasplit_coordinator::{Metrics, Settings};
+use deltasplit_worker::Worker;
+use ports::Ports;
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+use tonic::service::interceptor::InterceptedService;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::args::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
+use crate::backend::default_slots;
+use crate::exit::next_signal;
+
+/// How long the last replies get to leave.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+
+fn start_logging(args: &ServerArgs) {
+    // Libraries log at length, and may quote URLs that carry tokens; their errors reach our own lines.
+    let ours = Targets::new().with_target("deltasplit", args.log_level).with_target("tonic", Level::ERROR);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false).log_internal_errors(false);
+    match args.log_format {
+        LogFormat::Text => tracing_subscriber::registry().with(ours).with(lines.with_target(false)).init(),
+        LogFormat::Json => tracing_subscriber::registry().with(ours).with(lines.json().flatten_event(true)).init(),
+    }
+}
+
+/// Is cancelled by SIGINT or SIGTERM. A second signal ends the process at once.
+fn stop_signal() -> Result<CancellationToken> {
+    let (first, stop) = (next_signal()?, CancellationToken::new());
+    let stopping = stop.clone();
+    tokio::spawn(async move {
+        first.await;
+        tracing::info!("stopping");
+        stopping.cancel();
+        if let Ok(second) = next_signal() {
+            std::process::exit(128 + second.await);
+        }
+    });
+    Ok(stop)
+}
+
+pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
+    start_logging(&args.server);
+    let (stop, etcd) = (stop_signal()?, args.server.to_etcd()?);
+    let ports = Ports::bind(&args.listen, &args.server).await?;
+    let (security, advertised) = (ports.security.clone(), ports.advertised.clone());
+    let workers: Vec<_> = args.workers.iter().map(|url| url.trim().to_owned()).collect();
+    workers.iter().try_for_each(|url| security.endpoint(url).map(drop))?;
+    let settings = Settings {
+        stores: ports.stores.clone(),
+        policy: Policy { max_attempts: args.max_attempts, stall_timeout: args.stall_timeout },
+        max_jobs: args.max_jobs as usize,
+        job_retention: args.job_retention,
+        worker_wait: args.worker_wait,
+        metrics: Metrics::default(),
+    };
+    let mut registry = Registry::with_prefix("deltasplit");
+    settings.metrics.register(&mut registry);
+
+    let (role, mut roles) = watch::channel(Role::Waiting);
+    let service = InterceptedService::new(cluster::grpc_service(Front::new(roles.clone())), security.token.guard());
+    let (ready, readiness) = watch::channel(false);
+    tokio::spawn(async move {
+        while roles.changed().await.is_ok() {
+            ready.send_replace(!matches!(*roles.borrow(), Role::Waiting));
+        }
+    });
+    let closing = CancellationToken::new();
+    let serving = ports.serve(Routes::new(service), registry, readiness, closing.clone())?;
+    let peers = match etcd {
+        None => Peers::Fixed(workers),
+        Some(config) => match stop.run_until_cancelled(Etcd::connect(&config)).await {
+            Some(etcd) => Peers::Etcd { etcd: etcd?, advertised: advertised.await },
+            None => return Ok(()),
+        },
+    };
+    cluster::serve(peers, settings, security, role, stop).await;
+    closing.cancel();
+    _ = timeout(CLOSE_TIMEOUT, serving).await;
+    Ok(())
+}
+
+pub async fn worker(args: WorkerArgs) -> Result<()> {
+    start_logging(&args.server);
+    let (stop, etcd) = (stop_signal()?, args.server.to_etcd()?);
+    let ports = Ports::bind(&args.listen, &args.server).await?;
+    let advertised = ports.advertised.clone();
+    let worker = Worker::new(ports.stores.clone(), args.slots.unwrap_or(default_slots(false)));
+    let mut registry = Registry::with_prefix("deltasplit");
+    worker.register_metrics(&mut registry);
+
+    let service =
+        InterceptedService::new(deltasplit_worker::grpc_service(worker.clone()), ports.security.token.guard());
+    let ((ready, readiness), closing) = (watch::channel(etcd.is_none()), CancellationToken::new());
+    let serving = ports.serve(Routes::new(service), registry, readiness, closing.clone())?;
+    let drained = async {
+        stop.cancelled().await;
+        ready.send_replace(false);
+        if timeout(args.drain_timeout, worker.drain()).await.is_err() {
+            tracing::warn!("splits are still running after --drain-timeout; other workers will take them over");
+        }
+        closing.cancel();
+        _ = timeout(CLOSE_TIMEOUT, serving).await;
+    };
+    let connected = match &etcd {
+        Some(config) => stop.run_until_cancelled(Etcd::connect(config)).await.transpose()?,
+        None => None,
+    };
+    match connected {
+        Some(etcd) => deltasplit_worker::stay_registered(&worker, &etcd, &advertised.await, &ready, drained).await,
+        None => drained.await,
+    }
+    Ok(())
+}

@@ -1,0 +1,17 @@
+//! A coordinator as its clients see it, whether in this process or across gRPC.
+
+use deltasplit_common::{Replies, Result};
+use deltasplit_proto::{Documents, InspectRequest, Job, JobStatus, StreamEvent, StreamRequest, WorkerStatus};
+
+/// The calls of `coordinator.proto`, which describes them.
+#[async_trait::async_trait]
+pub trait CoordinatorApi: Send + Sync {
+    async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>>;
+    async fn submit(&self, job: Job) -> Result<JobStatus>;
+    async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>>;
+    async fn cancel_job(&self, id: String) -> Result<JobStatus>;
+    async fn retry_job(&self, id: String) -> Result<JobStatus>;
+    async fn list_jobs(&self) -> Result<Vec<JobStatus>>;
+    async fn list_workers(&self) -> Result<Vec<WorkerStatus>>;
+    async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>>;
+}

@@ -1,0 +1,79 @@
+//! The gRPC client for one coordinator.
+
+use deltasplit_common::net::{Connection, MAX_ROWS_MESSAGE_BYTES, Security};
+use deltasplit_common::{Error, Replies, Result};
+use deltasplit_proto::coordinator_client::CoordinatorClient;
+use deltasplit_proto::{
+    Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, StreamEvent, StreamRequest, WorkerStatus,
+};
+use futures::{StreamExt, TryStreamExt};
+use tonic::metadata::MetadataValue;
+use tonic::{Request, Response, Streaming};
+
+use crate::CoordinatorApi;
+
+/// Marks a call that a standby has passed on, so that two standbys cannot pass it back and forth.
+pub(super) const FORWARDED: &str = "deltasplit-forwarded";
+
+pub struct RemoteCoordinator {
+    client: CoordinatorClient<Connection>,
+    forwarding: bool,
+}
+
+impl RemoteCoordinator {
+    pub fn new(url: &str, security: &Security) -> Result<Self> {
+        let client = CoordinatorClient::new(security.connect(url)?).max_decoding_message_size(MAX_ROWS_MESSAGE_BYTES);
+        Ok(Self { client, forwarding: false })
+    }
+
+    pub(super) fn forwarding(url: &str, security: &Security) -> Result<Self> {
+        Ok(Self { forwarding: true, ..Self::new(url, security)? })
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if self.forwarding {
+            request.metadata_mut().insert(FORWARDED, MetadataValue::from_static("1"));
+        }
+        request
+    }
+}
+
+fn replies<T: Send + 'static>(response: Response<Streaming<T>>) -> Replies<T> {
+    response.into_inner().map_err(Error::from).boxed()
+}
+
+#[async_trait::async_trait]
+impl CoordinatorApi for RemoteCoordinator {
+    async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
+        Ok(replies(self.client.clone().stream_rows(self.request(request)).await?))
+    }
+
+    async fn submit(&self, job: Job) -> Result<JobStatus> {
+        Ok(self.client.clone().submit(self.request(job)).await?.into_inner())
+    }
+
+    async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>> {
+        Ok(replies(self.client.clone().watch_job(self.request(JobRef { id })).await?))
+    }
+
+    async fn cancel_job(&self, id: String) -> Result<JobStatus> {
+        Ok(self.client.clone().cancel_job(self.request(JobRef { id })).await?.into_inner())
+    }
+
+    async fn retry_job(&self, id: String) -> Result<JobStatus> {
+        Ok(self.client.clone().retry_job(self.request(JobRef { id })).await?.into_inner())
+    }
+
+    async fn list_jobs(&self) -> Result<Vec<JobStatus>> {
+        Ok(self.client.clone().list_jobs(self.request(ListRequest {})).await?.into_inner().jobs)
+    }
+
+    async fn list_workers(&self) -> Result<Vec<WorkerStatus>> {
+        Ok(self.client.clone().list_workers(self.request(ListRequest {})).await?.into_inner().workers)
+    }
+
+    async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {
+        Ok(replies(self.client.clone().inspect(self.request(request)).await?))
+    }
+}

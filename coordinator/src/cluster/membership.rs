@@ -1,0 +1,95 @@
+//! Telling the leader who its workers are, from etcd or from a fixed list.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltasplit_common::etcd::{self, Etcd};
+use deltasplit_common::net::{Connection, MAX_ROWS_MESSAGE_BYTES, Security};
+use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi};
+use deltasplit_proto::worker_client::WorkerClient;
+use deltasplit_proto::{Chunk, DescribeWorkerRequest, Task, WorkerInfo};
+use futures::{StreamExt, TryStreamExt};
+use prost::Message;
+use tokio::time::{sleep, timeout};
+
+use crate::Leader;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const POLL_TIMEOUT: Duration = Duration::from_secs(5);
+
+struct RemoteWorker {
+    address: String,
+    client: WorkerClient<Connection>,
+}
+
+fn connect(address: &str, security: &Security) -> Result<RemoteWorker> {
+    let client = WorkerClient::new(security.connect(address)?).max_decoding_message_size(MAX_ROWS_MESSAGE_BYTES);
+    Ok(RemoteWorker { address: address.to_owned(), client })
+}
+
+#[async_trait::async_trait]
+impl WorkerApi for RemoteWorker {
+    async fn run(&self, task: Task) -> Result<Replies<Chunk>> {
+        let address = self.address.clone();
+        let named = move |status: tonic::Status| {
+            // A worker with another token is one bad worker, not a bad job.
+            let misconfigured = status.code() == tonic::Code::Unauthenticated;
+            let error = Error::from(status).context(format_args!("worker {address}"));
+            if misconfigured { error.with_kind(FailureKind::Unreachable) } else { error }
+        };
+        let chunks = self.client.clone().run(task).await.map_err(named.clone())?;
+        Ok(chunks.into_inner().map_err(named).boxed())
+    }
+}
+
+fn set_workers(leader: &Leader, workers: Vec<WorkerInfo>, security: &Security) {
+    leader.set_workers(workers, |info| Ok(Arc::new(connect(&info.address, security)?)));
+}
+
+/// Never returns. Calls `ready` once the first list is in.
+pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, ready: impl FnOnce()) {
+    let (prefix, mut ready) = (etcd.workers_key(""), Some(ready));
+    loop {
+        let (entries, revision) = etcd::persist("read the workers", || etcd.read_all(&prefix)).await;
+        set_workers(
+            leader,
+            entries.iter().filter_map(|entry| WorkerInfo::decode(entry.value()).ok()).collect(),
+            security,
+        );
+        if let Some(ready) = ready.take() {
+            ready();
+        }
+        etcd.changed(&prefix, revision).await;
+    }
+}
+
+/// Never returns. A worker is a member while it answers; `ready` is called once all have been asked.
+pub async fn poll_fixed(leader: &Leader, urls: &[String], security: &Security, ready: impl FnOnce()) {
+    let answers = urls.iter().filter_map(|url| connect(url, security).ok()).enumerate().map(|(index, worker)| {
+        let polls = futures::stream::unfold((worker, true), move |(mut worker, first)| async move {
+            if !first {
+                sleep(POLL_INTERVAL).await;
+            }
+            let info = match timeout(POLL_TIMEOUT, worker.client.describe(DescribeWorkerRequest {})).await {
+                Ok(Ok(info)) => Ok(WorkerInfo { address: worker.address.clone(), ..info.into_inner() }),
+                Ok(Err(status)) => Err(Error::from(status)),
+                Err(_) => Err(Error::unreachable("it did not answer")),
+            };
+            if let (Err(error), true) = (&info, first) {
+                tracing::warn!(worker = worker.address, %error, "cannot reach a worker yet");
+            }
+            Some(((index, info.ok()), (worker, false)))
+        });
+        polls.boxed()
+    });
+    let mut answers = futures::stream::select_all(answers);
+    let (mut members, mut ready) = (std::collections::BTreeMap::new(), Some(ready));
+    while let Some((index, info)) = answers.next().await {
+        if members.insert(index, info.clone()) != Some(info) {
+            set_workers(leader, members.values().flatten().cloned().collect(), security);
+        }
+        if let Some(ready) = ready.take_if(|_| members.len() == urls.len()) {
+            ready();
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Binds SQL conditions and Druid's filters to a schema, giving one typed predicate.
+
+mod compare;
+mod constant;
+mod druid;
+mod sql;
+
+use deltasplit_common::predicate::{MAX_DEPTH, Predicate};
+use deltasplit_common::schema::Schema;
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::Read;
+
+pub const MAX_FILTER_BYTES: usize = 4 << 20;
+/// The SQL parser makes a chain of conditions into a tree as deep as the chain is long, and drops
+/// it recursively. Only the pages that are touched take memory.
+const STACK_BYTES: usize = 256 << 20;
+
+pub fn bind(read: &Read, schema: &Schema) -> Result<Predicate> {
+    if read.where_sql.is_none() && read.filter_json.is_none() {
+        return Ok(Predicate::TRUE);
+    }
+    let one = |flag: &str, text: &Option<String>, bind: &dyn Fn(&str) -> Result<Predicate>| match text {
+        None => Ok(Predicate::TRUE),
+        Some(text) if text.len() > MAX_FILTER_BYTES => Err(too_large().context(flag)),
+        Some(text) => bind(text).map_err(|error| error.context(flag)),
+    };
+    let both = || {
+        let from_sql = one("--where", &read.where_sql, &|text| sql::bind(text, schema, read.now_micros))?;
+        Ok(Predicate::and([from_sql, one("--filter", &read.filter_json, &|text| druid::bind(text, schema))?]))
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, both);
+        thread.map_err(Error::internal)?.join().map_err(|_| Error::request("the filter could not be parsed"))?
+    })
+}
+
+pub fn too_large() -> Error {
+    Error::request(format_args!(
+        "the filter is larger than the limit of {} MiB; divide it among several jobs",
+        MAX_FILTER_BYTES >> 20
+    ))
+}
+
+fn too_deep() -> Error {
+    Error::request(format_args!(
+        "the filter is nested deeper than the limit of {MAX_DEPTH} levels; put the operands of and, or or IN side by side"
+    ))
+}

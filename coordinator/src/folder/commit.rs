@@ -1,0 +1,143 @@
+//! Deciding a run, and making its files visible.
+//!
+//! The new `_SUCCESS` is staged like any part, and one journal entry decides the run. Every step
+//! after that can be repeated, by this owner or by the next.
+
+use std::path::Path;
+
+use deltasplit_common::encode::{self, text};
+use deltasplit_common::{Error, Result, random_id};
+use deltasplit_proto::{Mode, Output, StagedFile};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::journal::{self, Commit, FORMAT_VERSION, Run};
+use super::manifest::{self, Manifest, Part, RunRecord};
+use super::store::{IN_FLIGHT, Store, staged_path};
+use super::{Folder, is_intact};
+
+/// Each winning file, with the path that it is to have.
+fn parts<'a>(run: &'a Run, extension: &'a str) -> impl Iterator<Item = (&'a StagedFile, String)> {
+    run.winners.iter().flat_map(move |(split, files)| {
+        let path = move |(index, file): (usize, &'a StagedFile)| {
+            (file, format!("{}part-{split:05}-{index:03}-{}.{extension}", file.partition, run.id))
+        };
+        files.iter().enumerate().map(path)
+    })
+}
+
+impl Folder {
+    /// Call once every split has a recorded winner.
+    pub async fn commit(&mut self, output: &Output, table: &str) -> Result<RunRecord> {
+        let mut run = self.journal.run.clone().ok_or_else(|| Error::internal("there is no run to commit"))?;
+        let staged = self.store.staged().await?;
+        if let Some(lost) = run.winners.values().flatten().find(|file| !is_intact(file, &staged)) {
+            return Err(Error::output(format_args!(
+                "{}/{} is not as its worker wrote it; the coordinators and all workers must share the folder",
+                self.store,
+                staged_path(&lost.name)
+            )));
+        }
+        let extension = encode::extension(output.format(), output.compression());
+        let part = |(file, path): (&StagedFile, String)| Part { path, rows: file.rows, size_bytes: file.size_bytes };
+        let new_parts: Vec<_> = parts(&run, &extension).map(part).collect();
+        let record = RunRecord {
+            id: run.id.clone(),
+            job_ids: run.job_ids.clone(),
+            fingerprint: run.fingerprint.clone(),
+            table: table.to_owned(),
+            table_id: run.plan.table_id.clone(),
+            version: run.plan.version,
+            splits: run.winners.len() as u64,
+            rows: new_parts.iter().map(|part| part.rows).sum(),
+            parts: new_parts.len() as u64,
+            size_bytes: new_parts.iter().map(|part| part.size_bytes).sum(),
+            finished: text::of_millis(chrono::Utc::now().timestamp_millis()),
+        };
+        let (mut runs, mut all_parts) =
+            self.earlier.clone().map(|earlier| (earlier.runs, earlier.parts)).unwrap_or_default();
+        let mut remove = Vec::new();
+        if output.mode() != Mode::Append {
+            runs.clear();
+            remove.extend(all_parts.drain(..).map(|part| part.path));
+        }
+        runs.push(record);
+        all_parts.extend(new_parts);
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            format: manifest::format_name(output.format()).to_owned(),
+            partition_by: output.partition_by.clone(),
+            rows: all_parts.iter().map(|part| part.rows).sum(),
+            runs,
+            parts: all_parts,
+        };
+        let name = format!("_manifest-{}", random_id());
+        self.store
+            .create(&staged_path(&name), serde_json::to_vec_pretty(&manifest).map_err(Error::internal)?.into())
+            .await?;
+        run.commit = Some(Commit { manifest: name, extension, remove });
+        self.journal.set(&self.store, Some(run)).await?;
+        self.publish().await
+    }
+
+    /// Completes the run that the journal has decided.
+    pub(super) async fn publish(&mut self) -> Result<RunRecord> {
+        let decided = self.journal.run.clone().and_then(|run| Some((run.commit.clone()?, run)));
+        let (commit, run) = decided.ok_or_else(|| Error::internal("no run has been decided"))?;
+        let store = self.store.clone();
+        let published =
+            self.earlier.as_ref().and_then(|manifest| manifest.runs.last()).filter(|last| last.id == run.id);
+        let record = match published.cloned() {
+            Some(record) => record,
+            None => self.while_renewing(reveal(&store, &run, &commit, self.earlier.is_some())).await?,
+        };
+        let leftovers = store.staged().await?;
+        self.journal.set(&store, None).await?;
+        self.remove_losers(leftovers).await?;
+        Ok(record)
+    }
+
+    /// Keeps the lease while something slow is done.
+    pub async fn while_renewing<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (ended, mut has_ended) = tokio::sync::oneshot::channel::<()>();
+        let work = async move {
+            let _ended = ended;
+            Ok(work.await)
+        };
+        // A renewal is never cut short, since the journal must know whether its entry landed.
+        let renew = async {
+            while tokio::time::timeout(std::time::Duration::from_millis(500), &mut has_ended).await.is_err() {
+                self.record(Vec::new()).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        futures::try_join!(work, renew)?.0
+    }
+}
+
+async fn reveal(store: &Store, run: &Run, commit: &Commit, withdraw: bool) -> Result<RunRecord> {
+    let remedy = format!("delete {store} and run the job again");
+    let staged = staged_path(&commit.manifest);
+    let bytes = store
+        .get(&staged)
+        .await?
+        .ok_or_else(|| Error::output(format_args!("{store}/{staged} is missing; {remedy}")))?;
+    let manifest: Manifest = journal::parse(&bytes, &staged, &remedy)?;
+    if withdraw || store.size(manifest::NAME).await? == Some(0) {
+        store.delete(manifest::NAME).await?;
+    }
+    // A manifest is only a file, and must not be able to have other files deleted.
+    let is_part = |path: &&String| path.rsplit('/').next().is_some_and(|name| name.starts_with("part-"));
+    store.delete_all(commit.remove.iter().filter(is_part).cloned()).await?;
+    for folder in commit.remove.iter().flat_map(|path| Path::new(path).ancestors().skip(1)).filter_map(Path::to_str) {
+        if let Some(local) = store.local_path(folder)?.filter(|_| !folder.is_empty()) {
+            // This fails, as it should, unless the partition is now empty.
+            _ = std::fs::remove_dir(local);
+        }
+    }
+    let moves: Vec<_> = parts(run, &commit.extension).map(|(file, path)| (file.clone(), path)).collect();
+    let reveals =
+        stream::iter(moves).map(|(file, path)| async move { store.reveal(&file.name, &path, file.size_bytes).await });
+    reveals.buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
+    store.reveal(&commit.manifest, manifest::NAME, bytes.len() as u64).await?;
+    manifest.runs.last().cloned().ok_or_else(|| Error::output(format_args!("{store}/{staged} names no run; {remedy}")))
+}

@@ -1,0 +1,72 @@
+//! `_SUCCESS`: the authority on which parts a folder's output consists of.
+
+use deltasplit_common::Result;
+use deltasplit_proto::{Format, Output};
+use serde::{Deserialize, Serialize};
+
+use super::journal;
+use super::store::Store;
+
+pub const NAME: &str = "_SUCCESS";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub format: String,
+    pub partition_by: Vec<String>,
+    pub rows: u64,
+    /// The one that made the folder, and each that appended to it.
+    pub runs: Vec<RunRecord>,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub id: String,
+    pub job_ids: Vec<String>,
+    pub fingerprint: String,
+    pub table: String,
+    pub table_id: String,
+    pub version: u64,
+    pub splits: u64,
+    pub rows: u64,
+    pub parts: u64,
+    pub size_bytes: u64,
+    pub finished: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Part {
+    /// Relative to the folder, and not a URI.
+    pub path: String,
+    pub rows: u64,
+    pub size_bytes: u64,
+}
+
+pub fn format_name(format: Format) -> &'static str {
+    match format {
+        Format::Arrow => "arrow",
+        Format::Ndjson => "ndjson",
+        Format::Csv => "csv",
+        Format::CsvExcel => "csv-excel",
+        Format::Parquet => "parquet",
+    }
+}
+
+impl Manifest {
+    /// Spark's empty `_SUCCESS` lists nothing, so it is no manifest.
+    pub async fn read(store: &Store) -> Result<Option<Self>> {
+        let bytes = store.get(NAME).await?.filter(|bytes| !bytes.is_empty());
+        let remedy = "it may be another tool's; remove the earlier output yourself, or use another folder";
+        bytes.map(|bytes| journal::parse(&bytes, &format!("{store}/{NAME}"), remedy)).transpose()
+    }
+
+    pub fn run_of(&self, job_id: &str) -> Option<&RunRecord> {
+        self.runs.iter().find(|run| run.job_ids.iter().any(|id| id == job_id))
+    }
+
+    /// Whether `output` can be appended without confusing the folder's readers.
+    pub fn suits(&self, output: &Output) -> bool {
+        self.format == format_name(output.format()) && self.partition_by == output.partition_by
+    }
+}

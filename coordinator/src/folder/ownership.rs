@@ -1,0 +1,80 @@
+//! Whether a folder's owner is still alive: by a file lock locally, and by a lease in an object store.
+
+use std::fs::{self, File, TryLockError};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use chrono::Utc;
+use deltasplit_common::{Error, Result};
+use tokio::time::{Instant, sleep};
+
+use super::journal::{self, Holder, Journal};
+use super::store::{PRIVATE, Store};
+
+const LEASE: Duration = Duration::from_secs(10);
+const RENEWAL: Duration = Duration::from_secs(2);
+
+pub fn busy(store: &Store, holder: Option<&Holder>) -> Error {
+    let job = holder.map(|holder| format!(" (job {})", holder.job_id)).unwrap_or_default();
+    Error::busy(format_args!("another run{job} is writing to {store}; wait for it, or use another folder"))
+}
+
+pub fn needs_renewal(store: &Store, journal: &Journal) -> bool {
+    !store.is_local() && journal.renewed.elapsed() >= RENEWAL
+}
+
+/// Each claim has a lock file of its own, because a frozen owner keeps its lock.
+fn lock_path(store: &Store, holder: &Holder) -> Result<Option<PathBuf>> {
+    store.local_path(&format!("{PRIVATE}/_lock-{}", holder.token))
+}
+
+pub async fn wait_until_free(store: &Store, journal: &Journal, next: &Holder) -> Result<()> {
+    let Some(holder) = &journal.holder else { return Ok(()) };
+    if holder.job_id == next.job_id && holder.term.is_some() && holder.term < next.term {
+        return Ok(());
+    }
+    if let Some(path) = lock_path(store, holder)? {
+        if let Ok(Err(TryLockError::WouldBlock)) = File::open(&path).map(|file| file.try_lock_shared()) {
+            return Err(busy(store, Some(holder)));
+        }
+        _ = fs::remove_file(path);
+        return Ok(());
+    }
+    // Our clock may be far ahead of the store's, so a living owner always gets time to show itself.
+    let age = journal.top_written.and_then(|written| (Utc::now() - written).to_std().ok()).unwrap_or_default();
+    let deadline = Instant::now() + LEASE.saturating_sub(age).max(RENEWAL * 2);
+    while Instant::now() < deadline {
+        sleep(RENEWAL / 4).await;
+        if journal::list(store).await?.last().is_some_and(|(top, _)| *top != journal.top) {
+            return Err(busy(store, Some(holder)));
+        }
+    }
+    Ok(())
+}
+
+/// Held while this process lives.
+pub struct Lock(Option<(File, PathBuf)>);
+
+impl Lock {
+    /// Also makes the staging folder, which workers do not.
+    pub fn take(store: &Store, holder: &Holder) -> Result<Self> {
+        let (Some(path), Some(staging)) = (lock_path(store, holder)?, store.staging()?.local_path()) else {
+            return Ok(Self(None));
+        };
+        let take = || {
+            fs::create_dir_all(staging)?;
+            let file = File::create_new(&path)?;
+            file.lock().map(|()| file)
+        };
+        let file = take().map_err(|error| Error::output(format_args!("cannot write to {store}: {error}")))?;
+        Ok(Self(Some((file, path))))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if let Some((_, path)) = &self.0 {
+            _ = fs::remove_file(path);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The coordinator that leads: it admits jobs, runs them, and answers for them.
+//!
+//! Embedded mode is one of these with one local worker and no etcd.
+
+mod export;
+mod lifecycle;
+mod metrics;
+mod planning;
+mod progress;
+mod records;
+mod stream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltasplit_common::storage::Stores;
+use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi, names};
+use deltasplit_proto::{
+    Documents, InspectRequest, Job, JobState, JobStatus, StreamEvent, StreamRequest, WorkerInfo, WorkerStatus,
+};
+use futures::StreamExt;
+use lifecycle::{Admission, Registry};
+pub use metrics::Metrics;
+use planning::Planner;
+pub(crate) use records::{Fence, Records};
+use tokio_stream::wrappers::WatchStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::api::CoordinatorApi;
+use crate::dispatch::Dispatcher;
+use crate::reports;
+use crate::scheduler::Policy;
+
+const DOCUMENTS_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub stores: Stores,
+    pub policy: Policy,
+    /// Queued and running together.
+    pub max_jobs: usize,
+    pub job_retention: Duration,
+    /// How long a job waits when there are no workers.
+    pub worker_wait: Duration,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone)]
+pub struct Leader(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    dispatcher: Dispatcher,
+    planner: Planner,
+    registry: Registry,
+    records: Records,
+    /// Ends every job's work without ending the job, which the next leader takes up.
+    stepping_down: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Leader {
+    /// A leader that keeps its records in memory.
+    pub fn alone(settings: Settings) -> Self {
+        Self::new(settings, Records::in_memory())
+    }
+
+    pub(crate) fn new(settings: Settings, records: Records) -> Self {
+        let leader = Self(Arc::new(Shared {
+            dispatcher: Dispatcher::new(settings.policy),
+            planner: Planner::new(settings.stores.tables.clone()),
+            registry: Registry::default(),
+            records,
+            settings,
+            stepping_down: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }));
+        let housekeeper = leader.clone();
+        tokio::spawn(leader.0.stepping_down.clone().run_until_cancelled_owned(async move {
+            loop {
+                housekeeper.keep_house();
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }));
+        leader
+    }
+
+    pub fn set_workers(&self, workers: Vec<WorkerInfo>, connect: impl Fn(&WorkerInfo) -> Result<Arc<dyn WorkerApi>>) {
+        self.0.settings.metrics.workers.set(workers.len() as i64);
+        self.0.dispatcher.set_workers(workers, connect);
+    }
+
+    /// Stops all work, and returns when the jobs have let go of their folders.
+    pub async fn step_down(&self) {
+        self.0.stepping_down.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+    }
+
+    /// Ends with the status that ends the job.
+    fn statuses(&self, id: &str) -> Result<Replies<JobStatus>> {
+        let changes = WatchStream::new(self.0.registry.find(id)?.record.subscribe());
+        let changes = changes.take_until(self.0.stepping_down.clone().cancelled_owned()).boxed();
+        Ok(futures::stream::unfold(Some(changes), |changes| async move {
+            let mut changes = changes?;
+            let Some(record) = changes.next().await else { return Some((Err(stepped_down()), None)) };
+            let status = record.status.unwrap_or_default();
+            let more = (!status.state().has_ended()).then_some(changes);
+            Some((Ok(status), more))
+        })
+        .boxed())
+    }
+}
+
+fn stepped_down() -> Error {
+    Error::unreachable("the coordinator is no longer the leader")
+}
+
+fn check_id(id: &str) -> Result<()> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:+=@".contains(c);
+    if (1..=255).contains(&id.len()) && id.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::request(format_args!(
+        "\"{}\" cannot be a job's id; use up to 255 letters, digits and - _ . : + = @",
+        names::excerpt(id)
+    )))
+}
+
+#[async_trait::async_trait]
+impl CoordinatorApi for Leader {
+    async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
+        let job = request.job.unwrap_or_default();
+        check_id(&job.id)?;
+        if request.client_id.is_empty() {
+            return Err(Error::request("a stream needs a client id"));
+        }
+        match self.admit(&job, &request.client_id)? {
+            Admission::Run(handle) => Ok(stream::start(self, handle, job, request.resume)),
+            Admission::Known => Ok(self.statuses(&job.id)?.map(|status| status.map(stream::status_event)).boxed()),
+        }
+    }
+
+    async fn submit(&self, job: Job) -> Result<JobStatus> {
+        check_id(&job.id)?;
+        // A wrong request is refused here, so that even a client that detaches hears of it.
+        let checked = if self.0.registry.find(&job.id).is_ok() { None } else { export::check(self, &job).await? };
+        let id = job.id.clone();
+        if let Admission::Run(handle) = self.admit(&job, "")? {
+            export::start(self, handle, job, checked);
+        }
+        self.0.records.saved().await?;
+        Ok(self.0.registry.find(&id)?.status())
+    }
+
+    async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>> {
+        self.statuses(&id)
+    }
+
+    async fn cancel_job(&self, id: String) -> Result<JobStatus> {
+        let handle = self.0.registry.find(&id)?;
+        handle.interrupt(Error::new(FailureKind::Cancelled, "the job was cancelled"));
+        let last = self.statuses(&id)?.fold(Err(stepped_down()), |_, status| async { status }).await?;
+        self.0.records.saved().await?;
+        Ok(last)
+    }
+
+    async fn retry_job(&self, id: String) -> Result<JobStatus> {
+        let handle = self.0.registry.find(&id)?;
+        if matches!(handle.status().state(), JobState::Failed | JobState::Cancelled) {
+            let job = handle.stored_job()?.ok_or_else(|| {
+                Error::request(format_args!(
+                    "job {id} sent its rows to a client; run that command again, with a new --job-id"
+                ))
+            })?;
+            if let Some(handle) = self.readmit(&handle)? {
+                export::start(self, handle, job, None);
+            }
+        }
+        self.0.records.saved().await?;
+        Ok(self.0.registry.find(&id)?.status())
+    }
+
+    async fn list_jobs(&self) -> Result<Vec<JobStatus>> {
+        let mut jobs: Vec<_> = self.0.registry.all().iter().map(|handle| handle.status()).collect();
+        jobs.sort_by_key(|status| std::cmp::Reverse(status.submitted_ms));
+        Ok(jobs)
+    }
+
+    async fn list_workers(&self) -> Result<Vec<WorkerStatus>> {
+        Ok(self.0.dispatcher.workers())
+    }
+
+    async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {
+        let (report, read) = (request.report(), Arc::new(request.read.unwrap_or_default()));
+        let mut documents =
+            self.0.planner.on_table(&read, move |root, read| reports::produce(report, root, read)).await?;
+        let pages = std::iter::from_fn(move || {
+            let (mut json, mut bytes) = (Vec::new(), 0);
+            while let Some(document) = (bytes < DOCUMENTS_BYTES).then(|| documents.next()).flatten() {
+                bytes += document.len();
+                json.push(document);
+            }
+            (!json.is_empty()).then_some(Ok(Documents { json }))
+        });
+        Ok(futures::stream::iter(pages).boxed())
+    }
+}

@@ -1,0 +1,63 @@
+//! Runs the blocking work on a table's log, a few at a time, away from the async threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltasplit_common::error::catch_panic;
+use deltasplit_common::storage::{self, Object, Storage};
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::Read;
+use tokio::sync::Semaphore;
+
+use crate::plan::{LimitBy, Plan, Scan};
+use crate::retry::while_transient;
+
+/// Each may hold a checkpoint in memory.
+const CONCURRENT_PLANS: usize = 8;
+
+pub struct Planner {
+    storage: Arc<Storage>,
+    turns: Arc<Semaphore>,
+}
+
+impl Planner {
+    pub fn new(storage: Arc<Storage>) -> Self {
+        Self { storage, turns: Arc::new(Semaphore::new(CONCURRENT_PLANS)) }
+    }
+
+    pub async fn on_table<T: Send + 'static>(
+        &self,
+        read: &Arc<Read>,
+        work: impl Fn(Object, &Read) -> Result<T> + Clone + Send + Sync + 'static,
+    ) -> Result<T> {
+        let root = self.storage.open(&storage::parse_folder_url(&read.table)?).await?;
+        let read = read.clone();
+        self.blocking(move || work(root.clone(), &read)).await
+    }
+
+    /// `scan` is the snapshot for `read`, if it is open already.
+    pub async fn plan(&self, read: &Arc<Read>, scan: Option<Arc<Scan>>, limit_by: LimitBy) -> Result<Arc<Plan>> {
+        let shared = read.clone();
+        let plan = match scan {
+            _ if !read.splits.is_empty() => self.blocking(move || Plan::of_splits(&shared, limit_by)).await,
+            Some(scan) => self.blocking(move || Plan::new(&scan, &shared, limit_by)).await,
+            None => self.on_table(read, move |root, read| Plan::new(&Scan::open(root, read)?, read, limit_by)).await,
+        };
+        plan.map(Arc::new)
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl Fn() -> Result<T> + Clone + Send + Sync + 'static,
+    ) -> Result<T> {
+        while_transient(Duration::from_millis(500), || async {
+            let (turn, work) = (self.turns.clone().acquire_owned().await.map_err(Error::internal)?, work.clone());
+            let work = move || {
+                let _turn = turn;
+                catch_panic(work)
+            };
+            tokio::task::spawn_blocking(work).await?
+        })
+        .await
+    }
+}

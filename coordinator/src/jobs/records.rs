@@ -1,0 +1,176 @@
+//! Job records in etcd. One task writes them all, in order and in batches, fenced on the leader key.
+//!
+//! While etcd is away the latest state of each job waits here, and the jobs carry on.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use deltasplit_common::etcd::{self, Etcd};
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::{Job, JobRecord};
+use etcd_client::{Compare, CompareOp, Txn, TxnOp};
+use prost::Message;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+
+pub const FORMAT_VERSION: u32 = 1;
+/// etcd takes 1.5 MiB and 128 operations in one request.
+const MAX_JOB_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 256 << 10;
+const BATCH_OPERATIONS: usize = 100;
+/// How long progress may wait. What a client is waiting on does not.
+const BATCH_DELAY: Duration = Duration::from_millis(500);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Proof of leadership: the leader key, as this leader created it.
+#[derive(Clone)]
+pub struct Fence {
+    pub etcd: Etcd,
+    pub key: String,
+    pub term: i64,
+}
+
+#[derive(Clone)]
+pub struct Records(Option<Arc<Durable>>);
+
+struct Durable {
+    fence: Fence,
+    /// By key; nothing deletes it.
+    unsaved: Mutex<BTreeMap<String, Option<Bytes>>>,
+    urgent: Notify,
+    /// Counts the rounds that were asked for, and those that etcd has confirmed.
+    requested: Mutex<u64>,
+    confirmed: watch::Sender<u64>,
+}
+
+pub fn unpack(packed: &[u8]) -> Result<Job> {
+    let damaged =
+        |error: &dyn std::fmt::Display| Error::internal(format_args!("the job's stored request is damaged: {error}"));
+    Job::decode(&zstd::decode_all(packed).map_err(|error| damaged(&error))?[..]).map_err(|error| damaged(&error))
+}
+
+impl Records {
+    pub fn in_memory() -> Self {
+        Self(None)
+    }
+
+    pub fn in_etcd(fence: Fence) -> Self {
+        let (unsaved, requested) = (Mutex::default(), Mutex::default());
+        Self(Some(Arc::new(Durable {
+            fence,
+            unsaved,
+            urgent: Notify::new(),
+            requested,
+            confirmed: watch::Sender::new(0),
+        })))
+    }
+
+    pub fn term(&self) -> Option<i64> {
+        self.0.as_ref().map(|durable| durable.fence.term)
+    }
+
+    pub fn pack(&self, job: &Job) -> Result<Bytes> {
+        let packed = zstd::bulk::compress(&job.encode_to_vec(), 1).map_err(Error::internal)?;
+        if self.0.is_some() && packed.len() > MAX_JOB_BYTES {
+            return Err(Error::request(
+                "the job is larger than the limit of 1 MiB compressed; divide its filter or its splits among several",
+            ));
+        }
+        Ok(packed.into())
+    }
+
+    /// Each record, with its request if it has one. Those of a later release are left alone.
+    pub async fn load(&self) -> Vec<(JobRecord, Option<Bytes>)> {
+        let Some(durable) = &self.0 else { return Vec::new() };
+        let prefix = durable.fence.etcd.key("jobs/");
+        let (stored, _) = etcd::persist("read the jobs", || durable.fence.etcd.read_all(&prefix)).await;
+        let stored: HashMap<_, _> = stored.iter().filter_map(|kv| Some((kv.key_str().ok()?, kv.value()))).collect();
+        let load = |(key, value): (&&str, &&[u8])| {
+            let job = key.strip_suffix("/record")?;
+            let record = JobRecord::decode(*value).ok().filter(|record| record.format_version <= FORMAT_VERSION);
+            if record.is_none() {
+                tracing::error!(key, "this job's record is damaged or from a later release; upgrade the coordinator");
+            }
+            Some((record?, stored.get(format!("{job}/request").as_str()).map(|packed| Bytes::copy_from_slice(packed))))
+        };
+        stored.iter().filter_map(load).collect()
+    }
+
+    pub fn save(&self, id: &str, record: &JobRecord, packed_job: Option<Bytes>) {
+        let request = packed_job.map(|packed| ("request", Some(packed)));
+        self.change(id, [("record", Some(record.encode_to_vec().into()))].into_iter().chain(request));
+    }
+
+    pub fn delete(&self, id: &str) {
+        self.change(id, [("record", None), ("request", None)].into_iter());
+    }
+
+    fn change(&self, id: &str, values: impl Iterator<Item = (&'static str, Option<Bytes>)>) {
+        if let Some(durable) = &self.0 {
+            let keyed = values.map(|(name, value)| (durable.fence.etcd.key(&format!("jobs/{id}/{name}")), value));
+            durable.unsaved.lock().expect("not poisoned").extend(keyed);
+        }
+    }
+
+    /// Returns when etcd has everything saved so far, which also proves that we still lead.
+    pub async fn saved(&self) -> Result<()> {
+        let Some(durable) = &self.0 else { return Ok(()) };
+        let round = {
+            let mut requested = durable.requested.lock().expect("not poisoned");
+            *requested += 1;
+            *requested
+        };
+        durable.urgent.notify_one();
+        match timeout(SAVE_TIMEOUT, durable.confirmed.subscribe().wait_for(|confirmed| *confirmed >= round)).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(Error::unreachable("the coordinator cannot reach etcd")),
+        }
+    }
+
+    /// Writes until etcd says that another coordinator leads.
+    pub async fn write_until_deposed(&self) {
+        let Some(durable) = &self.0 else { return std::future::pending().await };
+        loop {
+            _ = timeout(BATCH_DELAY, durable.urgent.notified()).await;
+            let round = *durable.requested.lock().expect("not poisoned");
+            let unsaved = std::mem::take(&mut *durable.unsaved.lock().expect("not poisoned"));
+            let mut batches = into_batches(unsaved);
+            if batches.is_empty() && round > *durable.confirmed.borrow() {
+                batches.push(Vec::new());
+            }
+            for batch in batches {
+                let Fence { etcd, key, term } = &durable.fence;
+                let txn =
+                    Txn::new().when([Compare::create_revision(key.as_str(), CompareOp::Equal, *term)]).and_then(batch);
+                if !etcd::persist("save the jobs", || async { etcd::call(etcd.client().txn(txn.clone())).await })
+                    .await
+                    .succeeded()
+                {
+                    return;
+                }
+            }
+            durable.confirmed.send_replace(round);
+        }
+    }
+}
+
+/// A job's record and its request, which sorts next, always go in one transaction.
+fn into_batches(unsaved: BTreeMap<String, Option<Bytes>>) -> Vec<Vec<TxnOp>> {
+    let (mut batches, mut bytes) = (Vec::<Vec<TxnOp>>::new(), 0);
+    for (key, value) in unsaved {
+        let full = batches.last().is_none_or(|batch| batch.len() >= BATCH_OPERATIONS || bytes >= BATCH_BYTES);
+        if batches.is_empty() || (full && key.ends_with("/record")) {
+            batches.push(Vec::new());
+            bytes = 0;
+        }
+        bytes += key.len() + value.as_ref().map_or(0, Bytes::len);
+        let operation = match value {
+            Some(value) => TxnOp::put(key, value, None),
+            None => TxnOp::delete(key, None),
+        };
+        batches.last_mut().expect("one was pushed").push(operation);
+    }
+    batches
+}

@@ -1,0 +1,225 @@
+//! Chooses the files that a scan must read: by partition, then by shard, then by statistics.
+//!
+//! Shards are drawn before statistics count, because a newer checkpoint may have other statistics,
+//! and shards that were run at different times must still fit together.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use deltasplit_common::Result;
+use deltasplit_common::encode::text;
+use deltasplit_common::predicate::{Known, Predicate};
+use deltasplit_common::schema::Column;
+use deltasplit_common::value::Value;
+use deltasplit_proto::{ByteRange, DeletionVector, Read, ScanFile, Shard};
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::Scan;
+use crate::table::statistics::{Labelled, Statistics};
+use crate::table::{LiveFile, Table};
+
+const MAX_REMEMBERED_PARTITIONS: usize = 100_000;
+
+pub struct Selected {
+    pub file: ScanFile,
+    /// Live rows, if statistics were read and give them.
+    pub rows: Option<u64>,
+    /// The line that `files` prints, if it was asked for.
+    pub report: Option<Box<str>>,
+    pruned: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Amount {
+    pub files: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub total: Amount,
+    pub pruned_by_partition: Amount,
+    pub pruned_by_statistics: Amount,
+    pub in_other_shards: Amount,
+    pub kept: Amount,
+}
+
+impl Amount {
+    fn add(&mut self, bytes: u64) {
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+}
+
+impl Tally {
+    pub fn of_kept(files: &[ScanFile]) -> Self {
+        let mut kept = Amount::default();
+        files.iter().for_each(|file| kept.add(file.range_bytes()));
+        Self { total: kept, kept, ..Self::default() }
+    }
+}
+
+/// The files in a fixed order. Blocks.
+pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selected>, Tally)> {
+    let table = &scan.table;
+    let with_statistics = with_reports || read.count || read.limit.is_some() || !scan.residual.is_true();
+    let mut rows_wanted = read.limit.filter(|_| !read.count && read.shard.is_none());
+    let mut partitions = PartitionPruner::new(scan);
+    let (mut selected, mut tally) = (Vec::new(), Tally::default());
+    table.for_each_file(with_statistics, |live| {
+        if rows_wanted == Some(0) {
+            return Ok(ControlFlow::Break(()));
+        }
+        tally.total.add(live.size_bytes());
+        let left = partitions.apply(&live).map_err(|error| error.context(format_args!("file {}", live.path())))?;
+        if left.is_false() {
+            tally.pruned_by_partition.add(live.size_bytes());
+            return Ok(ControlFlow::Continue(()));
+        }
+        let statistics = Statistics::parse(live.statistics().filter(|_| with_statistics));
+        let left = left.simplify(&mut |column| known_from(&statistics, table, column));
+        if left.is_false() && read.shard.is_none() {
+            tally.pruned_by_statistics.add(live.size_bytes());
+            return Ok(ControlFlow::Continue(()));
+        }
+        let file = ScanFile {
+            path: live.path().to_owned(),
+            size_bytes: live.size_bytes(),
+            range: None,
+            partition_values: scan.partition_keys.iter().map(|key| live.partition_value(key).to_owned()).collect(),
+            deletion_vector: live.deletion_vector().map(Box::new),
+            all_rows_match: left.is_true(),
+        };
+        let deleted = file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
+        let rows = statistics.num_records.and_then(|rows| rows.checked_sub(deleted));
+        if let (Some(wanted), Some(rows), true) = (&mut rows_wanted, rows, file.all_rows_match) {
+            *wanted = wanted.saturating_sub(rows);
+        }
+        let report = with_reports.then(|| report(table, &live, &statistics, rows).into());
+        selected.push(Selected { file, rows, report, pruned: left.is_false() });
+        Ok(ControlFlow::Continue(()))
+    })?;
+    selected.sort_unstable_by(|a, b| order(&a.file).cmp(&order(&b.file)));
+    if let Some(shard) = read.shard {
+        keep_shard(&mut selected, shard, &mut tally);
+    }
+    selected.iter().for_each(|selected| tally.kept.add(selected.file.range_bytes()));
+    Ok((selected, tally))
+}
+
+fn order(file: &ScanFile) -> (&str, Option<(&str, Option<u64>)>) {
+    (&file.path, file.deletion_vector.as_ref().map(|vector| (vector.path_or_inline.as_str(), vector.offset)))
+}
+
+fn known_from(statistics: &Statistics, table: &Table, column: &Column) -> Known {
+    if table.is_partition(column) {
+        return Known::NOTHING;
+    }
+    let path: Vec<_> = table.schema.fields_to(column).map(|field| field.physical_name(table.mapping)).collect();
+    statistics.known(&path, &column.kind)
+}
+
+/// Lays the files end to end, and keeps this shard's stretch of their bytes.
+fn keep_shard(selected: &mut Vec<Selected>, shard: Shard, tally: &mut Tally) {
+    // A file that the log gives no size must still land in one shard.
+    let weight = |selected: &Selected| u128::from(selected.file.size_bytes.max(1));
+    let total: u128 = selected.iter().map(weight).sum();
+    let [from, to] = [0, 1].map(|next| total * (u128::from(shard.index) + next) / u128::from(shard.count));
+    let mut offset = 0;
+    selected.retain_mut(|selected| {
+        let (start, end) = (offset, offset + weight(selected));
+        offset = end;
+        let mine = from.max(start)..to.min(end);
+        if mine.is_empty() {
+            tally.in_other_shards.add(selected.file.size_bytes);
+            return false;
+        }
+        if mine != (start..end) {
+            selected.file.range =
+                Some(ByteRange { start: (mine.start - start) as u64, end: (mine.end - start) as u64 });
+        }
+        if selected.pruned {
+            tally.pruned_by_statistics.add(selected.file.range_bytes());
+        }
+        !selected.pruned
+    });
+}
+
+/// Works out what is left of the predicate once for each partition, not for each file.
+struct PartitionPruner<'a> {
+    predicate: &'a Predicate,
+    /// The partition columns that the predicate tests, with their physical names.
+    columns: Vec<(&'a Column, &'a str)>,
+    remembered: HashMap<Vec<u8>, Rc<Predicate>>,
+    key: Vec<u8>,
+}
+
+impl<'a> PartitionPruner<'a> {
+    fn new(scan: &'a Scan) -> Self {
+        let table = &scan.table;
+        let tested = scan.predicate.columns().into_iter().filter(|column| table.is_partition(column));
+        let columns =
+            tested.map(|column| (column, table.schema.fields[column.indexes[0]].physical_name(table.mapping)));
+        Self { predicate: &scan.predicate, columns: columns.collect(), remembered: HashMap::new(), key: Vec::new() }
+    }
+
+    fn apply(&mut self, file: &LiveFile) -> Result<Rc<Predicate>> {
+        self.key.clear();
+        for (_, name) in &self.columns {
+            self.key.extend_from_slice(file.partition_value(name).as_bytes());
+            self.key.push(0xff);
+        }
+        if let Some(left) = self.remembered.get(&self.key) {
+            return Ok(left.clone());
+        }
+        let mut values = HashMap::new();
+        for (column, name) in &self.columns {
+            values.insert(
+                column.indexes[0],
+                Known::Constant(Value::from_partition(file.partition_value(name), &column.kind)?),
+            );
+        }
+        let nothing = Known::NOTHING;
+        let left = Rc::new(self.predicate.simplify(&mut |column| values.get(&column.indexes[0]).unwrap_or(&nothing)));
+        if self.remembered.len() >= MAX_REMEMBERED_PARTITIONS {
+            self.remembered.clear();
+        }
+        self.remembered.insert(self.key.clone(), left.clone());
+        Ok(left)
+    }
+}
+
+fn report(table: &Table, file: &LiveFile, statistics: &Statistics, rows: Option<u64>) -> String {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        path: &'a str,
+        size_bytes: u64,
+        modified: String,
+        partition_values: serde_json::Map<String, Json>,
+        rows: Option<u64>,
+        deletion_vector: Option<DeletionVector>,
+        min_values: Labelled<'a>,
+        max_values: Labelled<'a>,
+        null_counts: Labelled<'a>,
+    }
+    let partition_value = |index: &usize| {
+        let field = &table.schema.fields[*index];
+        let text = file.partition_value(field.physical_name(table.mapping));
+        (field.name.clone(), if text.is_empty() { Json::Null } else { text.into() })
+    };
+    let [min_values, max_values, null_counts] = statistics.labelled(&table.schema.fields, table.mapping);
+    let report = Report {
+        path: file.path(),
+        size_bytes: file.size_bytes(),
+        modified: text::of_millis(file.modified_ms()),
+        partition_values: table.partition_fields.iter().map(partition_value).collect(),
+        rows,
+        deletion_vector: file.deletion_vector(),
+        min_values,
+        max_values,
+        null_counts,
+    };
+    serde_json::to_string(&report).expect("the keys are strings")
+}

@@ -1,0 +1,190 @@
+//! One job's splits. Those not yet started and those finished cost a bit each, so a million are cheap.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use deltasplit_proto::Cursor;
+
+use super::AttemptId;
+use super::pool::{Pool, WorkerId};
+
+const MIN_PATIENCE: Duration = Duration::from_secs(3);
+/// Before any split has finished there is nothing to compare with.
+const BLIND_PATIENCE: Duration = Duration::from_secs(30);
+const SLOW_FACTOR: u32 = 4;
+const MAX_TAKEOVERS: u32 = 2;
+/// How many retries are looked through for one that a free worker may take.
+const RETRIES_CONSIDERED: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Delivery {
+    /// Rows are passed on as they come, and a split continues from its cursor.
+    Stream,
+    /// A split counts only whole, and starts over.
+    Staged,
+}
+
+pub struct JobShape {
+    pub delivery: Delivery,
+    /// One for each split: whether it is complete already.
+    pub done: Vec<bool>,
+    /// Where the splits that were begun earlier continue.
+    pub cursors: BTreeMap<u32, Cursor>,
+    pub max_running: Option<u32>,
+}
+
+#[derive(Default)]
+struct OpenSplit {
+    cursor: Cursor,
+    attempts: Vec<AttemptId>,
+    strikes: u32,
+    takeovers: u32,
+    /// Where it has failed or been slow.
+    avoided: Vec<WorkerId>,
+}
+
+pub(super) struct Job {
+    pub delivery: Delivery,
+    pub running: u32,
+    pub paused: bool,
+    pub last_served: Option<AttemptId>,
+    max_running: u32,
+    /// For each split, whether it has been started or was complete. All before `next_fresh` have.
+    seen: Vec<bool>,
+    next_fresh: usize,
+    open: BTreeMap<u32, OpenSplit>,
+    /// Open splits that have no attempt and are not backing off.
+    ready: BTreeSet<u32>,
+    finished: u32,
+    finished_time: Duration,
+}
+
+impl Job {
+    pub fn new(shape: JobShape) -> Self {
+        let mut seen = shape.done;
+        let mut open = BTreeMap::new();
+        for (split, cursor) in shape.cursors {
+            if let Some(seen) = seen.get_mut(split as usize) {
+                *seen = true;
+                open.insert(split, OpenSplit { cursor, ..OpenSplit::default() });
+            }
+        }
+        Self {
+            delivery: shape.delivery,
+            running: 0,
+            paused: false,
+            last_served: None,
+            max_running: shape.max_running.unwrap_or(u32::MAX),
+            next_fresh: seen.iter().take_while(|seen| **seen).count(),
+            seen,
+            ready: open.keys().copied().collect(),
+            open,
+            finished: 0,
+            finished_time: Duration::ZERO,
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.open.is_empty() && !self.has_fresh()
+    }
+
+    pub fn wants_slot(&self) -> bool {
+        self.may_start() && (self.has_fresh() || !self.ready.is_empty())
+    }
+
+    fn may_start(&self) -> bool {
+        !self.paused && self.running < self.max_running
+    }
+
+    fn has_fresh(&self) -> bool {
+        self.next_fresh < self.seen.len()
+    }
+
+    /// A retry waits for a worker that it has not failed on, as long as there is one.
+    pub fn take_split(&mut self, pool: &Pool) -> Option<(u32, WorkerId)> {
+        let retry = self.ready.iter().take(RETRIES_CONSIDERED).find_map(|split| {
+            let avoided = self.avoided(*split);
+            Some((*split, pool.free_worker(if pool.has_worker_besides(avoided) { avoided } else { &[] })?))
+        });
+        if let Some((split, _)) = retry {
+            self.ready.remove(&split);
+            return retry;
+        }
+        let (split, worker) = (self.next_fresh, pool.free_worker(&[]).filter(|_| self.has_fresh())?);
+        self.seen[split] = true;
+        self.next_fresh += self.seen[split..].iter().take_while(|seen| **seen).count();
+        Some((split as u32, worker))
+    }
+
+    pub fn begin(&mut self, split: u32, attempt: AttemptId) -> Cursor {
+        (self.running, self.last_served) = (self.running + 1, Some(attempt));
+        let open = self.open.entry(split).or_default();
+        debug_assert!(self.delivery == Delivery::Staged || open.attempts.is_empty());
+        open.attempts.push(attempt);
+        open.cursor
+    }
+
+    pub fn end(&mut self, split: u32, attempt: AttemptId) {
+        self.running -= 1;
+        self.split(split).attempts.retain(|other| *other != attempt);
+    }
+
+    pub fn advance(&mut self, split: u32, cursor: Cursor) {
+        if self.delivery == Delivery::Stream && self.split(split).cursor != cursor {
+            let open = self.split(split);
+            (open.cursor, open.strikes) = (cursor, 0);
+        }
+    }
+
+    pub fn complete(&mut self, split: u32, took: Duration) {
+        self.open.remove(&split);
+        (self.finished, self.finished_time) = (self.finished + 1, self.finished_time + took);
+    }
+
+    /// Returns the split's strikes so far.
+    pub fn strike(&mut self, split: u32, worker: WorkerId, cost: u32) -> u32 {
+        let open = self.split(split);
+        if !open.avoided.contains(&worker) {
+            open.avoided.push(worker);
+        }
+        open.strikes += cost;
+        open.strikes
+    }
+
+    pub fn note_takeover(&mut self, split: u32, slow: WorkerId) {
+        self.strike(split, slow, 0);
+        self.split(split).takeovers += 1;
+    }
+
+    pub fn make_ready(&mut self, split: u32) {
+        if self.open.get(&split).is_some_and(|open| open.attempts.is_empty()) {
+            self.ready.insert(split);
+        }
+    }
+
+    /// How long an attempt may work before an idle worker takes over. While splits wait, none is idle.
+    pub fn patience(&self, split: u32) -> Option<Duration> {
+        let open = &self.open[&split];
+        let eligible =
+            self.may_start() && !self.wants_slot() && open.attempts.len() == 1 && open.takeovers < MAX_TAKEOVERS;
+        let usual = self.finished_time.checked_div(self.finished);
+        let patience = usual.map_or(BLIND_PATIENCE, |usual| (usual * SLOW_FACTOR).max(MIN_PATIENCE));
+        eligible.then(|| patience * SLOW_FACTOR.pow(open.takeovers))
+    }
+
+    pub fn avoided(&self, split: u32) -> &[WorkerId] {
+        &self.open[&split].avoided
+    }
+
+    pub fn rivals(&self, split: u32) -> Vec<AttemptId> {
+        self.open[&split].attempts.clone()
+    }
+
+    pub fn attempts(&self) -> Vec<AttemptId> {
+        self.open.values().flat_map(|open| open.attempts.iter().copied()).collect()
+    }
+
+    fn split(&mut self, split: u32) -> &mut OpenSplit {
+        self.open.get_mut(&split).expect("a split is open while it has attempts")
+    }
+}

@@ -1,0 +1,131 @@
+//! The scheduler's policies, one at a time. `simulation` checks that rows survive them all together.
+
+use super::*;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct Started {
+    attempt: AttemptId,
+    worker: u64,
+    job: u64,
+    cursor: Cursor,
+}
+
+fn cluster(slots: &[u32]) -> Scheduler {
+    let mut scheduler = Scheduler::new(Policy::default());
+    (0..).zip(slots).for_each(|(id, slots)| scheduler.add_worker(WorkerId(id), *slots));
+    scheduler
+}
+
+fn shape(delivery: Delivery, splits: usize) -> JobShape {
+    JobShape { delivery, done: vec![false; splits], cursors: BTreeMap::new(), max_running: None }
+}
+
+fn effects(scheduler: &mut Scheduler, now: Time) -> Vec<Effect> {
+    std::iter::from_fn(|| scheduler.poll_effect(now)).collect()
+}
+
+fn started(scheduler: &mut Scheduler, now: Time) -> Vec<Started> {
+    let start = |effect| match effect {
+        Effect::Start { attempt, worker, job, cursor, .. } => {
+            Some(Started { attempt, worker: worker.0, job: job.0, cursor })
+        }
+        _ => None,
+    };
+    effects(scheduler, now).into_iter().filter_map(start).collect()
+}
+
+fn transient() -> Error {
+    Error::new(FailureKind::Transient, "503")
+}
+
+#[test]
+fn jobs_share_slots_evenly() {
+    let mut scheduler = cluster(&[2, 2]);
+    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 100));
+    let first = started(&mut scheduler, SECOND);
+    scheduler.add_job(JobKey(2), shape(Delivery::Staged, 100));
+    let mut next = Vec::new();
+    for done in first {
+        assert!(scheduler.finish(done.attempt, SECOND));
+        next.extend(started(&mut scheduler, SECOND).iter().map(|start| start.job));
+    }
+    assert_eq!(next, [2, 2, 1, 1]);
+}
+
+#[test]
+fn a_retry_backs_off_and_continues_elsewhere() {
+    let mut scheduler = cluster(&[1, 1]);
+    scheduler.add_job(JobKey(1), shape(Delivery::Stream, 1));
+    let first = started(&mut scheduler, SECOND).remove(0);
+    let cursor = Cursor { file: 0, row: 7 };
+    assert!(scheduler.advance(first.attempt, Some(cursor), SECOND));
+    scheduler.fail(first.attempt, transient(), SECOND);
+    assert!(started(&mut scheduler, SECOND).is_empty());
+
+    scheduler.tick(2 * SECOND);
+    let second = started(&mut scheduler, 2 * SECOND).remove(0);
+    assert_ne!(second.worker, first.worker);
+    assert_eq!(second.cursor, cursor);
+    assert!(!scheduler.advance(first.attempt, Some(Cursor { file: 0, row: 9 }), 2 * SECOND));
+}
+
+#[test]
+fn passing_faults_fail_the_job_in_the_end_and_permanent_ones_at_once() {
+    for (error, expected_attempts) in [(transient(), 5), (Error::table("gone"), 1)] {
+        let mut scheduler = cluster(&[1]);
+        scheduler.add_job(JobKey(1), shape(Delivery::Staged, 1));
+        let (mut attempts, mut failed) = (0, false);
+        for now in (1..100).map(|second| second * SECOND) {
+            scheduler.tick(now);
+            for start in started(&mut scheduler, now) {
+                attempts += 1;
+                scheduler.fail(start.attempt, error.clone(), now);
+                failed |= effects(&mut scheduler, now).iter().any(|effect| matches!(effect, Effect::JobFailed(..)));
+            }
+        }
+        assert_eq!((attempts, failed), (expected_attempts, true));
+    }
+}
+
+#[test]
+fn a_worker_that_keeps_failing_is_set_aside() {
+    let mut scheduler = cluster(&[3, 1]);
+    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 100));
+    for start in started(&mut scheduler, SECOND).iter().filter(|start| start.worker == 0) {
+        scheduler.fail(start.attempt, transient(), SECOND);
+    }
+    assert!(started(&mut scheduler, SECOND).is_empty());
+    assert!(scheduler.load(WorkerId(0)).unwrap().set_aside);
+}
+
+#[test]
+fn a_slow_split_is_raced_and_has_one_winner() {
+    let mut scheduler = cluster(&[1, 1]);
+    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 2));
+    let both = started(&mut scheduler, Time::ZERO);
+    assert!(scheduler.finish(both[0].attempt, SECOND));
+    scheduler.tick(5 * SECOND);
+    let rival = started(&mut scheduler, 5 * SECOND).remove(0);
+    assert_eq!(rival.worker, both[0].worker);
+    assert!(scheduler.finish(both[1].attempt, 6 * SECOND));
+    assert!(!scheduler.finish(rival.attempt, 6 * SECOND));
+}
+
+#[test]
+fn a_blocked_stream_yields_its_slot_only_to_a_job_that_wants_it() {
+    let mut scheduler = cluster(&[1]);
+    scheduler.add_job(JobKey(1), shape(Delivery::Stream, 5));
+    let stalled = started(&mut scheduler, SECOND).remove(0);
+    scheduler.blocked(stalled.attempt, SECOND, SECOND, 2 * SECOND);
+    assert_eq!(effects(&mut scheduler, 2 * SECOND), []);
+
+    scheduler.add_job(JobKey(2), shape(Delivery::Stream, 1));
+    scheduler.blocked(stalled.attempt, SECOND, 2 * SECOND, 3 * SECOND);
+    let small = started(&mut scheduler, 3 * SECOND).remove(0);
+    assert_eq!(small.job, 2);
+    assert!(scheduler.finish(small.attempt, 3 * SECOND));
+    assert!(started(&mut scheduler, 3 * SECOND).is_empty());
+    scheduler.unblock(JobKey(1));
+    assert_eq!(started(&mut scheduler, 3 * SECOND)[0].job, 1);
+}

@@ -1,0 +1,78 @@
+//! What our own reader can do. The kernel approves features by its abilities, not the worker's.
+
+use delta_kernel::table_features::TableFeature;
+use deltasplit_common::schema::{Field, Type};
+use deltasplit_common::{Error, Result};
+
+use super::Table;
+
+const READER_FEATURES: [&str; 11] = [
+    "columnMapping",
+    "deletionVectors",
+    "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantShredding",
+    "variantShredding-preview",
+    "variantType",
+    "variantType-preview",
+];
+
+pub(super) fn names(features: Option<&[TableFeature]>) -> Vec<String> {
+    let name = |feature: &TableFeature| Some(serde_json::to_value(feature).ok()?.as_str()?.to_owned());
+    features.unwrap_or_default().iter().map(|feature| name(feature).unwrap_or_else(|| format!("{feature:?}"))).collect()
+}
+
+impl Table {
+    pub fn check_readable(&self) -> Result<()> {
+        let protocol = self.snapshot.table_configuration().protocol();
+        let mut unknown = names(protocol.reader_features());
+        unknown.retain(|name| !READER_FEATURES.contains(&name.as_str()));
+        let need = match protocol.min_reader_version() {
+            version @ 4.. => format!("reader version {version}"),
+            _ if !unknown.is_empty() => format!("the reader feature {}", unknown.join(", ")),
+            _ => return self.schema.fields.iter().try_for_each(check_type_changes),
+        };
+        Err(Error::table(format_args!(
+            "{} needs {need}, which deltasplit does not have; upgrade deltasplit, or read a --version from before it was added",
+            self.root
+        )))
+    }
+}
+
+fn check_type_changes(field: &Field) -> Result<()> {
+    let changes = field.metadata.get("delta.typeChanges").and_then(|changes| changes.as_array());
+    for change in changes.into_iter().flatten() {
+        let [from, to] = ["fromType", "toType"].map(|key| Type::from_name(change[key].as_str().unwrap_or("unknown")));
+        if !is_widening(&from, &to) {
+            return Err(Error::table(format_args!(
+                "column \"{}\" was changed from {from} to {to}, which type widening does not allow; rewrite the table",
+                field.name
+            )));
+        }
+    }
+    check_nested(&field.kind)
+}
+
+fn check_nested(kind: &Type) -> Result<()> {
+    match kind {
+        Type::Struct(fields) => fields.iter().try_for_each(check_type_changes),
+        Type::Array(element) => check_nested(element),
+        Type::Map(key, value) => check_nested(key).and_then(|()| check_nested(value)),
+        _ => Ok(()),
+    }
+}
+
+fn is_widening(from: &Type, to: &Type) -> bool {
+    use Type::*;
+    match (from, to) {
+        (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) => true,
+        (Byte | Short | Integer | Float, Double) | (Date, TimestampNtz) => true,
+        (Byte | Short | Integer, Decimal { precision, scale }) => precision - scale >= 10,
+        (Long, Decimal { precision, scale }) => precision - scale >= 20,
+        (Decimal { precision: p, scale: s }, Decimal { precision, scale }) => scale >= s && precision - scale >= p - s,
+        _ => from == to,
+    }
+}

@@ -1,0 +1,127 @@
+//! A snapshot's live files, as views into the kernel's batches, so that a pruned file costs no allocation.
+//!
+//! The kernel gets no predicate: its skipping trusts statistics that writers have cut and rounded.
+
+use std::ops::ControlFlow;
+
+use arrow::array::{Array, AsArray, Int32Array, Int64Array, MapArray, RecordBatch, StringArray, StructArray};
+use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::scan::StatsOptions;
+use deltasplit_common::{Error, Result, names};
+use deltasplit_proto::DeletionVector;
+
+use super::{Table, engine};
+
+pub struct LiveFile<'a> {
+    columns: &'a Columns<'a>,
+    row: usize,
+}
+
+struct Columns<'a> {
+    path: &'a StringArray,
+    size: &'a Int64Array,
+    modified: &'a Int64Array,
+    statistics: &'a StringArray,
+    partitions: &'a MapArray,
+    partition_keys: &'a StringArray,
+    partition_values: &'a StringArray,
+    vector: &'a StructArray,
+    vector_type: &'a StringArray,
+    vector_path: &'a StringArray,
+    vector_offset: &'a Int32Array,
+    vector_size: &'a Int32Array,
+    vector_cardinality: &'a Int64Array,
+}
+
+impl Table {
+    /// Statistics are most of a checkpoint, so they are read only on request.
+    pub fn for_each_file(
+        &self,
+        with_statistics: bool,
+        mut visit: impl FnMut(LiveFile) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let failure = |error| engine::failure(&self.root, error);
+        let statistics = match self.snapshot.table_properties().checkpoint_write_stats_as_json {
+            _ if !with_statistics => StatsOptions::none(),
+            // Only when asked for the structs does the kernel turn them back into JSON.
+            Some(false) => StatsOptions::all(),
+            _ => StatsOptions::json_only(),
+        };
+        let scan = self.snapshot.clone().scan_builder().with_stats(statistics).without_row_transforms();
+        for listed in scan.build().map_err(failure)?.scan_metadata(&*self.engine).map_err(failure)? {
+            let (data, selected) = listed.map_err(failure)?.scan_files.into_parts();
+            let data = ArrowEngineData::try_from_engine_data(data).map_err(failure)?;
+            let batch = data.record_batch();
+            let columns =
+                Columns::of(batch).ok_or_else(|| Error::internal("the kernel's file list has changed shape"))?;
+            // Rows past the end of a selection vector are selected.
+            for row in (0..batch.num_rows()).filter(|row| selected.get(*row) != Some(&false)) {
+                if visit(LiveFile { columns: &columns, row })?.is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Columns<'a> {
+    fn of(batch: &'a RecordBatch) -> Option<Self> {
+        let constants = batch.column_by_name("fileConstantValues")?.as_struct_opt()?;
+        let partitions = constants.column_by_name("partitionValues")?.as_map_opt()?;
+        let vector = batch.column_by_name("deletionVector")?.as_struct_opt()?;
+        Some(Self {
+            path: batch.column_by_name("path")?.as_string_opt()?,
+            size: batch.column_by_name("size")?.as_primitive_opt()?,
+            modified: batch.column_by_name("modificationTime")?.as_primitive_opt()?,
+            statistics: batch.column_by_name("stats")?.as_string_opt()?,
+            partitions,
+            partition_keys: partitions.keys().as_string_opt()?,
+            partition_values: partitions.values().as_string_opt()?,
+            vector,
+            vector_type: vector.column_by_name("storageType")?.as_string_opt()?,
+            vector_path: vector.column_by_name("pathOrInlineDv")?.as_string_opt()?,
+            vector_offset: vector.column_by_name("offset")?.as_primitive_opt()?,
+            vector_size: vector.column_by_name("sizeInBytes")?.as_primitive_opt()?,
+            vector_cardinality: vector.column_by_name("cardinality")?.as_primitive_opt()?,
+        })
+    }
+}
+
+impl<'a> LiveFile<'a> {
+    pub fn path(&self) -> &'a str {
+        self.columns.path.value(self.row)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.columns.size.value(self.row).max(0) as u64
+    }
+
+    pub fn modified_ms(&self) -> i64 {
+        self.columns.modified.value(self.row)
+    }
+
+    pub fn statistics(&self) -> Option<&'a str> {
+        self.columns.statistics.is_valid(self.row).then(|| self.columns.statistics.value(self.row))
+    }
+
+    /// Empty for null.
+    pub fn partition_value(&self, physical_name: &str) -> &'a str {
+        let Columns { partitions, partition_keys, partition_values, .. } = self.columns;
+        let entries = partitions.value_offsets()[self.row] as usize..partitions.value_offsets()[self.row + 1] as usize;
+        let found = names::position(physical_name, entries.clone().map(|entry| partition_keys.value(entry)));
+        let entry = found.map(|offset| entries.start + offset).filter(|entry| partition_values.is_valid(*entry));
+        entry.map_or("", |entry| partition_values.value(entry))
+    }
+
+    pub fn deletion_vector(&self) -> Option<DeletionVector> {
+        let (columns, row) = (self.columns, self.row);
+        (columns.vector.is_valid(row) && columns.vector_type.is_valid(row)).then(|| DeletionVector {
+            storage_type: columns.vector_type.value(row).to_owned(),
+            path_or_inline: columns.vector_path.value(row).to_owned(),
+            offset: columns.vector_offset.is_valid(row).then(|| columns.vector_offset.value(row) as u64),
+            size_bytes: columns.vector_size.value(row) as u64,
+            cardinality: columns.vector_cardinality.value(row) as u64,
+        })
+    }
+}
