@@ -1,0 +1,1 @@
+"""Object stores on loopback, and what stands between them and a client."""

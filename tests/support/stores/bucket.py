@@ -1,0 +1,50 @@
+"""What a test does with a bucket, whichever cloud it is in."""
+
+import io
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+
+
+class Bucket:
+    """A store supplies `root`, `endpoint`, `secret`, `wrong_secret`, `options`, `put` and `files`."""
+
+    def upload(self, table, name="table"):
+        """Copies a local table here, and returns its URL."""
+        for path in Path(table).rglob("*"):
+            if path.is_file():
+                self.put(f"{name}/{path.relative_to(table)}", path.read_bytes())
+        return f"{self.root}/{name}"
+
+    def output(self, name):
+        return published_rows(self.files(name))
+
+
+def published_rows(files):
+    """The rows of a finished Parquet folder, given as {path: bytes}, which must hold just what `_SUCCESS` says."""
+    manifest = json.loads(files["_SUCCESS"])
+    visible = {path: content for path, content in files.items() if not path.startswith("_")}
+    parts = {path: pq.read_table(io.BytesIO(content)) for path, content in visible.items()}
+    listed = sorted((part["path"], part["rows"], part["size_bytes"]) for part in manifest["parts"])
+    assert listed == sorted((path, parts[path].num_rows, len(visible[path])) for path in parts)
+    rows = pa.concat_tables(parts.values())
+    assert manifest["rows"] == rows.num_rows
+    return rows
+
+
+def independent_read(table):
+    """A local table as delta-rs reads it."""
+    return DeltaTable(str(table)).to_pyarrow_table(engine="datafusion")
+
+
+def assert_same_rows(found, expected):
+    assert found.column_names == expected.column_names
+    assert found.num_rows == expected.num_rows
+    assert found.cast(expected.schema).sort_by("id").equals(expected.sort_by("id"))
+
+
+def flags(flag, options):
+    return [f"{flag}={key}={value}" for key, value in options.items()]
