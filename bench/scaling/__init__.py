@@ -1,0 +1,1 @@
+"""The scale-out benchmark. bench/scale-out runs it."""
