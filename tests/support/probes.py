@@ -1,0 +1,62 @@
+"""Asks a server's ports directly, as a monitoring system or another gRPC client would."""
+
+import socket
+import struct
+import urllib.error
+import urllib.request
+
+_DATA, _HEADERS, _RESET, _SETTINGS, _GO_AWAY = 0, 1, 3, 4, 7
+_END_STREAM, _END_HEADERS = 1, 4
+
+
+def get(url, token=None, tls=None):
+    """The status and the text of an HTTP reply."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls))
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
+    try:
+        with opener.open(request, timeout=60) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+
+
+def metrics(server):
+    """A server's samples, by name and labels."""
+    status, text = get(f"{server.http}/metrics")
+    assert status == 200
+    samples = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value in samples}
+
+
+def grpc_answers(server, method, token=None):
+    """Whether a call with an empty request gets a message back. A refusal has only headers."""
+    headers = {":method": "POST", ":scheme": "http", ":path": method, ":authority": server.address}
+    headers |= {"content-type": "application/grpc", "te": "trailers"}
+    headers |= {"authorization": f"Bearer {token}"} if token else {}
+    block = b"".join(b"\0" + _literal(name) + _literal(value) for name, value in headers.items())
+    host, port = server.address.rsplit(":", 1)
+    with socket.create_connection((host, int(port)), timeout=60) as connection, connection.makefile("rb") as replies:
+        connection.sendall(
+            b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+            + _frame(_SETTINGS, 0, 0, b"")
+            + _frame(_HEADERS, _END_HEADERS, 1, block)
+            + _frame(_DATA, _END_STREAM, 1, bytes(5))
+        )
+        while True:
+            length, kind, flags, _ = struct.unpack(">IBBI", b"\0" + replies.read(9))
+            payload = replies.read(length)
+            assert kind not in (_RESET, _GO_AWAY), payload
+            if kind == _DATA and payload:
+                return True
+            if kind in (_DATA, _HEADERS) and flags & _END_STREAM:
+                return False
+
+
+def _literal(text):
+    assert len(text) < 127
+    return bytes([len(text)]) + text.encode()
+
+
+def _frame(kind, flags, stream, payload):
+    return struct.pack(">IBBI", len(payload), kind, flags, stream)[1:] + payload
