@@ -141,7 +141,7 @@ class RandomFilters:
 
     def _name(self, suitable):
         names = [name for name in self.leaves if suitable(name)]
-        return self.chance.choices(names, [3 if name.startswith("part") else 1 for name in names])[0]
+        return self.chance.choices(names, [6 if name.startswith("part") else 1 for name in names])[0]
 
     def _column(self, suitable=lambda kind: True):
         name = self._name(lambda name: suitable(self.leaves[name]))
