@@ -1,0 +1,102 @@
+"""Rows streamed through a coordinator with a fixed list of workers."""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+from support.cli import ids, run, start
+from support.delta import numbered_table
+from support.random_tables import random_table
+from support.waiting import wait_until
+
+ROWS_PER_FILE = 150_000
+WHOLE_FILES = ["--split-files", 1, "--split-size", "10GiB"]
+
+
+@pytest.fixture(scope="module")
+def long_splits(tmp_path_factory):
+    """Two files, each of more bytes than every buffer between a worker and the client, with some rows deleted."""
+    table = numbered_table(
+        tmp_path_factory.mktemp("long") / "t",
+        files=2,
+        rows_per_file=ROWS_PER_FILE,
+        width=600,
+        row_group_size=20_000,
+        features=["deletionVectors"],
+    )
+    for add in table.adds:
+        table.delete(add, range(0, ROWS_PER_FILE, 10))
+    return table
+
+
+@pytest.mark.parametrize("form", ["ndjson", "csv", "csv-excel"])
+def test_a_cluster_gives_the_same_text_as_one_process(tmp_path, cluster, form):
+    table = random_table(tmp_path / "t", random.Random(1)).table
+    flags = ["--format", form, "--split-size", "8KiB"]
+    embedded = run("scan", table, *flags).stdout.splitlines()
+    assert len(embedded) > 100
+    assert sorted(run("scan", table, *flags, *cluster.flags).stdout.splitlines()) == sorted(embedded)
+
+
+def test_every_worker_gets_splits(tmp_path, servers):
+    table = numbered_table(tmp_path / "t", files=20, rows_per_file=100)
+    cluster = servers.cluster(workers=2, slots=1)
+    assert ids(table, *WHOLE_FILES, env={"DELTASPLIT_COORDINATOR": cluster.coordinator.url}) == list(range(2000))
+    done = [worker["splits_done"] for worker in cluster.load()]
+    assert sum(done) == 20
+    assert min(done) > 0
+
+
+def test_killing_a_worker_mid_split_loses_and_repeats_nothing(long_splits, servers):
+    cluster = servers.cluster(workers=2, slots=1)
+    victim, survivor = cluster.workers
+    with start("scan", long_splits, "--format", "arrow", *WHOLE_FILES, *cluster.flags) as client:
+        batches = pa.ipc.open_stream(client.stdout)
+        received, files_begun = [], set()
+        while len(files_begun) < 2:
+            batch = batches.read_next_batch()["id"].to_pylist()
+            received += batch
+            files_begun |= {n // ROWS_PER_FILE for n in batch}
+        victim.kill()
+
+        for batch in batches:
+            received += batch["id"].to_pylist()
+        client.finish()
+
+    assert sorted(received) == [n for n in range(2 * ROWS_PER_FILE) if n % 10]
+    # Each worker had delivered rows of one split, and the victim's was finished by the other: it died mid-split.
+    assert victim.url in [event.get("worker") for event in cluster.coordinator.events("retrying a split")]
+    assert {worker["address"]: worker["splits_done"] for worker in cluster.load()}[survivor.url] == 2
+
+
+def test_a_worker_that_is_already_dead_costs_no_rows(tmp_path, servers):
+    table = numbered_table(tmp_path / "t", files=10, rows_per_file=10)
+    cluster = servers.cluster(workers=2)
+    cluster.workers[0].kill()
+    assert ids(table, *WHOLE_FILES, *cluster.flags) == list(range(100))
+
+
+def test_a_client_that_leaves_cancels_its_work(long_splits, servers):
+    cluster = servers.cluster(workers=2, slots=1)
+
+    def states():
+        return [job["state"] for job in run("jobs", "list", "--json", *cluster.flags).json()]
+
+    with start("scan", long_splits, *WHOLE_FILES, *cluster.flags) as client:
+        assert client.stdout.readline()
+        assert states() == ["running"]
+        client.process.kill()
+
+    wait_until(lambda: states() == ["cancelled"], "the job to be cancelled")
+    wait_until(lambda: not any(worker["running"] for worker in cluster.load()), "the slots to be freed")
+    assert [worker["splits_done"] for worker in cluster.load()] == [0, 0]
+
+
+def test_a_stalled_client_does_not_starve_another(tmp_path, long_splits, servers):
+    small = numbered_table(tmp_path / "t", files=3, rows_per_file=10)
+    cluster = servers.cluster(workers=1, slots=1)
+    with start("scan", long_splits, *WHOLE_FILES, *cluster.flags) as stalled:
+        assert stalled.stdout.readline()
+        assert ids(small, *cluster.flags) == list(range(30))
+        assert stalled.process.poll() is None
