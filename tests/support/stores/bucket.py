@@ -37,13 +37,18 @@ def published_rows(files):
 
 def independent_read(table):
     """A local table as delta-rs reads it."""
-    return DeltaTable(str(table)).to_pyarrow_table(engine="datafusion")
+    rows = DeltaTable(str(table)).to_pyarrow_table(engine="datafusion")
+    # pyarrow can neither sort nor filter views.
+    plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+    return rows.cast(pa.schema((field.name, plain.get(field.type, field.type)) for field in rows.schema))
 
 
 def assert_same_rows(found, expected):
     assert found.column_names == expected.column_names
     assert found.num_rows == expected.num_rows
-    assert found.cast(expected.schema).sort_by("id").equals(expected.sort_by("id"))
+    # Named, because pytest would take long to print two large tables.
+    same = found.cast(expected.schema).sort_by("id").equals(expected.sort_by("id"))
+    assert same, "the rows differ"
 
 
 def flags(flag, options):

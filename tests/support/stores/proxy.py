@@ -65,7 +65,7 @@ class FaultProxy(Proxy):
     def _is_due(self, request):
         # A download that resumes keeps the end of its range, or had none.
         end = request.headers.get("Range", "").partition("-")[2]
-        key = request.method, request.target, end, request.body[:1000]
+        key = request.method, request.target, end
         with self._lock:
             self._tries[key] = self._tries.get(key, 0) + 1
             return self._tries[key] <= self._times

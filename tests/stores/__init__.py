@@ -1,0 +1,1 @@
+"""Tables and output in S3, GCS and Azure."""
