@@ -25,7 +25,7 @@ x-server: &server
   <<: *deltasplit
   restart: unless-stopped
   # Time for a worker to finish its splits.
-  stop_grace_period: 1m
+  stop_grace_period: 30s
   environment:
     DELTASPLIT_LISTEN: 0.0.0.0:7070
     DELTASPLIT_HTTP: 0.0.0.0:7080
