@@ -42,11 +42,6 @@ impl Options {
         Ok(Self(options))
     }
 
-    /// These options, on top of `base`.
-    fn over(self, base: &Self) -> Self {
-        Self([base.0.clone(), self.0].concat())
-    }
-
     pub(super) fn for_store<K: FromStr>(&self) -> impl Iterator<Item = (K, &str)> {
         self.0.iter().filter_map(|(key, value)| Some((key.parse().ok()?, value.as_str())))
     }
@@ -95,12 +90,17 @@ pub(super) async fn connect(url: &Url, options: &Options) -> Result<Arc<dyn Obje
 }
 
 fn google(url: &Url, options: &Options) -> GoogleCloudStorageBuilder {
-    let options = options.clone().over(&environment("GOOGLE_"));
+    use GoogleConfigKey::{ApplicationCredentials, BearerToken, ServiceAccount, ServiceAccountKey};
+    let is_credential =
+        |key: &_| matches!(key, ApplicationCredentials | BearerToken | ServiceAccount | ServiceAccountKey);
+    let replaced = options.for_store().any(|(key, _)| is_credential(&key));
+    let environment = environment("GOOGLE_");
     let mut builder = GoogleCloudStorageBuilder::new()
         .with_url(url.as_str())
         .with_retry(retry_config())
         .with_client_options(client_options().with_allow_http(true));
-    for (key, value) in options.for_store() {
+    let inherited = environment.for_store().filter(|(key, _)| !(replaced && is_credential(key)));
+    for (key, value) in inherited.chain(options.for_store()) {
         builder = builder.with_config(key, value);
     }
     builder
@@ -111,18 +111,18 @@ fn azure(url: &Url, options: &Options) -> MicrosoftAzureBuilder {
     if let Ok(endpoint) = std::env::var("IDENTITY_ENDPOINT") {
         builder = builder.with_msi_endpoint(endpoint);
     }
-    for layer in [&environment("AZURE_"), options] {
-        // The Azure CLI has its own names for these two.
-        if let Some(account) = layer.last_of(&["azure_storage_account"]) {
-            builder = builder.with_account(account);
-        }
-        if let Some(key) = layer.last_of(&["azure_storage_key"]) {
-            builder = builder.with_access_key(key);
-        }
-        let connection = layer.last_of(&AZURE_CONNECTION_KEYS).unwrap_or_default();
-        for (key, value) in connection_settings(connection).chain(layer.for_store()) {
-            builder = builder.with_config(key, value);
-        }
+    use AzureConfigKey::{AccessKey, ClientSecret, FederatedTokenFile, SasKey, Token, UseAzureCli};
+    let is_credential =
+        |key: &_| matches!(key, AccessKey | ClientSecret | FederatedTokenFile | SasKey | Token | UseAzureCli);
+    let (environment, given) = (environment("AZURE_"), azure_settings(options));
+    // The builder ranks credentials by kind, so one in the environment could beat one in an option.
+    let replaced = given.iter().any(|(key, _)| is_credential(key));
+    let mut settings = azure_settings(&environment);
+    settings.retain(|(key, _)| !(replaced && is_credential(key)));
+    settings.extend(given);
+    let has_credential = settings.iter().any(|(key, _)| is_credential(key));
+    for (key, value) in settings {
+        builder = builder.with_config(key, value);
     }
     let endpoint = builder.get_config_value(&AzureConfigKey::Endpoint);
     let host = url.host_str().unwrap_or_default();
@@ -135,18 +135,21 @@ fn azure(url: &Url, options: &Options) -> MicrosoftAzureBuilder {
     if is_plain_http(endpoint) {
         builder = builder.with_config(AzureConfigKey::Client(ClientConfigKey::AllowHttp), "true");
     }
-    // The builder prefers every explicit credential to the CLI's, and the CLI's to a managed identity.
     let cli_folder =
         std::env::var_os("AZURE_CONFIG_DIR").map(Into::into).or(std::env::home_dir().map(|home| home.join(".azure")));
-    let unset =
-        |layer: &Options| layer.for_store::<AzureConfigKey>().all(|(key, _)| key != AzureConfigKey::UseAzureCli);
-    if cli_folder.is_some_and(|folder| folder.join("azureProfile.json").exists())
-        && unset(options)
-        && unset(&environment("AZURE_"))
-    {
+    if !has_credential && cli_folder.is_some_and(|folder| folder.join("azureProfile.json").exists()) {
         builder = builder.with_use_azure_cli(true);
     }
     builder
+}
+
+fn azure_settings(options: &Options) -> Vec<(AzureConfigKey, &str)> {
+    // The Azure CLI has its own names for these two.
+    let aliases =
+        [(AzureConfigKey::AccountName, "azure_storage_account"), (AzureConfigKey::AccessKey, "azure_storage_key")];
+    let aliased = aliases.into_iter().filter_map(|(key, name)| Some((key, options.last_of(&[name])?)));
+    let connection = options.last_of(&AZURE_CONNECTION_KEYS).unwrap_or_default();
+    aliased.chain(connection_settings(connection)).chain(options.for_store()).collect()
 }
 
 fn connection_settings(connection: &str) -> impl Iterator<Item = (AzureConfigKey, &str)> {

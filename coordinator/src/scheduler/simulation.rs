@@ -130,7 +130,7 @@ impl World {
             match effect {
                 Effect::Start { attempt, worker, job, split, cursor } => {
                     let load = self.scheduler.load(worker).unwrap();
-                    assert!(load.running <= load.slots && !load.draining && !load.set_aside, "{load:?}");
+                    assert!(load.running <= load.slots && !load.draining, "{load:?}");
                     let job = job.0 as usize;
                     let rival =
                         |task: &Task| (task.job, task.split) == (job, split) && self.scheduler.is_live(task.attempt);

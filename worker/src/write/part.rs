@@ -94,6 +94,8 @@ fn as_io(error: ParquetError) -> io::Error {
 fn write_error(object: &Object, error: io::Error) -> Error {
     use io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
     let cause = match (error.get_ref().and_then(|inner| inner.downcast_ref()), error.kind()) {
+        // An upload whose completion was retried, because the first reply got lost, is no longer known.
+        (Some(gone @ object_store::Error::NotFound { .. }), _) => object.failure(gone, FailureKind::Transient),
         (Some(from_store), _) => object.failure(from_store, FailureKind::Output),
         (_, StorageFull | QuotaExceeded) => {
             Error::output(format_args!("{error}. Free some space, then run the job again to resume it"))
