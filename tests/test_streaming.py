@@ -85,7 +85,7 @@ def test_a_client_that_leaves_cancels_its_work(long_splits, servers):
 
     with start("scan", long_splits, *WHOLE_FILES, *cluster.flags) as client:
         assert client.stdout.readline()
-        assert states() == ["running"]
+        wait_until(lambda: states() == ["running"], "the job to be reported as running")
         client.process.kill()
 
     wait_until(lambda: states() == ["cancelled"], "the job to be cancelled")
