@@ -6,8 +6,10 @@ import pytest
 
 from support.cli import ids, run
 from support.fleet import EARLY_SPLITS, ROWS, early_reads
-from support.folders import manifest
+from support.folders import assert_same_rows, folder_rows, manifest, table_rows
 from support.probes import metrics
+from support.servers import dead_url
+from support.services import free_port
 from support.waiting import wait_until
 
 pytest_plugins = ["support.fleet"]
@@ -61,7 +63,24 @@ def test_a_frozen_leader(fleet, job, wakes, record_property):
     # What etcd holds shows whether the old leader wrote over the record.
     standby.terminate()
     standby.wait()
+    wait_until(lambda: fleet.leaders() == [leader], "the old leader to lead again")
     assert job.status()["state"] == "succeeded"
+
+
+def test_a_leader_that_sleeps_through_an_overwrite_publishes_nothing(fleet, export):
+    fleet.up(coordinators=2)
+    leader, standby = fleet.coordinators
+    export.run_half_way()
+    leader.freeze()
+    # The workers finish their splits for it, so it wakes with winners to record.
+    fleet.gate.open()
+    standby.wait_for_event("became leader")
+    export.finish()
+    fleet.run("submit", fleet.gate.url, "--where", "id < 10", "--output", f"{export.folder}/", "--mode", "overwrite")
+
+    leader.thaw()
+    leader.wait_for_event("standing by")
+    assert_same_rows(folder_rows(export.folder), table_rows(fleet.gate.table).sort_by("id")[:10])
 
 
 def test_a_leader_that_is_stopped_hands_over_without_waiting_for_its_lease(fleet, job, record_property):
@@ -76,9 +95,10 @@ def test_a_leader_that_is_stopped_hands_over_without_waiting_for_its_lease(fleet
 
 
 def test_the_only_coordinator_is_killed_and_started_again(fleet, job):
-    fleet.up()
+    first = fleet.add_coordinator(listen=f"127.0.0.1:{free_port()}")
+    first.wait_for_event("became leader")
+    fleet.add_worker()
     job.run_half_way()
-    [first] = fleet.coordinators
     first.kill()
     fleet.add_coordinator(listen=first.address).wait_for_event("became leader")
 
@@ -92,6 +112,12 @@ def test_a_client_that_knows_only_the_standby_survives_the_leader(fleet, job):
     leader.kill()
 
     assert_resumed(fleet, job.finish())
+
+
+def test_a_command_that_starts_between_two_leaders_waits_for_the_next(fleet):
+    fleet.up(coordinators=2)
+    fleet.coordinators[0].kill()
+    assert ids(fleet.gate.url, "--columns", "id", *fleet.flags) == list(range(ROWS))
 
 
 def test_an_export_needs_neither_its_client_nor_its_first_leader(fleet, export):
@@ -132,11 +158,12 @@ def test_an_absence_of_etcd_that_outlasts_the_leases_fails_no_job(fleet, job):
     fleet.etcd.kill()
     back_at = time.monotonic() + 5
     job.wait_until(lambda: time.monotonic() > back_at, "the leases' time to pass")
-    fleet.gate.open()
+    fleet.gate.hold(lambda reader, file: file == len(fleet.gate.table.adds) - 1)
+    job.wait_until(lambda: metrics(fleet.coordinators[0])["deltasplit_splits_total"] > EARLY_SPLITS, "progress")
     fleet.etcd.start()
 
     job.finish()
-    assert set(fleet.gate.reads().values()) == {1}
+    assert set(early_reads(fleet.gate)) == {1}
 
 
 def test_servers_that_start_before_etcd_wait_for_it(fleet):
@@ -154,6 +181,16 @@ def test_a_client_gives_up_on_a_coordinator_that_stays_away(fleet, job):
     fleet.coordinators[0].kill()
     assert job.end(None).code in (1, 75)
     assert not job.folder or not (job.folder / "_SUCCESS").exists()
+
+
+def test_an_etcd_endpoint_that_is_down_is_passed_over(etcd, gate, servers, tmp_path):
+    with dead_url() as dead:
+        flags = ["--etcd", f"{dead},{etcd.url}"]
+        servers.worker(*flags).wait_for_event("registered")
+        coordinator = servers.coordinator(*flags)
+        coordinator.wait_for_event("became leader")
+        run("submit", gate.table, "--output", f"{tmp_path}/out/", "--coordinator", coordinator.url)
+    assert_same_rows(folder_rows(tmp_path / "out"), table_rows(gate.table))
 
 
 def test_clusters_with_different_prefixes_share_an_etcd(etcd, servers):

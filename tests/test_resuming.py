@@ -107,6 +107,21 @@ def test_staged_files_that_were_lost_are_written_again(gate, out):
     assert set(early_reads(gate)) == {1, 2}
 
 
+def test_a_commit_that_is_cut_short_has_no_success_and_is_finished_next_time(tmp_path, out, engine):
+    table = numbered_table(tmp_path / "t", files=2, rows_per_file=5)
+    args = ["scan", table, "--output", f"{out}/", "--mode", "overwrite", *engine]
+    run(*args)
+    # A file in the place of a partition's folder stops the commit among its parts.
+    (out / "id=7").touch()
+    run(*args, "--partition-by", "id", "--keep-partition-columns", code=1)
+    assert any(name.startswith("id=0/") for name in visible_files(out))
+    assert not (out / "_SUCCESS").exists()
+
+    (out / "id=7").unlink()
+    run(*args, "--partition-by", "id", "--keep-partition-columns")
+    assert_same_rows(folder_rows(out), table_rows(table))
+
+
 def test_another_job_takes_an_unfinished_folder_only_on_request(gate, out):
     with half_an_export(gate, out):
         pass

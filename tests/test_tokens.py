@@ -9,6 +9,7 @@ from support.delta import numbered_table
 from support.folders import assert_same_rows, folder_rows, table_rows
 from support.probes import get, grpc_answers
 from support.servers import Cluster, Servers
+from support.waiting import wait_until
 
 pytest_plugins = ["support.fleet"]
 
@@ -65,7 +66,7 @@ def test_every_port_checks_all_of_it(guarded):
 def test_health_checks_need_no_token(guarded):
     for server in (guarded.coordinator, *guarded.workers):
         assert get(f"{server.http}/healthz")[0] == 200
-        assert get(f"{server.http}/readyz")[0] in (200, 503)
+        wait_until(lambda server=server: get(f"{server.http}/readyz")[0] == 200, "it to be ready")
         assert grpc_answers(server, "/grpc.health.v1.Health/Check")
 
 

@@ -1,8 +1,10 @@
 """Workers that die, freeze, fail, join or leave in the middle of a job."""
 
-from support.fleet import EARLY_SPLITS, FILES_PER_SPLIT, ROWS, SPLITS, SPLITTING, early_reads, half_way
+from support.cli import ids
+from support.fleet import EARLY_SPLITS, FILES_PER_SPLIT, ROWS, SPLITS, early_reads, half_way
 from support.folders import assert_same_rows, folder_rows, manifest, staged_files, table_rows
 from support.probes import get, metrics
+from support.services import free_port
 from support.waiting import wait_until
 
 pytest_plugins = ["support.fleet"]
@@ -165,4 +167,13 @@ def test_a_missing_file_fails_the_job_at_once_and_is_named(fleet, job):
     status = job.status()
     assert (status["state"], status["retries"]) == ("failed", 0)
     assert missing.name in status["error"]
-    assert fleet.run("scan", fleet.gate.url, *SPLITTING, "--where", "id < 5").rows()
+    assert ids(fleet.gate.url, "--where", "id < 5", *fleet.flags) == list(range(5))
+
+
+def test_a_worker_is_reached_at_the_address_that_it_advertises(fleet, servers):
+    fleet.up(workers=0)
+    port = free_port()
+    advertised = f"http://localhost:{port}"
+    servers.worker("--etcd", fleet.etcd.url, "--advertise", advertised, listen=f"127.0.0.1:{port}")
+    assert ids(fleet.gate.table, "--where", "id < 5", *fleet.flags) == list(range(5))
+    assert list(fleet.load()) == [advertised]
