@@ -7,7 +7,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .with_config(|config| {
             config.bytes(["."]).btree_map(["."]).boxed(path("ScanFile.deletion_vector"));
             config.boxed(path("StreamEvent.event.status"));
-            for message in ["DeltaSplit", "DeletionVector", "ByteRange", "ColumnPath", "PlanId", "StagedFile"] {
+            for message in
+                ["DeltaSplit", "DeletionVector", "ByteRange", "ColumnPath", "PlanId", "StagedFile", "Counters"]
+            {
                 config.type_attribute(path(message), "#[derive(serde::Serialize, serde::Deserialize)]");
                 config.type_attribute(path(message), "#[serde(deny_unknown_fields)]");
             }
@@ -20,7 +22,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 "ScanFile.range",
                 "ScanFile.partition_values",
                 "ScanFile.deletion_vector",
-                "ScanFile.all_rows_match",
                 "PredicateNode.operands",
                 "PredicateNode.column",
                 "PredicateNode.values",

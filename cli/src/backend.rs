@@ -1,11 +1,12 @@
 //! Who does a client's work: an engine in this process, or whichever of a cluster's coordinators answers.
 
+use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use deltasplit_common::storage::{Allowed, Options, Storage, Stores};
-use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_common::storage::{self, Allowed, Object, Options, Storage, Stores};
+use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_coordinator::cluster::RemoteCoordinator;
 use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
 use deltasplit_worker::Worker;
@@ -25,6 +26,14 @@ pub struct Backend {
     reached: AtomicBool,
 }
 
+/// Settings for the engine in this process, which a cluster does not use.
+#[derive(Default)]
+pub struct Embedded<'a> {
+    pub slots: u32,
+    pub may_spill: bool,
+    pub scratch: Option<&'a str>,
+}
+
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
@@ -41,19 +50,32 @@ pub fn stores(table_options: &[String], output_options: &[String], allowed: Allo
     Ok(Stores { output: if output_options.is_empty() { tables.clone() } else { storage(output_options)? }, tables })
 }
 
+/// Without a location, a private temporary folder that goes when the process ends.
+pub async fn scratch(stores: &Stores, location: Option<&str>) -> Result<Object> {
+    let temporary = std::env::temp_dir().join(format!("deltasplit-{}", random_id()));
+    if location.is_none() {
+        // If this fails, a rollup that needs the folder says so.
+        _ = std::fs::DirBuilder::new().mode(0o700).create(&temporary);
+        crate::exit::remove_at_exit(temporary.clone());
+    }
+    stores.output.open(&storage::parse_location(location.unwrap_or(&temporary.to_string_lossy()))?).await
+}
+
 impl Backend {
-    /// `slots` is for the embedded engine.
-    pub fn new(connection: &Connection, slots: u32) -> Result<Self> {
+    pub async fn new(connection: &Connection, engine: Embedded<'_>) -> Result<Self> {
         let urls: Vec<_> =
             connection.coordinator.iter().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty()).collect();
         let coordinators = if urls.is_empty() {
-            vec![embedded(connection, slots)?]
-        } else if connection.storage_option.is_empty() && connection.output_option.is_empty() {
+            vec![embedded(connection, engine).await?]
+        } else if connection.storage_option.is_empty()
+            && connection.output_option.is_empty()
+            && engine.scratch.is_none()
+        {
             let security = connection.credentials.to_security()?;
             urls.iter().map(|url| Ok(Arc::new(RemoteCoordinator::new(url, &security)?) as _)).collect::<Result<_>>()?
         } else {
             return Err(Error::request(
-                "a cluster uses its own storage settings; give --storage-option and --output-option to the servers",
+                "a cluster uses its own storage settings; give --storage-option, --output-option and --scratch to the servers",
             ));
         };
         Ok(Self {
@@ -65,14 +87,18 @@ impl Backend {
     }
 
     /// For the commands that make no sense embedded.
-    pub fn cluster(connection: &Connection, command: &str) -> Result<Self> {
-        let backend = Self::new(connection, 1)?;
+    pub async fn cluster(connection: &Connection, command: &str) -> Result<Self> {
+        let backend = Self::new(connection, Embedded::default()).await?;
         if backend.urls.is_empty() {
             return Err(Error::request(format_args!(
                 "`{command}` needs a cluster; give --coordinator URL or set DELTASPLIT_COORDINATOR"
             )));
         }
         Ok(backend)
+    }
+
+    pub fn is_embedded(&self) -> bool {
+        self.urls.is_empty()
     }
 
     /// Repeats `call` until a coordinator answers it. Every call of theirs can be repeated safely.
@@ -125,15 +151,17 @@ impl Backend {
     }
 }
 
-fn embedded(connection: &Connection, slots: u32) -> Result<Arc<dyn CoordinatorApi>> {
+async fn embedded(connection: &Connection, engine: Embedded<'_>) -> Result<Arc<dyn CoordinatorApi>> {
     let stores = stores(&connection.storage_option, &connection.output_option, Allowed::default())?;
-    let worker = Worker::new(stores.clone(), slots);
+    let worker = Worker::new(stores.clone(), engine.slots.max(1));
+    let scratch = if engine.may_spill { Some(scratch(&stores, engine.scratch).await?) } else { None };
     let leader = Leader::alone(Settings {
         stores,
         policy: Default::default(),
         max_jobs: usize::MAX,
         job_retention: Duration::MAX,
         worker_wait: Duration::MAX,
+        scratch,
         metrics: Default::default(),
     });
     leader.set_workers(vec![worker.info("embedded")], |_| Ok(Arc::new(worker.clone())));

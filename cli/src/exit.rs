@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use deltasplit_common::{Error, FailureKind, Result};
@@ -12,7 +13,7 @@ use tokio::sync::watch;
 /// How long a command gets to wind down. It may be stuck writing to a full pipe.
 const WIND_DOWN: Duration = Duration::from_secs(2);
 
-/// Files to remove however the process ends.
+/// Files and folders to remove however the process ends.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 pub enum Stop {
@@ -52,7 +53,7 @@ pub fn say(line: impl std::fmt::Display) {
 
 pub fn finish(outcome: Outcome) -> ! {
     for path in UNFINISHED.lock().expect("not poisoned").iter() {
-        _ = std::fs::remove_file(path);
+        _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
     }
     std::process::exit(match outcome {
         Ok(()) | Err(Stop::PipeClosed) => 0,
@@ -81,6 +82,9 @@ pub fn next_signal() -> Result<impl Future<Output = i32>> {
     })
 }
 
+/// Set while an export is being stopped, which may mean waiting for a commit that has begun.
+pub static SETTLING: AtomicBool = AtomicBool::new(false);
+
 /// A client's view of Ctrl-C.
 #[derive(Clone)]
 pub struct Interrupts(watch::Receiver<Option<i32>>);
@@ -92,6 +96,12 @@ impl Interrupts {
             let number = signal.await;
             sender.send_replace(Some(number));
             tokio::time::sleep(WIND_DOWN).await;
+            if SETTLING.load(Ordering::Relaxed)
+                && let Ok(second) = next_signal()
+            {
+                say("waiting for the export to settle; interrupt again to leave now");
+                second.await;
+            }
             finish(Err(Stop::Interrupted(number)))
         });
         Ok(Self(receiver))

@@ -18,6 +18,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// They only move bytes: decoding has threads of its own.
 const MAX_ASYNC_THREADS: usize = 16;
+/// Filters and expressions are evaluated recursively, up to their limits on nesting.
+const STACK_BYTES: usize = 16 << 20;
 
 fn main() {
     forget_empty_settings();
@@ -29,6 +31,7 @@ fn main() {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(backend::cores().min(MAX_ASYNC_THREADS))
         .max_blocking_threads(8192)
+        .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()
         .unwrap_or_else(|error| {

@@ -31,6 +31,15 @@ pub fn to_json(status: &JobStatus) -> Json {
         "submitted": text::of_millis(status.submitted_ms),
         "finished": status.finished_ms.map(text::of_millis),
         "splits_by_worker": status.splits_by_worker,
+        "data_source": unless_empty(&status.data_source),
+        "counters": status.counters.map(|counters| json!({
+            "processed": counters.processed,
+            "processedWithError": counters.processed_with_error,
+            "thrownAway": counters.thrown_away,
+            "unparseable": counters.unparseable,
+        })),
+        "parse_errors": status.parse_errors.iter().map(|error| json!({"input": error.input, "message": error.message})).collect::<Json>(),
+        "spilled_bytes": status.spilled_bytes,
     })
 }
 
@@ -58,6 +67,9 @@ pub fn summary(status: &JobStatus) -> String {
             counted(status.parts, "part"),
             ByteSize(status.bytes_written)
         );
+    }
+    if let Some(counters) = status.counters.filter(|counters| counters.thrown_away > 0) {
+        line += &format!("; {} thrown away", counted(counters.thrown_away, "row"));
     }
     if status.splits_resumed > 0 {
         line += &format!("; resumed after {}", counted(status.splits_resumed, "split"));

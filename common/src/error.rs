@@ -127,7 +127,7 @@ impl From<Error> for Status {
         let code = match error.kind {
             FailureKind::Internal => Code::Internal,
             FailureKind::Request => Code::InvalidArgument,
-            FailureKind::Table | FailureKind::Output => Code::FailedPrecondition,
+            FailureKind::Table | FailureKind::Output | FailureKind::Rows => Code::FailedPrecondition,
             FailureKind::Transient => Code::Aborted,
             FailureKind::Unreachable => Code::Unavailable,
             FailureKind::Busy => Code::ResourceExhausted,

@@ -9,6 +9,7 @@ pub mod predicate;
 pub mod schema;
 pub mod split;
 pub mod storage;
+pub mod text_file;
 pub mod value;
 
 pub use error::{Error, FailureKind, Result};

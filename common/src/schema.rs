@@ -186,6 +186,15 @@ pub fn is_variant(field: &arrow_types::Field) -> bool {
     field.metadata().get(TYPE_KEY).is_some_and(|kind| kind == "variant")
 }
 
+/// A string column whose values are JSON, which NDJSON writes as it is.
+pub fn json_field(name: &str) -> arrow_types::Field {
+    Type::String.arrow_field(name).with_metadata(HashMap::from([(TYPE_KEY.to_owned(), "json".to_owned())]))
+}
+
+pub fn is_json(field: &arrow_types::Field) -> bool {
+    field.metadata().get(TYPE_KEY).is_some_and(|kind| kind == "json")
+}
+
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

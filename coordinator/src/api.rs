@@ -9,6 +9,7 @@ pub trait CoordinatorApi: Send + Sync {
     async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>>;
     async fn submit(&self, job: Job) -> Result<JobStatus>;
     async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>>;
+    async fn get_job(&self, id: String) -> Result<Job>;
     async fn cancel_job(&self, id: String) -> Result<JobStatus>;
     async fn retry_job(&self, id: String) -> Result<JobStatus>;
     async fn list_jobs(&self) -> Result<Vec<JobStatus>>;

@@ -11,6 +11,7 @@ mod reports;
 mod retry;
 pub mod scheduler;
 mod table;
+pub mod tasks;
 
 pub use api::CoordinatorApi;
 pub use jobs::{Leader, Metrics, Settings};

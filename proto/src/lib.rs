@@ -42,9 +42,27 @@ impl Position {
         }
         self.splits_seen = self.splits_seen.max(rows.split + 1);
         self.rows += rows.rows;
+        Counters::add(&mut self.counters, rows.counters);
         match rows.cursor {
             Some(cursor) => self.open.insert(rows.split, cursor),
             None => self.open.remove(&rows.split),
         };
+    }
+}
+
+impl Counters {
+    pub fn add(total: &mut Option<Self>, more: Option<Self>) {
+        if let Some(more) = more {
+            let total = total.get_or_insert_default();
+            total.processed += more.processed;
+            total.processed_with_error += more.processed_with_error;
+            total.thrown_away += more.thrown_away;
+            total.unparseable += more.unparseable;
+        }
+    }
+
+    /// What Druid's `maxParseExceptions` limits.
+    pub fn parse_errors(&self) -> u64 {
+        self.processed_with_error + self.unparseable
     }
 }

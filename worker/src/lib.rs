@@ -1,7 +1,9 @@
 //! A split goes in; batches or staged files come out. A worker never opens `_delta_log`.
 
+mod outbox;
 mod read;
 mod registration;
+mod rollup;
 mod service;
 mod task;
 mod write;

@@ -1,23 +1,28 @@
-//! One attempt at one split, on a thread of its own: read, encode or stage, and report.
+//! One attempt at one task, on a thread of its own: get rows, encode or stage them, and report.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use deltasplit_common::encode::Encoder;
 use deltasplit_common::error::catch_panic;
 use deltasplit_common::split::ScanState;
-use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_proto::{Chunk, Task};
+use deltasplit_common::{Error, Result};
+use deltasplit_ingest::{Ingestion, Spec};
+use deltasplit_proto::task::Rollup;
+use deltasplit_proto::{Chunk, Cursor, Task};
 use tokio::sync::mpsc::Sender;
 
 use crate::Worker;
+use crate::outbox::Outbox;
 use crate::read::SplitReader;
+use crate::rollup::{self, BucketReader};
 use crate::write::SplitWriter;
 
-const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
-/// Small batches travel together up to this size, so that small files do not cost a message each.
-const CHUNK_BYTES: usize = 256 << 10;
-/// The longest that rows, or news of progress, are held back.
-const CHUNK_DELAY: Duration = Duration::from_millis(50);
+enum Source {
+    Split(SplitReader, Option<Box<Ingestion>>),
+    Bucket(Box<BucketReader>),
+}
 
 enum Sink {
     Count,
@@ -26,69 +31,102 @@ enum Sink {
 }
 
 pub(crate) fn run(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Result<()> {
-    catch_panic(|| run_to_end(worker, task, sender))
+    catch_panic(|| run_to_end(worker, task, sender))?;
+    worker.metrics.splits.inc();
+    Ok(())
 }
 
 fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Result<()> {
-    let (split, output) = (task.split.unwrap_or_default(), task.output.unwrap_or_default());
+    let (split, output, cursor) =
+        (task.split.unwrap_or_default(), task.output.unwrap_or_default(), task.cursor.unwrap_or_default());
     let state = ScanState::new(&split.state.ok_or_else(|| Error::request("the split has no state"))?)?;
-    let schema = state.output_schema();
-    let memory_bytes = if task.memory_bytes == 0 { DEFAULT_MEMORY_BYTES } else { task.memory_bytes };
-    // Half of the slot's share is for reading ahead, and half for writing.
-    let budget_bytes = memory_bytes / u64::from(worker.slots) / 2;
-    let mut sink = if !task.staging_prefix.is_empty() {
-        let storage = &worker.stores.output;
-        Sink::Folder(Box::new(SplitWriter::new(storage, &task.staging_prefix, &output, &schema, budget_bytes)?))
-    } else if schema.fields().is_empty() {
+    let ingestion = task
+        .spec_json
+        .map(|spec| Ingestion::new(Spec::parse(&spec)?, &state.schema, task.now_micros).map(Box::new))
+        .transpose()?;
+    let schema: SchemaRef =
+        ingestion.as_ref().map_or_else(|| state.output_schema(), |ingestion| Arc::clone(ingestion.schema()));
+    // Half of the slot's share is for reading ahead, and half for aggregating or writing.
+    let budget_bytes = task.memory_bytes / u64::from(worker.slots) / 2;
+    let is_staged = !task.staging_prefix.is_empty();
+    let mut outbox =
+        Outbox::new(sender, &worker.metrics.rows, is_staged || matches!(task.rollup, Some(Rollup::Aggregate(_))));
+    let (tables, outputs) = (worker.stores.tables.clone(), &worker.stores.output);
+    let reader = || SplitReader::new(tables, state, split.files, cursor, budget_bytes);
+
+    let mut source = match (task.rollup, ingestion) {
+        (None, ingestion) => Source::Split(reader(), ingestion),
+        (Some(Rollup::Aggregate(stage)), Some(ingestion)) => {
+            return rollup::aggregate(reader(), &ingestion, &stage, outputs, budget_bytes, outbox);
+        }
+        (Some(Rollup::Merge(stage)), Some(ingestion)) => Source::Bucket(Box::new(BucketReader::new(
+            &ingestion,
+            stage,
+            cursor,
+            outputs,
+            budget_bytes,
+            outbox.pulse(),
+        )?)),
+        (Some(_), None) => return Err(Error::request("a rollup needs a spec")),
+    };
+    let mut sink = if is_staged {
+        Sink::Folder(Box::new(SplitWriter::new(
+            outputs,
+            &task.staging_prefix,
+            &output,
+            &schema,
+            budget_bytes,
+            outbox.pulse(),
+        )?))
+    } else if task.count {
         Sink::Count
     } else {
         Sink::Stream(Encoder::new(output.format(), output.compression(), &schema)?)
     };
-    let cursor = task.cursor.unwrap_or_default();
-    let mut reader = SplitReader::new(worker.stores.tables.clone(), state, split.files, cursor, budget_bytes);
-
-    let gone = || Error::new(FailureKind::Cancelled, "the task was stopped");
-    let send = |mut chunk: Chunk, reader: &SplitReader| {
-        worker.metrics.rows.inc_by(chunk.rows);
-        (chunk.cursor, chunk.bytes_done) = (Some(reader.cursor()), reader.bytes_done());
-        sender.blocking_send(Ok(chunk)).map_err(|_| gone())
-    };
     let mut remaining = task.limit.unwrap_or(u64::MAX);
-    let (mut chunk, mut chunk_bytes, mut sent_at) = (Chunk::default(), 0, Instant::now());
     while remaining > 0 {
-        if sender.is_closed() {
-            return Err(gone());
-        }
-        let Some(mut batch) = reader.next_batch()? else { break };
+        let Some(mut batch) = source.next_batch(&mut outbox)? else { break };
         if batch.num_rows() as u64 > remaining {
             batch = batch.slice(0, remaining as usize);
         }
         remaining -= batch.num_rows() as u64;
-        chunk.rows += batch.num_rows() as u64;
+        outbox.chunk.rows += batch.num_rows() as u64;
         match &mut sink {
             _ if batch.num_rows() == 0 => {}
             Sink::Count => {}
-            Sink::Stream(encoder) => {
-                let known = chunk.data.len();
-                encoder.encode(&batch, &mut chunk.data)?;
-                chunk_bytes += chunk.data[known..].iter().map(|piece| piece.len()).sum::<usize>();
-            }
+            Sink::Stream(encoder) => outbox.add_data(|pieces| encoder.encode(&batch, pieces))?,
             Sink::Folder(writer) => writer.write(&batch)?,
         }
         // The cursor is past the rows that a limit cut off, so that chunk must be the last.
-        if remaining > 0 && (chunk_bytes >= CHUNK_BYTES || sent_at.elapsed() >= CHUNK_DELAY) {
-            send(std::mem::take(&mut chunk), &reader)?;
-            (chunk_bytes, sent_at) = (0, Instant::now());
+        if remaining > 0 {
+            outbox.send_if_due(source.position())?;
         }
     }
-    chunk.last = true;
     if let Sink::Folder(writer) = &mut sink {
-        chunk.staged = writer.finish()?;
+        outbox.chunk.staged = writer.finish()?;
     }
-    send(chunk, &reader)?;
+    outbox.send_last(source.position())?;
     if let Sink::Folder(writer) = sink {
         writer.hand_over();
     }
-    worker.metrics.splits.inc();
     Ok(())
+}
+
+impl Source {
+    fn next_batch(&mut self, outbox: &mut Outbox) -> Result<Option<RecordBatch>> {
+        match self {
+            Self::Bucket(reader) => reader.next_batch(),
+            Self::Split(reader, None) => reader.next_batch(),
+            Self::Split(reader, Some(ingestion)) => {
+                reader.next_batch()?.map(|batch| ingestion.rows(outbox.shape(ingestion, &batch)?)).transpose()
+            }
+        }
+    }
+
+    fn position(&self) -> (Cursor, u64) {
+        match self {
+            Self::Split(reader, _) => (reader.cursor(), reader.bytes_done()),
+            Self::Bucket(reader) => (reader.cursor(), 0),
+        }
+    }
 }

@@ -27,7 +27,11 @@ pub struct Cli {
 pub enum Command {
     /// Read a table's rows
     Scan(ScanArgs),
+    /// Run a Druid ingestion spec whose input source is `delta`
+    #[command(mut_arg("table", |arg| arg.value_name("SPEC.json").help("The spec; `-` is standard input")))]
+    Run(ScanArgs),
     /// Hand a job to a cluster, print its id, and follow it
+    #[command(mut_arg("table", |arg| arg.value_name("TABLE|SPEC.json").help("A table, or a file that holds a Druid spec")))]
     Submit {
         #[command(flatten)]
         scan: ScanArgs,
@@ -163,6 +167,9 @@ pub struct JobArgs {
     /// Write the job's result to this file, as JSON
     #[arg(long, value_name = "FILE", help_heading = "Job")]
     pub report: Option<PathBuf>,
+    /// Where a streamed rollup spills without a cluster [default: a temporary folder]
+    #[arg(long, value_name = "LOCATION", help_heading = "Tuning")]
+    pub scratch: Option<String>,
     /// Show no progress and no summary
     #[arg(long, short, help_heading = "Job")]
     pub quiet: bool,

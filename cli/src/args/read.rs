@@ -3,6 +3,7 @@
 use clap::{Args, value_parser};
 use deltasplit_common::value::parse_time;
 use deltasplit_common::{Error, Result, storage};
+use deltasplit_ingest::Spec;
 use deltasplit_proto::{Read, Shard};
 
 use super::size;
@@ -75,6 +76,25 @@ impl Snapshot {
 }
 
 impl ReadArgs {
+    /// A table is a folder, so anything else that can be read is a spec.
+    pub fn names_spec(&self) -> bool {
+        let name = &self.snapshot.table;
+        name == "-"
+            || std::fs::metadata(name).map_or(name.ends_with(".json") && !name.contains("://"), |found| !found.is_dir())
+    }
+
+    /// Takes the table's place on the command line for a spec's file. Also returns the spec's own job id.
+    pub fn to_spec_read(&self) -> Result<(Read, Option<String>)> {
+        let file = &self.snapshot.table;
+        let spec = Spec::parse(&input::text(file.as_ref())?).map_err(|error| error.context(file))?;
+        let read = Read { table: storage::parse_location(&spec.input.table)?.into(), ..self.to_read()? };
+        if spec.data.is_none() {
+            // The coordinator repeats a spec's warnings, but never sees a bare input source.
+            spec.warnings.iter().for_each(|warning| crate::exit::say(format_args!("warning: {warning}")));
+        }
+        Ok((spec.apply_to(read)?, spec.id))
+    }
+
     pub fn to_read(&self) -> Result<Read> {
         Ok(Read {
             columns: column_list("--columns", &self.columns)?,

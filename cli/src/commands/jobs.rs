@@ -20,7 +20,7 @@ pub async fn run(command: JobsCommand) -> Outcome {
         JobsCommand::List(args) => return list(args).await,
         JobsCommand::Status(job) | JobsCommand::Wait(job) | JobsCommand::Cancel(job) | JobsCommand::Retry(job) => job,
     };
-    let backend = Backend::cluster(&report.connection, "jobs")?;
+    let backend = Backend::cluster(&report.connection, "jobs").await?;
     let status = match command {
         JobsCommand::Wait(_) => {
             let mut progress = Progress::new(false, false).always_summarize(!report.json);
@@ -75,7 +75,8 @@ pub async fn follow(backend: &Backend, id: &str, progress: &mut Progress) -> Out
 }
 
 async fn list(args: &ReportArgs) -> Outcome {
-    let jobs = Backend::cluster(&args.connection, "jobs")?.call(|api| async move { api.list_jobs().await }).await?;
+    let jobs =
+        Backend::cluster(&args.connection, "jobs").await?.call(|api| async move { api.list_jobs().await }).await?;
     if args.json {
         return print(format!("{:#}\n", jobs.iter().map(status::to_json).collect::<Json>()));
     }
@@ -103,8 +104,10 @@ async fn list(args: &ReportArgs) -> Outcome {
 }
 
 pub async fn workers(args: ReportArgs) -> Outcome {
-    let workers =
-        Backend::cluster(&args.connection, "workers")?.call(|api| async move { api.list_workers().await }).await?;
+    let workers = Backend::cluster(&args.connection, "workers")
+        .await?
+        .call(|api| async move { api.list_workers().await })
+        .await?;
     let describe = |worker: deltasplit_proto::WorkerStatus| {
         json!({
             "id": worker.id,

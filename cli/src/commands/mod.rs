@@ -15,13 +15,15 @@ use scan::Manner;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::args::{Cli, Command, Credentials};
+use crate::args::{Cli, Command, Credentials, ScanArgs};
 use crate::exit::{Interrupts, Outcome};
 use crate::{input, server};
 
 pub async fn run(command: Command) -> Outcome {
     match command {
         Command::Scan(args) => scan::run(args.read.to_read()?, args.read.tuning, args.job, Manner::Own).await,
+        Command::Run(args) => run_spec(args, Manner::Own).await,
+        Command::Submit { scan, detach } if scan.read.names_spec() => run_spec(scan, Manner::Submit { detach }).await,
         Command::Submit { scan, detach } => {
             scan::run(scan.read.to_read()?, scan.read.tuning, scan.job, Manner::Submit { detach }).await
         }
@@ -50,6 +52,12 @@ pub async fn run(command: Command) -> Outcome {
             print(script)
         }
     }
+}
+
+async fn run_spec(mut args: ScanArgs, manner: Manner) -> Outcome {
+    let (read, id) = args.read.to_spec_read()?;
+    args.job.job_id = args.job.job_id.or(id);
+    scan::run(read, args.read.tuning, args.job, manner).await
 }
 
 async fn guarded(command: impl Future<Output = Outcome>) -> Outcome {

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::print;
 use crate::args::ReportArgs;
-use crate::backend::Backend;
+use crate::backend::{Backend, Embedded};
 use crate::exit::Outcome;
 use crate::output::grid::{Grid, printable, width_of};
 use crate::status::counted;
@@ -19,7 +19,7 @@ pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
     let fetch = |api: std::sync::Arc<dyn deltasplit_coordinator::CoordinatorApi>| async move {
         api.inspect(request.clone()).await?.map_ok(|page| page.json).try_concat().await
     };
-    let documents: Vec<String> = Backend::new(&args.connection, 1)?.call(fetch).await?;
+    let documents: Vec<String> = Backend::new(&args.connection, Embedded::default()).await?.call(fetch).await?;
     let parsed = || {
         documents
             .iter()

@@ -61,16 +61,21 @@ impl Receiver {
         };
         match (self.writer, self.count) {
             (Some(writer), _) => writer.finish()?,
-            (None, count) if count.is_none() || self.position.plan.is_none() => {
-                say(format_args!(
+            (None, None) => {
+                let notice = format!(
                     "job {} has run already, and its {} rows are not sent again; use a new --job-id for that",
                     last.id, last.rows
-                ));
+                );
+                if self.target.is_still_missing() {
+                    return Err(Error::output(format_args!("the output file is not there, but {notice}")).into());
+                }
+                say(notice);
                 return Ok(last);
             }
             (None, count) => {
                 let (limit, from_log) = count.unwrap_or_default();
-                last.rows = (from_log + self.position.rows).min(limit);
+                last.rows =
+                    if self.position.plan.is_some() { from_log + self.position.rows } else { last.rows }.min(limit);
                 writeln!(self.target.file()?, "{}", last.rows)?;
             }
         }

@@ -4,13 +4,13 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 
 use deltasplit_common::{Error, random_id, storage};
-use deltasplit_proto::{Job, JobStatus, Read};
+use deltasplit_proto::{Job, JobState, JobStatus, Read};
 
 use super::rows::Receiver;
 use super::{jobs, print};
 use crate::args::{Destination, JobArgs, RowFormat, Tuning};
-use crate::backend::{Backend, default_slots};
-use crate::exit::{Interrupts, Outcome, Stop, say};
+use crate::backend::{Backend, Embedded, default_slots};
+use crate::exit::{Interrupts, Outcome, SETTLING, Stop, say};
 use crate::output::Target;
 use crate::progress::Progress;
 use crate::status;
@@ -27,10 +27,16 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
     let destination = args.output.to_destination(read.count)?;
     let backend = match manner {
         Manner::Own => {
-            Backend::new(&args.connection, tuning.threads.unwrap_or(default_slots(is_all_local(&read, &destination))))?
+            let slots = tuning.threads.unwrap_or(default_slots(is_all_local(&read, &destination)));
+            Backend::new(
+                &args.connection,
+                Embedded { slots, may_spill: read.spec_json.is_some(), scratch: args.scratch.as_deref() },
+            )
+            .await?
         }
-        Manner::Submit { .. } => Backend::cluster(&args.connection, "submit")?,
+        Manner::Submit { .. } => Backend::cluster(&args.connection, "submit").await?,
     };
+    let is_named = args.job_id.is_some();
     let id =
         args.job_id.unwrap_or_else(|| format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S"), &random_id()[..8]));
     let timeout_ms = args.timeout.map(|timeout| timeout.as_millis() as u64);
@@ -51,6 +57,15 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
             );
         }
         Destination::Client { file, overwrite, format, compression } => {
+            if file.is_some() && file == args.report.as_deref().and_then(|report| std::path::absolute(report).ok()) {
+                return Err(Error::request("--report and --output name the same file; give each its own").into());
+            }
+            // A job that has run is only reported, so its file is not in the way.
+            let id = &job.id;
+            let has_run = is_named
+                && file.is_some()
+                && backend.call(|api| async move { api.watch_job(id.clone()).await }).await.is_ok();
+            let overwrite = overwrite || has_run;
             let target = match &file {
                 Some(path) => check_apart(&job, path).and_then(|()| Target::create(path, overwrite))?,
                 None => Target::stdout()?,
@@ -75,15 +90,17 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
     Ok(())
 }
 
+fn table_of(read: &Read) -> &str {
+    read.splits.first().and_then(|split| split.state.as_ref()).map_or(&read.table, |state| &state.table_root)
+}
+
 fn is_all_local(read: &Read, destination: &Destination) -> bool {
-    let first_state = read.splits.first().and_then(|split| split.state.as_ref());
-    let table = first_state.map_or(&read.table, |state| &state.table_root);
-    table.starts_with("file:")
+    table_of(read).starts_with("file:")
         && !matches!(destination, Destination::Folder(output) if !output.folder.starts_with("file:"))
 }
 
 fn check_apart(job: &Job, file: &Path) -> Result<(), Error> {
-    let table = job.read.as_ref().and_then(|read| storage::parse_folder_url(&read.table).ok());
+    let table = job.read.as_ref().and_then(|read| storage::parse_folder_url(table_of(read)).ok());
     match table.zip(url::Url::from_file_path(file).ok()) {
         Some((table, url)) if storage::contains(&table, &url) => Err(Error::request(format_args!(
             "{} is inside the table that is being read; write elsewhere",
@@ -116,8 +133,13 @@ async fn export(
     if let Err(Stop::Interrupted(_)) = outcome {
         progress.clear();
         if manner == Manner::Own {
-            _ = backend.call(|api| async move { api.cancel_job(job.id.clone()).await }).await;
-            say("interrupted; the same command resumes the export");
+            SETTLING.store(true, std::sync::atomic::Ordering::Relaxed);
+            match backend.call(|api| async move { api.cancel_job(job.id.clone()).await }).await {
+                // It was too late to stop, and running it again could append twice.
+                Ok(last) if last.state() == JobState::Succeeded => return Ok(last),
+                _ if backend.is_embedded() => say("interrupted; the same command resumes the export"),
+                _ => say(format_args!("interrupted; `deltasplit jobs retry {}` resumes the export", job.id)),
+            }
         } else {
             say(format_args!("detached; the job goes on. Follow it with `deltasplit jobs wait {}`", job.id));
         }

@@ -51,6 +51,10 @@ impl Target {
         Ok(self.file.try_clone()?)
     }
 
+    pub fn is_still_missing(&self) -> bool {
+        self.rename.as_ref().is_some_and(|(_, path)| !path.exists())
+    }
+
     pub fn commit(self) -> Outcome {
         Ok(self.rename.map_or(Ok(()), |(temporary, path)| fs::rename(temporary, path))?)
     }

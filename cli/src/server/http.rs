@@ -1,4 +1,4 @@
-//! The `--http` port: probes, which say only yes or no and need no token, and metrics, which do.
+//! The `--http` port: probes, which say only yes or no and need no token, and all else, which does.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,9 +8,10 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
 use axum::serve::Listener;
+use base64::prelude::*;
 use deltasplit_common::net::{Security, Tls, Token};
 use deltasplit_common::{Error, Result};
 use prometheus_client::registry::Registry;
@@ -28,6 +29,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub fn serve(
     listener: TcpListener,
     security: &Security,
+    pages: Router,
     registry: Registry,
     ready: watch::Receiver<bool>,
 ) -> Result<()> {
@@ -40,7 +42,7 @@ pub fn serve(
     let readiness = move || async move {
         if *ready.borrow() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
     };
-    let router = Router::new()
+    let router = pages
         .route("/metrics", get(metrics))
         .layer(middleware::from_fn_with_state(security.token.clone(), require_token))
         .route("/healthz", get(|| async { "ok\n" }))
@@ -58,11 +60,23 @@ pub fn serve(
 }
 
 async fn require_token(State(token): State<Token>, request: Request, next: Next) -> Response {
-    if token.admits(request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes())) {
+    let offered = request.headers().get(header::AUTHORIZATION).map(|value| value.as_bytes());
+    if token.admits(offered) || offered.and_then(basic_password).is_some_and(|password| token.is(&password)) {
         return next.run(request).await;
     }
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], "the bearer token is missing or wrong\n")
-        .into_response()
+    let challenges = AppendHeaders([
+        (header::WWW_AUTHENTICATE, "Bearer"),
+        (header::WWW_AUTHENTICATE, r#"Basic realm="deltasplit""#),
+    ]);
+    let refusal = serde_json::json!({"error": "the token is missing or wrong; give it as a bearer token, or as the password of any user"});
+    (StatusCode::UNAUTHORIZED, challenges, axum::Json(refusal)).into_response()
+}
+
+/// Druid's clients know only Basic authentication.
+fn basic_password(header: &[u8]) -> Option<Vec<u8>> {
+    let (_, encoded) = header.split_at_checked(6).filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Basic "))?;
+    let credentials = BASE64_STANDARD.decode(encoded).ok()?;
+    credentials.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
 }
 
 fn tls_config((chain, key): &(Vec<u8>, Vec<u8>), tls: &Tls) -> Result<ServerConfig, Box<dyn std::error::Error>> {

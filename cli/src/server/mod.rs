@@ -5,8 +5,8 @@ mod ports;
 
 use std::time::Duration;
 
-use deltasplit_common::Result;
 use deltasplit_common::etcd::Etcd;
+use deltasplit_common::{Result, storage};
 use deltasplit_coordinator::cluster::{self, Front, Peers, Role};
 use deltasplit_coordinator::scheduler::Policy;
 use deltasplit_coordinator::{Metrics, Settings};
@@ -23,7 +23,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::args::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
-use crate::backend::default_slots;
+use crate::backend::{self, default_slots};
 use crate::exit::next_signal;
 
 /// How long the last replies get to leave.
@@ -62,12 +62,23 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     let (security, advertised) = (ports.security.clone(), ports.advertised.clone());
     let workers: Vec<_> = args.workers.iter().map(|url| url.trim().to_owned()).collect();
     workers.iter().try_for_each(|url| security.endpoint(url).map(drop))?;
+    let open = async |location: &str| ports.stores.output.open(&storage::parse_location(location)?).await;
+    let task_output = match &args.task_output {
+        Some(location) => Some(open(location).await.map_err(|error| error.context("--task-output"))?.url),
+        None => None,
+    };
+    // A list of allowed locations suggests workers on other machines, which do not share our temporary folder.
+    let scratch = match args.scratch.as_deref() {
+        None if !args.server.allow.is_empty() => None,
+        location => Some(backend::scratch(&ports.stores, location).await.map_err(|error| error.context("--scratch"))?),
+    };
     let settings = Settings {
         stores: ports.stores.clone(),
         policy: Policy { max_attempts: args.max_attempts, stall_timeout: args.stall_timeout },
         max_jobs: args.max_jobs as usize,
         job_retention: args.job_retention,
         worker_wait: args.worker_wait,
+        scratch,
         metrics: Metrics::default(),
     };
     let mut registry = Registry::with_prefix("deltasplit");
@@ -75,6 +86,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
 
     let (role, mut roles) = watch::channel(Role::Waiting);
     let service = InterceptedService::new(cluster::grpc_service(Front::new(roles.clone())), security.token.guard());
+    let tasks = deltasplit_coordinator::tasks::router(Front::new(roles.clone()), task_output);
     let (ready, readiness) = watch::channel(false);
     tokio::spawn(async move {
         while roles.changed().await.is_ok() {
@@ -82,7 +94,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         }
     });
     let closing = CancellationToken::new();
-    let serving = ports.serve(Routes::new(service), registry, readiness, closing.clone())?;
+    let serving = ports.serve(Routes::new(service), tasks, registry, readiness, closing.clone())?;
     let peers = match etcd {
         None => Peers::Fixed(workers),
         Some(config) => match stop.run_until_cancelled(Etcd::connect(&config)).await {
@@ -108,7 +120,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
     let service =
         InterceptedService::new(deltasplit_worker::grpc_service(worker.clone()), ports.security.token.guard());
     let ((ready, readiness), closing) = (watch::channel(etcd.is_none()), CancellationToken::new());
-    let serving = ports.serve(Routes::new(service), registry, readiness, closing.clone())?;
+    let serving = ports.serve(Routes::new(service), axum::Router::new(), registry, readiness, closing.clone())?;
     let drained = async {
         stop.cancelled().await;
         ready.send_replace(false);

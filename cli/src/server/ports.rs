@@ -58,6 +58,7 @@ impl Ports {
     pub fn serve(
         self,
         routes: Routes,
+        pages: axum::Router,
         registry: Registry,
         ready: watch::Receiver<bool>,
         closing: CancellationToken,
@@ -67,7 +68,7 @@ impl Ports {
         let (reporter, health) = tonic_health::server::health_reporter();
         let server = self.security.server()?.add_routes(routes.add_service(health));
         if let Some(listener) = self.http {
-            http::serve(listener, &self.security, registry, ready.clone())?;
+            http::serve(listener, &self.security, pages, registry, ready.clone())?;
         }
         let mut readiness = ready;
         let report = move |ready: bool| {

@@ -6,7 +6,7 @@ use parquet::variant::{Variant, VariantArray};
 
 use super::cells::{self, Cell};
 use super::text;
-use crate::schema::is_variant;
+use crate::schema::{is_json, is_variant};
 use crate::{Error, Result};
 
 pub(super) fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
@@ -37,7 +37,7 @@ fn value<'a>(field: &Field, array: &'a ArrayRef) -> Result<Cell<'a>> {
     let unsupported = || Error::internal(format_args!("{} cannot be written as JSON", array.data_type()));
     Ok(match array.data_type() {
         DataType::Null => Box::new(|_, _| ()),
-        DataType::Utf8View => {
+        DataType::Utf8View if !is_json(field) => {
             let values = array.as_string_view();
             Box::new(|row, out| string(values.value(row).as_bytes(), out))
         }

@@ -87,7 +87,8 @@ pub fn resolve(root: &Url, uri: &str) -> Result<Url> {
     url.map_err(|error| Error::table(format_args!("the path \"{}\" is not a URI: {error}", names::excerpt(uri))))
 }
 
-pub(super) fn append(folder: &Url, relative: &str) -> Result<Url> {
+/// The URL of `relative`, a plain name and no URI, below a folder.
+pub fn append(folder: &Url, relative: &str) -> Result<Url> {
     Path::parse(relative).map_err(|error| Error::request(format_args!("{relative:?} cannot name a file: {error}")))?;
     folder.join(&format!("./{}", utf8_percent_encode(relative, RESERVED))).map_err(Error::request)
 }

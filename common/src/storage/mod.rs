@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use allow::{Allowed, contains};
 pub use cloud::Options;
-pub use location::{display, parse_folder_url, parse_location, resolve};
+pub use location::{append, display, parse_folder_url, parse_location, resolve};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -74,7 +74,7 @@ impl Storage {
 impl Object {
     /// The object at `relative`, a plain name and no URI, below this folder.
     pub fn child(&self, relative: &str) -> Result<Self> {
-        self.sibling(&location::append(&self.url, relative)?)
+        self.sibling(&append(&self.url, relative)?)
     }
 
     /// The object at another URL of the same store.
@@ -92,7 +92,7 @@ impl Object {
     pub fn listed(&self, path: &Path) -> Result<Self> {
         let mut root = self.url.clone();
         root.set_path("/");
-        self.sibling(&location::append(&root, path.as_ref())?)
+        self.sibling(&append(&root, path.as_ref())?)
     }
 
     pub fn local_path(&self) -> Option<PathBuf> {

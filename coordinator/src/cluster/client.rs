@@ -57,6 +57,10 @@ impl CoordinatorApi for RemoteCoordinator {
         Ok(replies(self.client.clone().watch_job(self.request(JobRef { id })).await?))
     }
 
+    async fn get_job(&self, id: String) -> Result<Job> {
+        Ok(self.client.clone().get_job(self.request(JobRef { id })).await?.into_inner())
+    }
+
     async fn cancel_job(&self, id: String) -> Result<JobStatus> {
         Ok(self.client.clone().cancel_job(self.request(JobRef { id })).await?.into_inner())
     }

@@ -43,6 +43,11 @@ impl Front {
         Self { role }
     }
 
+    /// For callers in this process.
+    pub(crate) async fn call<T, F: Future<Output = Result<T>>>(&self, call: impl Fn(Arc<dyn CoordinatorApi>) -> F) -> Result<T> {
+        Ok(self.on_leader(Request::new(()), |leader, ()| call(leader)).await?.0)
+    }
+
     /// Makes a call on whoever leads. Every call can be repeated, so a lost leader's goes to the next.
     /// Also returns a receiver that changes when that leader no longer leads.
     async fn on_leader<M: Clone, T, F>(
@@ -109,6 +114,10 @@ impl Coordinator for Front {
 
     async fn watch_job(&self, request: Request<JobRef>) -> Reply<Self::WatchJobStream> {
         Ok(outgoing(self.on_leader(request, |leader, job| async move { leader.watch_job(job.id).await }).await?))
+    }
+
+    async fn get_job(&self, request: Request<JobRef>) -> Reply<Job> {
+        Ok(Response::new(self.on_leader(request, |leader, job| async move { leader.get_job(job.id).await }).await?.0))
     }
 
     async fn cancel_job(&self, request: Request<JobRef>) -> Reply<JobStatus> {

@@ -6,31 +6,34 @@
 use std::path::Path;
 
 use deltasplit_common::encode::{self, text};
-use deltasplit_common::{Error, Result, random_id};
-use deltasplit_proto::{Mode, Output, StagedFile};
+use deltasplit_common::{Error, Result, random_id, storage};
+use deltasplit_proto::{Counters, Mode, Output, StagedFile};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::journal::{self, Commit, FORMAT_VERSION, Run};
 use super::manifest::{self, Manifest, Part, RunRecord};
 use super::store::{IN_FLIGHT, Store, staged_path};
 use super::{Folder, is_intact};
+use crate::plan::Plan;
+
+const LOAD_SPEC: &str = "_druid-spec.json";
 
 /// Each winning file, with the path that it is to have.
 fn parts<'a>(run: &'a Run, extension: &'a str) -> impl Iterator<Item = (&'a StagedFile, String)> {
-    run.winners.iter().flat_map(move |(split, files)| {
+    run.winners.iter().flat_map(move |(split, winner)| {
         let path = move |(index, file): (usize, &'a StagedFile)| {
             (file, format!("{}part-{split:05}-{index:03}-{}.{extension}", file.partition, run.id))
         };
-        files.iter().enumerate().map(path)
+        winner.files.iter().enumerate().map(path)
     })
 }
 
 impl Folder {
     /// Call once every split has a recorded winner.
-    pub async fn commit(&mut self, output: &Output, table: &str) -> Result<RunRecord> {
+    pub async fn commit(&mut self, output: &Output, plan: &Plan, counters: Option<Counters>) -> Result<RunRecord> {
         let mut run = self.journal.run.clone().ok_or_else(|| Error::internal("there is no run to commit"))?;
         let staged = self.store.staged().await?;
-        if let Some(lost) = run.winners.values().flatten().find(|file| !is_intact(file, &staged)) {
+        if let Some(lost) = run.winners.values().flat_map(|winner| &winner.files).find(|file| !is_intact(file, &staged)) {
             return Err(Error::output(format_args!(
                 "{}/{} is not as its worker wrote it; the coordinators and all workers must share the folder",
                 self.store,
@@ -44,13 +47,14 @@ impl Folder {
             id: run.id.clone(),
             job_ids: run.job_ids.clone(),
             fingerprint: run.fingerprint.clone(),
-            table: table.to_owned(),
+            table: storage::display(&storage::parse_folder_url(plan.table_roots().next().unwrap_or_default())?),
             table_id: run.plan.table_id.clone(),
             version: run.plan.version,
             splits: run.winners.len() as u64,
             rows: new_parts.iter().map(|part| part.rows).sum(),
             parts: new_parts.len() as u64,
             size_bytes: new_parts.iter().map(|part| part.size_bytes).sum(),
+            counters,
             finished: text::of_millis(chrono::Utc::now().timestamp_millis()),
         };
         let (mut runs, mut all_parts) =
@@ -60,12 +64,23 @@ impl Folder {
             runs.clear();
             remove.extend(all_parts.drain(..).map(|part| part.path));
         }
+        if output.mode() == Mode::Overwrite && self.earlier.is_none() {
+            remove = self.store.own_parts().await?;
+        }
+        let mut load_spec = None;
+        if let Some(ingestion) = plan.ingestion.as_ref().filter(|ingestion| ingestion.unloadable(output).is_none() && !new_parts.is_empty()) {
+            let paths: Vec<_> = new_parts.iter().map(|part| part.path.clone()).collect();
+            let (name, spec) = (format!("_spec-{}", random_id()), format!("{:#}\n", ingestion.load_spec(output, &paths, !runs.is_empty())));
+            load_spec = Some((name.clone(), spec.len() as u64));
+            self.store.create(&staged_path(&name), spec.into()).await?;
+        }
         runs.push(record);
         all_parts.extend(new_parts);
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
             format: manifest::format_name(output.format()).to_owned(),
             partition_by: output.partition_by.clone(),
+            columns: plan.output_schema.fields().iter().map(|field| field.name().clone()).collect(),
             rows: all_parts.iter().map(|part| part.rows).sum(),
             runs,
             parts: all_parts,
@@ -74,7 +89,7 @@ impl Folder {
         self.store
             .create(&staged_path(&name), serde_json::to_vec_pretty(&manifest).map_err(Error::internal)?.into())
             .await?;
-        run.commit = Some(Commit { manifest: name, extension, remove });
+        run.commit = Some(Commit { manifest: name, extension, load_spec, remove });
         self.journal.set(&self.store, Some(run)).await?;
         self.publish().await
     }
@@ -88,11 +103,17 @@ impl Folder {
             self.earlier.as_ref().and_then(|manifest| manifest.runs.last()).filter(|last| last.id == run.id);
         let record = match published.cloned() {
             Some(record) => record,
-            None => self.while_renewing(reveal(&store, &run, &commit, self.earlier.is_some())).await?,
+            None => self.while_renewing(reveal(&store, &run, &commit)).await?,
         };
-        let leftovers = store.staged().await?;
-        self.journal.set(&store, None).await?;
-        self.remove_losers(leftovers).await?;
+        // The output is whole, so the job must not fail now; the next run tidies what this one cannot.
+        let tidy = async {
+            let leftovers = store.staged().await?;
+            self.journal.set(&store, None).await?;
+            self.remove_losers(leftovers).await
+        };
+        if let Err(error) = tidy.await {
+            tracing::warn!(%error, "staged files were left behind");
+        }
         Ok(record)
     }
 
@@ -114,7 +135,7 @@ impl Folder {
     }
 }
 
-async fn reveal(store: &Store, run: &Run, commit: &Commit, withdraw: bool) -> Result<RunRecord> {
+async fn reveal(store: &Store, run: &Run, commit: &Commit) -> Result<RunRecord> {
     let remedy = format!("delete {store} and run the job again");
     let staged = staged_path(&commit.manifest);
     let bytes = store
@@ -122,7 +143,13 @@ async fn reveal(store: &Store, run: &Run, commit: &Commit, withdraw: bool) -> Re
         .await?
         .ok_or_else(|| Error::output(format_args!("{store}/{staged} is missing; {remedy}")))?;
     let manifest: Manifest = journal::parse(&bytes, &staged, &remedy)?;
-    if withdraw || store.size(manifest::NAME).await? == Some(0) {
+    // Looking first keeps an owner that wakes here from withdrawing what its successor has published.
+    let visible = store.get(manifest::NAME).await?;
+    if visible.as_ref().is_some_and(|visible| *visible != bytes) {
+        if store.size(&staged).await?.is_none() {
+            return Err(super::ownership::busy(store, None));
+        }
+        store.delete(LOAD_SPEC).await?;
         store.delete(manifest::NAME).await?;
     }
     // A manifest is only a file, and must not be able to have other files deleted.
@@ -138,6 +165,9 @@ async fn reveal(store: &Store, run: &Run, commit: &Commit, withdraw: bool) -> Re
     let reveals =
         stream::iter(moves).map(|(file, path)| async move { store.reveal(&file.name, &path, file.size_bytes).await });
     reveals.buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
+    if let Some((name, size_bytes)) = &commit.load_spec {
+        store.reveal(name, LOAD_SPEC, *size_bytes).await?;
+    }
     store.reveal(&commit.manifest, manifest::NAME, bytes.len() as u64).await?;
     manifest.runs.last().cloned().ok_or_else(|| Error::output(format_args!("{store}/{staged} names no run; {remedy}")))
 }

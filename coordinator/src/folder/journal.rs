@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{PlanId, StagedFile};
+use deltasplit_proto::{Counters, PlanId, StagedFile};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -40,9 +40,15 @@ pub struct Run {
     pub now_micros: i64,
     /// Whether the same job goes back to `plan.version`, or may take a later one.
     pub pinned: bool,
-    pub winners: BTreeMap<u32, Vec<StagedFile>>,
+    pub winners: BTreeMap<u32, Winner>,
     /// Once this is set the run is decided, and is only ever completed.
     pub commit: Option<Commit>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Winner {
+    pub files: Vec<StagedFile>,
+    pub counters: Option<Counters>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,6 +56,8 @@ pub struct Commit {
     /// The staged name of the new `_SUCCESS`.
     pub manifest: String,
     pub extension: String,
+    /// The staged name and the size of the spec with which Druid loads the output.
+    pub load_spec: Option<(String, u64)>,
     /// The earlier parts that are overwritten.
     pub remove: Vec<String>,
 }
@@ -68,7 +76,7 @@ struct Entry {
 enum Change {
     /// Makes every earlier entry needless.
     State(Option<Box<Run>>),
-    Winners(Vec<(u32, Vec<StagedFile>)>),
+    Winners(Vec<(u32, Winner)>),
 }
 
 pub struct Journal {
@@ -158,7 +166,7 @@ impl Journal {
         self.write(store, Change::State(self.run.clone().map(Box::new))).await
     }
 
-    pub async fn add_winners(&mut self, store: &Store, winners: Vec<(u32, Vec<StagedFile>)>) -> Result<()> {
+    pub async fn add_winners(&mut self, store: &Store, winners: Vec<(u32, Winner)>) -> Result<()> {
         if let Some(run) = &mut self.run {
             run.winners.extend(winners.iter().cloned());
         }

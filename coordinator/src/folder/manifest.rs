@@ -1,7 +1,7 @@
 //! `_SUCCESS`: the authority on which parts a folder's output consists of.
 
 use deltasplit_common::Result;
-use deltasplit_proto::{Format, Output};
+use deltasplit_proto::{Counters, Format, Output};
 use serde::{Deserialize, Serialize};
 
 use super::journal;
@@ -14,6 +14,8 @@ pub struct Manifest {
     pub format_version: u32,
     pub format: String,
     pub partition_by: Vec<String>,
+    /// The last run's.
+    pub columns: Vec<String>,
     pub rows: u64,
     /// The one that made the folder, and each that appended to it.
     pub runs: Vec<RunRecord>,
@@ -32,6 +34,7 @@ pub struct RunRecord {
     pub rows: u64,
     pub parts: u64,
     pub size_bytes: u64,
+    pub counters: Option<Counters>,
     pub finished: String,
 }
 

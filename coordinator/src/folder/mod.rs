@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, HashMap};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, Result, random_id};
 use deltasplit_proto::{Job, Mode, PlanId, StagedFile};
+pub use journal::Winner;
 use journal::{Holder, Journal, Run};
 use manifest::Manifest;
 pub use manifest::RunRecord;
@@ -78,7 +79,7 @@ impl Folder {
 
     /// The version and the `now()` of this job's unfinished run, if it is to keep them.
     pub fn pinned(&self, fingerprint: &str) -> Option<(u64, i64)> {
-        let run = self.journal.run.as_ref().filter(|run| run.fingerprint == fingerprint && run.pinned)?;
+        let run = self.journal.run.as_ref().filter(|run| run.fingerprint == fingerprint && run.pinned && !run.winners.is_empty())?;
         Some((run.plan.version, run.now_micros))
     }
 
@@ -102,23 +103,27 @@ impl Folder {
             run.job_ids.push(job.id.clone());
         }
         // A crash of the machine can lose files that the journal already names.
-        run.winners.retain(|_, files| files.iter().all(|file| is_intact(file, &staged)));
+        run.winners.retain(|_, winner| winner.files.iter().all(|file| is_intact(file, &staged)));
         // This write proves that the listing was made while we owned the folder.
         self.journal.set(&self.store, Some(run)).await?;
         self.remove_losers(staged).await
     }
 
-    pub fn winners(&self) -> impl Iterator<Item = (u32, &[StagedFile])> {
-        self.journal.run.iter().flat_map(|run| &run.winners).map(|(split, files)| (*split, files.as_slice()))
+    pub fn winners(&self) -> impl Iterator<Item = (u32, &Winner)> {
+        self.journal.run.iter().flat_map(|run| &run.winners).map(|(split, winner)| (*split, winner))
     }
 
-    /// The URL that the names of staged files are appended to.
-    pub fn staging_url(&self) -> Result<String> {
-        Ok(format!("{}/", self.store.staging()?.url))
+    pub fn staging(&self) -> Result<Object> {
+        self.store.staging()
+    }
+
+    /// The columns of what the folder already holds.
+    pub fn earlier_columns(&self) -> Option<&[String]> {
+        self.earlier.as_ref().map(|manifest| manifest.columns.as_slice())
     }
 
     /// Journals winners. With none it renews the lease, when that is due.
-    pub async fn record(&mut self, winners: Vec<(u32, Vec<StagedFile>)>) -> Result<()> {
+    pub async fn record(&mut self, winners: Vec<(u32, Winner)>) -> Result<()> {
         if winners.is_empty() && !ownership::needs_renewal(&self.store, &self.journal) {
             return Ok(());
         }
@@ -134,7 +139,7 @@ impl Folder {
     }
 
     async fn remove_losers(&self, mut staged: HashMap<String, u64>) -> Result<()> {
-        self.winners().flat_map(|(_, files)| files).for_each(|file| _ = staged.remove(&file.name));
+        self.winners().flat_map(|(_, winner)| &winner.files).for_each(|file| _ = staged.remove(&file.name));
         self.store.delete_all(staged.keys().map(|name| store::staged_path(name))).await
     }
 }
@@ -158,6 +163,8 @@ async fn check_mode(
     }
     let ours: std::collections::HashSet<_> =
         earlier.iter().flat_map(|manifest| &manifest.parts).filter_map(|part| part.path.split('/').next()).collect();
+    let lost = if earlier.is_none() && journal.top > 0 && output.mode() == Mode::Overwrite { store.own_parts().await? } else { Vec::new() };
+    let ours: std::collections::HashSet<_> = ours.into_iter().chain(lost.iter().filter_map(|path| path.split('/').next())).collect();
     let foreign = names.iter().find(|name| !name.starts_with(['_', '.']) && !ours.contains(name.as_str()));
     let unfinished = !same_job && journal.run.as_ref().is_some_and(|run| !run.winners.is_empty());
     let refuse = |what: &str| {

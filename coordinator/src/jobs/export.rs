@@ -1,23 +1,21 @@
 //! A job whose rows the workers write to a folder. It needs no client, and any leader can continue it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use deltasplit_common::storage::{self, Object};
 use deltasplit_common::{Error, FailureKind, Result, encode, names, random_id};
-use deltasplit_proto::{Job, Output, Read, StagedFile, Task};
-use futures::FutureExt;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use deltasplit_proto::{Job, Mode, Output, Read, Task};
+use tokio::time::Instant;
 
 use super::Leader;
 use super::lifecycle::{Handle, fingerprint};
-use super::progress::{Progress, REPORT_INTERVAL};
-use crate::dispatch::Event;
-use crate::folder::{Folder, Opened, RunRecord};
+use super::progress::{Progress, Stage};
+use super::rollup::{Scratch, row_tasks};
+use crate::folder::{Folder, Opened, RunRecord, Winner};
 use crate::plan::{LimitBy, Plan, Scan};
-use crate::scheduler::{Delivery, JobShape};
+use crate::scheduler::Delivery;
 
 /// The most finished work that a crash can lose.
 const JOURNAL_INTERVAL: Duration = Duration::from_millis(400);
@@ -92,9 +90,15 @@ pub fn start(leader: &Leader, handle: Arc<Handle>, job: Job, scan: Option<Arc<Sc
             runner.report(&handle, |status| {
                 (status.version, status.rows) = (Some(record.version), record.rows);
                 (status.parts, status.bytes_written) = (record.parts, record.size_bytes);
-                (status.splits_total, status.splits_done) = (record.splits, record.splits);
+                status.counters = record.counters;
+                status.splits_total = status.splits_total.max(record.splits);
+                status.splits_done = status.splits_total;
             });
         });
+        // A leader that was frozen may have lost the folder to its successor, for whom the job goes on.
+        if outcome.as_ref().is_err_and(|error| error.kind != FailureKind::Cancelled) {
+            _ = export.still_leading().await;
+        }
         runner.conclude(&handle, outcome);
     });
 }
@@ -116,19 +120,17 @@ impl Export<'_> {
             Opened::Finished(record) => return Ok(record),
             Opened::Owned(folder) => folder,
         };
+        let mut scratch = Scratch::new(folder.staging().ok(), &self.job.id);
         let outcome = async {
             let plan = self.plan(&mut folder, scan).await?;
-            self.leader.report(self.handle, |status| status.warnings.clone_from(&folder.warnings));
-            self.stage(&mut folder, &plan, for_workers(&output, &plan.output_schema)?).await?;
+            let output = for_workers(&output, &plan.output_schema)?;
+            let mut progress = Progress::new(self.leader, self.handle, &plan, warnings(&folder, &plan, &output));
+            self.stage(&mut folder, &plan, output.clone(), &mut progress, &mut scratch).await?;
             folder.while_renewing(self.still_leading()).await?;
-            folder
-                .commit(
-                    &output,
-                    &storage::display(&storage::parse_folder_url(plan.table_roots().next().unwrap_or_default())?),
-                )
-                .await
+            folder.commit(&output, &plan, progress.counters()).await
         };
         let outcome = outcome.await;
+        scratch.clear().await;
         folder.release(outcome.as_ref().is_err_and(|error| error.kind == FailureKind::Table)).await;
         outcome
     }
@@ -167,7 +169,12 @@ impl Export<'_> {
                 Err(error) if error.kind == FailureKind::Request => {
                     folder.warnings.push(format!("starting over: {error}"))
                 }
-                resumed => planned = Some(resumed?),
+                resumed => {
+                    planned = Some(resumed?);
+                    if let Some(latest) = scan.as_ref().map(|scan| scan.table.version()).filter(|latest| *latest != version) {
+                        folder.warnings.push(format!("resuming an unfinished run at version {version}, although the table is now at {latest}"));
+                    }
+                }
             }
         }
         let (plan, now_micros) = match planned {
@@ -179,56 +186,51 @@ impl Export<'_> {
     }
 
     /// Has every split staged, and its winner journalled.
-    async fn stage(&self, folder: &mut Folder, plan: &Arc<Plan>, output: Output) -> Result<()> {
-        let mut done = vec![false; plan.len() as usize];
-        for (split, _) in folder.winners() {
-            *done
-                .get_mut(split as usize)
-                .ok_or_else(|| Error::output("the folder's journal does not fit its plan"))? = true;
+    async fn stage(&self, folder: &mut Folder, plan: &Arc<Plan>, output: Output, progress: &mut Progress, scratch: &mut Scratch) -> Result<()> {
+        let mut done = vec![false; plan.row_splits() as usize];
+        for (split, winner) in folder.winners() {
+            *done.get_mut(split as usize).ok_or_else(|| Error::output("the folder's journal does not fit its plan"))? = true;
+            progress.add(0, &winner.files, winner.counters)?;
         }
-        let mut progress = Progress::new(plan, &self.leader.0.settings.metrics, &done);
-        folder.winners().for_each(|(_, files)| progress.add_files(files));
-        let (staging, splits) = (folder.staging_url()?, plan.clone());
-        let memory_bytes = self.job.read.as_ref().and_then(|read| read.memory_bytes).unwrap_or(0);
-        let make_task = move |split| Task {
-            split: Some(splits.split(split)),
-            limit: splits.limit,
-            output: Some(output.clone()),
-            staging_prefix: format!("{staging}_{split}-{}-", random_id()),
-            memory_bytes,
-            cursor: None,
-        };
-        let shape = JobShape { delivery: Delivery::Staged, done, cursors: BTreeMap::new(), max_running: None };
-        let mut work = self.leader.0.dispatcher.run(&self.handle.id, shape, None, Box::new(make_task));
+        let task = folder.while_renewing(self.unless_interrupted(row_tasks(plan, progress, scratch))).await?;
+        let (staging, limit) = (folder.staging()?.url, plan.limit);
+        let make_task = move |split| Task { limit, output: Some(output.clone()), staging_prefix: format!("{staging}/_{split}-{}-", random_id()), ..task(split) };
+        let mut stage = Stage::start(progress, plan.shape(Delivery::Staged, done), None, Box::new(make_task), plan.buckets.is_none());
 
-        let mut stop = std::pin::pin!(self.unless_interrupted(self.leader.out_of_workers(self.handle).map(Err)));
-        let mut reports = interval(REPORT_INTERVAL);
-        reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut winners, mut journalled) = (Vec::<(u32, Vec<StagedFile>)>::new(), Instant::now());
+        let mut interruption = std::pin::pin!(self.leader.interruption(self.handle, self.job.timeout_ms));
+        let (mut winners, mut journalled) = (Vec::new(), Instant::now());
         let outcome = loop {
-            tokio::select! {
-                event = work.next() => match event {
-                    Ok(Some(Event::Chunk { split, worker, chunk, .. })) => {
-                        progress.advance(split, worker, &chunk);
-                        winners.extend(chunk.last.then_some((split, chunk.staged)));
-                    }
-                    Ok(Some(Event::Retrying)) => progress.retried(),
-                    Ok(None) => break Ok(()),
-                    Err(error) => break Err(error),
-                },
-                _ = reports.tick() => {
-                    if journalled.elapsed() >= JOURNAL_INTERVAL {
-                        folder.record(std::mem::take(&mut winners)).await?;
-                        journalled = Instant::now();
-                    }
-                    self.leader.report(self.handle, |status| progress.write_to(status));
-                }
-                stopped = &mut stop => break stopped,
+            let step = tokio::select! {
+                biased;
+                why = &mut interruption => Err(why),
+                step = stage.next() => step,
+            };
+            match step {
+                Ok(Some(Some((split, chunk)))) if chunk.last => winners.push((split, Winner { files: chunk.staged, counters: chunk.counters })),
+                Ok(Some(_)) => {}
+                Ok(None) => break Ok(()),
+                Err(error) => break Err(error),
+            }
+            if journalled.elapsed() >= JOURNAL_INTERVAL {
+                folder.record(std::mem::take(&mut winners)).await?;
+                journalled = Instant::now();
             }
         };
-        drop(work);
-        self.leader.report(self.handle, |status| progress.write_to(status));
+        drop(stage);
         let recorded = folder.record(winners).await;
         outcome.and(recorded)
     }
+}
+
+fn warnings(folder: &Folder, plan: &Plan, output: &Output) -> Vec<String> {
+    let columns = plan.output_schema.fields().iter().map(|field| field.name());
+    let changed = output.mode() == Mode::Append && folder.earlier_columns().is_some_and(|earlier| !columns.eq(earlier));
+    let hidden = output.partition_by.iter().find(|name| name.starts_with(['_', '.']));
+    let unloadable = plan.ingestion.as_ref().and_then(|ingestion| ingestion.unloadable(output));
+    let more = [
+        changed.then(|| "the new parts have other columns than the earlier ones".to_owned()),
+        hidden.map(|name| format!("many readers skip folders whose names start like {name}=; read the parts that _SUCCESS lists")),
+        unloadable.map(|why| format!("no spec for Druid to load this output is written: {why}")),
+    ];
+    folder.warnings.iter().cloned().chain(more.into_iter().flatten()).collect()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::Utc;
 use deltasplit_common::{Error, FailureKind, Result, names, storage};
+use deltasplit_ingest::Spec;
 use deltasplit_proto::{Job, JobRecord, JobState, JobStatus, Read};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -45,7 +46,7 @@ pub fn fingerprint(job: &Job) -> String {
 }
 
 pub fn client_left() -> Error {
-    Error::new(FailureKind::Cancelled, "the client left")
+    Error::new(FailureKind::Cancelled, "the job was cancelled because the client left")
 }
 
 impl Handle {
@@ -91,6 +92,7 @@ impl Leader {
     pub(super) fn admit(&self, job: &Job, client_id: &str) -> Result<Admission> {
         let fingerprint = fingerprint(job);
         let packed_job = if client_id.is_empty() { Some(self.0.records.pack(job)?) } else { None };
+        let spec = job.read.as_ref().and_then(|read| read.spec_json.as_deref()).map(Spec::parse).transpose()?;
         let mut jobs = self.0.registry.0.lock().expect("not poisoned");
         let mut submitted_ms = Utc::now().timestamp_millis();
         if let Some(known) = jobs.get(&job.id) {
@@ -115,6 +117,7 @@ impl Leader {
             id: job.id.clone(),
             table: job.read.as_ref().map(|read| shown(&read.table)).unwrap_or_default(),
             folder: job.output.as_ref().map(|output| shown(&output.folder)).unwrap_or_default(),
+            data_source: spec.and_then(|spec| spec.data).map(|data| data.data_source).unwrap_or_default(),
             submitted_ms,
             ..JobStatus::default()
         };
@@ -137,9 +140,9 @@ impl Leader {
             return Ok(None);
         }
         self.check_room(&jobs)?;
-        let JobStatus { id, table, folder, .. } = ended.status();
+        let JobStatus { id, table, folder, data_source, .. } = ended.status();
         let status =
-            JobStatus { id, table, folder, submitted_ms: Utc::now().timestamp_millis(), ..JobStatus::default() };
+            JobStatus { id, table, folder, data_source, submitted_ms: Utc::now().timestamp_millis(), ..JobStatus::default() };
         let record = JobRecord { status: Some(status), ..ended.record.borrow().clone() };
         self.0.records.save(&ended.id, &record, None);
         let handle = Handle::new(record, ended.packed_job.clone());

@@ -8,12 +8,13 @@ mod metrics;
 mod planning;
 mod progress;
 mod records;
+mod rollup;
 mod stream;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::storage::Stores;
+use deltasplit_common::storage::{Object, Stores};
 use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi, names};
 use deltasplit_proto::{
     Documents, InspectRequest, Job, JobState, JobStatus, StreamEvent, StreamRequest, WorkerInfo, WorkerStatus,
@@ -43,6 +44,8 @@ pub struct Settings {
     pub job_retention: Duration,
     /// How long a job waits when there are no workers.
     pub worker_wait: Duration,
+    /// Where the rollups of streams spill. Those of folders use their staging area.
+    pub scratch: Option<Object>,
     pub metrics: Metrics,
 }
 
@@ -117,9 +120,9 @@ fn stepped_down() -> Error {
     Error::unreachable("the coordinator is no longer the leader")
 }
 
-fn check_id(id: &str) -> Result<()> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:+=@".contains(c);
-    if (1..=255).contains(&id.len()) && id.chars().all(allowed) {
+pub(crate) fn check_id(id: &str) -> Result<()> {
+    let allowed = |c: char| c.is_alphanumeric() || "-_.:+=@".contains(c);
+    if (1..=255).contains(&id.len()) && id.chars().all(allowed) && !id.starts_with('.') {
         return Ok(());
     }
     Err(Error::request(format_args!(
@@ -147,7 +150,16 @@ impl CoordinatorApi for Leader {
         // A wrong request is refused here, so that even a client that detaches hears of it.
         let checked = if self.0.registry.find(&job.id).is_ok() { None } else { export::check(self, &job).await? };
         let id = job.id.clone();
-        if let Admission::Run(handle) = self.admit(&job, "")? {
+        let admitted = match self.admit(&job, "")? {
+            Admission::Run(handle) => Some(handle),
+            Admission::Known => {
+                // "Try again later" must work under the same id.
+                let known = self.0.registry.find(&id)?;
+                let was_busy = known.status().error.is_some_and(|error| error.kind() == FailureKind::Busy);
+                if was_busy { self.readmit(&known)? } else { None }
+            }
+        };
+        if let Some(handle) = admitted {
             export::start(self, handle, job, checked);
         }
         self.0.records.saved().await?;
@@ -156,6 +168,10 @@ impl CoordinatorApi for Leader {
 
     async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>> {
         self.statuses(&id)
+    }
+
+    async fn get_job(&self, id: String) -> Result<Job> {
+        self.0.registry.find(&id)?.stored_job()?.ok_or_else(|| Error::request(format_args!("job {id} is a stream, whose request is not kept")))
     }
 
     async fn cancel_job(&self, id: String) -> Result<JobStatus> {

@@ -1,100 +1,184 @@
-//! Counts a running job's chunks, and turns the counts into its status now and then.
+//! Runs a stage of a job, counts its chunks, and turns the counts into the job's status now and then.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_proto::{Chunk, JobState, JobStatus, StagedFile};
+use deltasplit_common::Result;
+use deltasplit_proto::{Chunk, Counters, JobState, JobStatus, StagedFile};
+use futures::future::BoxFuture;
+use tokio::time::{Interval, MissedTickBehavior, interval};
 
-use super::Metrics;
+use super::Leader;
+use super::lifecycle::Handle;
+use crate::dispatch::{Event, TaskMaker, Work};
 use crate::plan::Plan;
+use crate::scheduler::JobShape;
 
 pub const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_WARNINGS: usize = 60;
 
+/// Dropping it reports the counts one last time.
 pub struct Progress {
+    leader: Leader,
+    handle: Arc<Handle>,
     plan: Arc<Plan>,
-    metrics: Metrics,
-    /// Holds the counters. The job's own status has the rest.
+    /// Holds the counts. The job's own status has the rest.
     counts: JobStatus,
     /// The bytes done in each unfinished split.
     partial: HashMap<u32, u64>,
-    by_worker: BTreeMap<Arc<str>, u64>,
-    started: bool,
+    /// Shown with the counters, whether or not the spec asks to save any.
+    first_parse_error: Option<deltasplit_proto::ParseError>,
 }
 
-impl Progress {
-    pub fn new(plan: &Arc<Plan>, metrics: &Metrics, done: &[bool]) -> Self {
-        let resumed = || (0..plan.len()).filter(|split| done[*split as usize]);
-        let counts = JobStatus {
-            splits_resumed: resumed().count() as u64,
-            bytes_total: plan.bytes(),
-            bytes_done: resumed().map(|split| plan.split_bytes(split)).sum(),
-            ..JobStatus::default()
-        };
-        let started = counts.splits_resumed > 0;
-        Self {
-            plan: plan.clone(),
-            metrics: metrics.clone(),
-            counts,
-            partial: HashMap::new(),
-            by_worker: BTreeMap::new(),
-            started,
+/// The splits of one stage, running.
+pub struct Stage<'a> {
+    progress: &'a mut Progress,
+    work: Work,
+    /// Whether the splits are the plan's, and not a rollup's buckets.
+    reads_table: bool,
+    reports: Interval,
+    out_of_workers: BoxFuture<'static, deltasplit_common::Error>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn start(progress: &'a mut Progress, shape: JobShape, rows_wanted: Option<u64>, make_task: TaskMaker, reads_table: bool) -> Self {
+        let (leader, handle) = (progress.leader.clone(), progress.handle.clone());
+        let is_done = |split: &u32| shape.done[*split as usize] && !shape.cursors.contains_key(split);
+        for split in (0..shape.done.len() as u32).filter(is_done) {
+            progress.counts.splits_resumed += 1;
+            progress.complete(split, reads_table);
+        }
+        let work = leader.0.dispatcher.run(&handle.id, shape, rows_wanted, make_task);
+        if leader.0.dispatcher.has_workers() {
+            progress.counts.set_state(JobState::Running);
+        }
+        progress.report();
+        let mut reports = interval(REPORT_INTERVAL);
+        reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self { progress, work, reads_table, reports, out_of_workers: Box::pin(async move { leader.out_of_workers(&handle).await }) }
+    }
+
+    /// Nothing at the end; otherwise a split's chunk, or no chunk when only time has passed. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Option<Option<(u32, Chunk)>>> {
+        tokio::select! {
+            event = self.work.next() => match event? {
+                None => Ok(None),
+                Some(Event::Chunk { split, worker, chunk, .. }) => {
+                    self.progress.advance(split, &worker, &chunk, self.reads_table)?;
+                    Ok(Some(Some((split, chunk))))
+                }
+                Some(Event::Retrying) => {
+                    self.progress.counts.retries += 1;
+                    self.progress.leader.0.settings.metrics.retries.inc();
+                    Ok(Some(None))
+                }
+            },
+            _ = self.reports.tick() => {
+                self.progress.report();
+                Ok(Some(None))
+            }
+            why = &mut self.out_of_workers => Err(why),
         }
     }
 
-    /// For rows that no chunk of this run brought.
-    pub fn add_rows(&mut self, rows: u64) {
-        self.counts.rows += rows;
-    }
-
-    pub fn add_files(&mut self, files: &[StagedFile]) {
-        self.counts.parts += files.len() as u64;
-        self.counts.rows += files.iter().map(|file| file.rows).sum::<u64>();
-        self.counts.bytes_written += files.iter().map(|file| file.size_bytes).sum::<u64>();
+    /// Waits for something else, such as a client, and keeps the status true meanwhile.
+    pub async fn meanwhile<T>(&mut self, other: impl Future<Output = T>) -> T {
+        let mut other = std::pin::pin!(other);
+        loop {
+            tokio::select! {
+                biased;
+                result = &mut other => return result,
+                _ = self.reports.tick() => self.progress.report(),
+            }
+        }
     }
 
     pub fn streamed(&mut self, chunk: &Chunk) {
+        let (counts, metrics) = (&mut self.progress.counts, &self.progress.leader.0.settings.metrics);
         let bytes = chunk.data.iter().map(|piece| piece.len() as u64).sum();
-        self.counts.rows += chunk.rows;
-        self.counts.bytes_written += bytes;
-        self.metrics.rows.inc_by(chunk.rows);
-        self.metrics.streamed_bytes.inc_by(bytes);
+        counts.rows += chunk.rows;
+        counts.bytes_written += bytes;
+        metrics.rows.inc_by(chunk.rows);
+        metrics.streamed_bytes.inc_by(bytes);
+    }
+}
+
+impl Progress {
+    pub fn new(leader: &Leader, handle: &Arc<Handle>, plan: &Arc<Plan>, warnings: Vec<String>) -> Self {
+        let counts = JobStatus {
+            version: Some(plan.id.version),
+            splits_total: u64::from(plan.len()) + u64::from(plan.buckets.unwrap_or(0)),
+            files: plan.tally.kept.files,
+            bytes_total: plan.bytes(),
+            counters: plan.ingestion.as_ref().map(|_| Counters::default()),
+            warnings: [plan.warnings.clone(), warnings].concat(),
+            ..JobStatus::default()
+        };
+        Self { leader: leader.clone(), handle: handle.clone(), plan: plan.clone(), counts, partial: HashMap::new(), first_parse_error: None }
     }
 
-    pub fn advance(&mut self, split: u32, worker: Arc<str>, chunk: &Chunk) {
-        self.started = true;
-        if !chunk.last {
+    pub fn counters(&self) -> Option<Counters> {
+        self.counts.counters
+    }
+
+    /// For what no chunk of this run brought.
+    pub fn add(&mut self, rows: u64, files: &[StagedFile], counters: Option<Counters>) -> Result<()> {
+        self.counts.parts += files.len() as u64;
+        self.counts.rows += rows + files.iter().map(|file| file.rows).sum::<u64>();
+        self.counts.bytes_written += files.iter().map(|file| file.size_bytes).sum::<u64>();
+        Counters::add(&mut self.counts.counters, counters);
+        match self.plan.ingestion.as_ref().zip(self.counts.counters) {
+            Some((ingestion, total)) => ingestion.tuning.check_parse_errors(total.parse_errors(), self.first_parse_error.as_ref()),
+            None => Ok(()),
+        }
+    }
+
+    fn advance(&mut self, split: u32, worker: &str, chunk: &Chunk, reads_table: bool) -> Result<()> {
+        let counts = &mut self.counts;
+        counts.set_state(JobState::Running);
+        for warning in &chunk.warnings {
+            if counts.warnings.len() < MAX_WARNINGS && !counts.warnings.contains(warning) {
+                counts.warnings.push(warning.clone());
+            }
+        }
+        let saved = self.plan.ingestion.as_ref().map_or(0, |ingestion| ingestion.tuning.saved_parse_errors);
+        counts.parse_errors.extend(chunk.parse_errors.iter().take(saved.saturating_sub(counts.parse_errors.len())).cloned());
+        self.first_parse_error = self.first_parse_error.take().or_else(|| chunk.parse_errors.first().cloned());
+        if chunk.last {
+            *counts.splits_by_worker.entry(worker.to_owned()).or_default() += 1;
+            counts.spilled_bytes += chunk.runs.iter().filter(|run| !run.file.is_empty()).filter_map(|run| run.ends.last()).sum::<u64>();
+            self.complete(split, reads_table);
+            let metrics = &self.leader.0.settings.metrics;
+            metrics.splits.inc();
+            metrics.rows.inc_by(chunk.staged.iter().map(|file| file.rows).sum());
+        } else {
             self.partial.insert(split, chunk.bytes_done);
-            return;
         }
+        self.add(0, &chunk.staged, chunk.counters)
+    }
+
+    fn complete(&mut self, split: u32, reads_table: bool) {
         self.partial.remove(&split);
-        self.counts.bytes_done += self.plan.split_bytes(split);
         self.counts.splits_done += 1;
-        *self.by_worker.entry(worker).or_default() += 1;
-        self.add_files(&chunk.staged);
-        self.metrics.splits.inc();
-        self.metrics.rows.inc_by(chunk.staged.iter().map(|file| file.rows).sum());
+        self.counts.bytes_done += if reads_table { self.plan.split_bytes(split) } else { 0 };
     }
 
-    pub fn retried(&mut self) {
-        self.counts.retries += 1;
-        self.metrics.retries.inc();
+    fn report(&self) {
+        self.leader.report(&self.handle, |status| {
+            let JobStatus { id, table, folder, data_source, note, submitted_ms, .. } = std::mem::take(status);
+            let bytes_done = self.counts.bytes_done + self.partial.values().sum::<u64>();
+            *status = JobStatus { id, table, folder, data_source, note, submitted_ms, bytes_done, ..self.counts.clone() };
+        });
     }
+}
 
-    pub fn write_to(&self, status: &mut JobStatus) {
-        let counts = &self.counts;
-        if self.started {
-            status.set_state(JobState::Running);
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if let Some(Counters { unparseable, processed_with_error, .. }) = self.counts.counters.filter(|counters| counters.parse_errors() > 0) {
+            let example = self.first_parse_error.as_ref().map(|error| format!("; for example, {}", error.message)).unwrap_or_default();
+            self.counts.warnings.push(format!("rows dropped as unparseable: {unparseable}; rows kept with a parse error: {processed_with_error}{example}"));
         }
-        status.version = Some(self.plan.id.version);
-        status.splits_total = self.plan.len().into();
-        status.splits_done = counts.splits_resumed + counts.splits_done;
-        status.splits_resumed = counts.splits_resumed;
-        status.files = self.plan.tally.kept.files;
-        status.bytes_total = counts.bytes_total;
-        status.bytes_done = counts.bytes_done + self.partial.values().sum::<u64>();
-        (status.rows, status.parts, status.bytes_written) = (counts.rows, counts.parts, counts.bytes_written);
-        status.retries = counts.retries;
-        status.splits_by_worker = self.by_worker.iter().map(|(worker, splits)| (worker.to_string(), *splits)).collect();
+        self.report();
     }
 }

@@ -8,13 +8,12 @@ use deltasplit_proto::stream_event::Event as Reply;
 use deltasplit_proto::{Job, JobStatus, Output, Position, Rows, Started, StreamEvent, Task};
 use futures::StreamExt;
 use tokio::sync::mpsc;
-use tokio::time::{MissedTickBehavior, interval};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::lifecycle::{Handle, client_left};
-use super::progress::{Progress, REPORT_INTERVAL};
+use super::progress::{Progress, REPORT_INTERVAL, Stage};
+use super::rollup::{Scratch, row_tasks};
 use super::{Leader, stepped_down};
-use crate::dispatch::Event;
 use crate::plan::LimitBy;
 use crate::scheduler::{Delivery, JobShape};
 
@@ -28,32 +27,36 @@ pub fn start(leader: &Leader, handle: Arc<Handle>, job: Job, resume: Option<Posi
     let (client, replies) = mpsc::channel(1);
     let (runner, ended) = (leader.clone(), handle.clone());
     leader.0.tasks.spawn(async move {
-        let timeout_ms = job.timeout_ms;
+        let (timeout_ms, mut scratch) = (job.timeout_ms, Scratch::new(runner.0.settings.scratch.clone(), &job.id));
+        let send_statuses = async {
+            loop {
+                tokio::time::sleep(REPORT_INTERVAL).await;
+                let Ok(permit) = client.reserve().await else { break };
+                permit.send(Ok(status_event(handle.status())));
+            }
+        };
         let outcome = tokio::select! {
-            outcome = run(&runner, &handle, job, resume.unwrap_or_default(), &client) => outcome,
+            outcome = run(&runner, &handle, job, resume.unwrap_or_default(), &client, &mut scratch) => outcome,
             why = runner.interruption(&handle, timeout_ms) => Err(why),
+            () = send_statuses => Err(client_left()),
             () = client.closed() => Err(client_left()),
         };
+        scratch.clear().await;
         runner.conclude(&handle, outcome);
     });
     // The last word is added by the reader's side, so that a stalled client holds up no task.
-    let last = async move {
-        Some(ended.status()).filter(|status| status.state().has_ended()).map(status_event).ok_or_else(stepped_down)
-    };
+    let last = async move { Some(ended.status()).filter(|status| status.state().has_ended()).map(status_event).ok_or_else(stepped_down) };
     ReceiverStream::new(replies).chain(futures::stream::once(last)).boxed()
 }
 
-async fn run(leader: &Leader, handle: &Arc<Handle>, job: Job, resume: Position, client: &Client) -> Result<()> {
+async fn run(leader: &Leader, handle: &Arc<Handle>, job: Job, resume: Position, client: &Client, scratch: &mut Scratch) -> Result<()> {
     let mut read = job.read.unwrap_or_default();
     if let Some(plan) = &resume.plan {
         (read.version, read.timestamp_micros) = (Some(plan.version), None);
     }
-    let memory_bytes = read.memory_bytes.unwrap_or(0);
     let plan = leader.0.planner.plan(&Arc::new(read), None, LimitBy::Coordinator).await?;
     if resume.plan.as_ref().is_some_and(|earlier| *earlier != plan.id) {
-        return Err(Error::table(
-            "the stream cannot continue, because the table no longer gives the same plan; run it again",
-        ));
+        return Err(Error::table("the stream cannot continue, because the table no longer gives the same plan; run it again"));
     }
     let Output { format, compression, .. } = job.output.unwrap_or_default();
     let output = Output { format, compression, ..Output::default() };
@@ -62,49 +65,19 @@ async fn run(leader: &Leader, handle: &Arc<Handle>, job: Job, resume: Position, 
     let schema = encode_schema(&plan.output_schema)?;
     send(Reply::Started(Started { plan: Some(plan.id.clone()), schema, rows_counted: plan.rows_counted })).await?;
 
-    let done: Vec<_> =
-        (0..plan.len()).map(|split| split < resume.splits_seen && !resume.open.contains_key(&split)).collect();
-    let mut progress = Progress::new(&plan, &leader.0.settings.metrics, &done);
-    progress.add_rows(plan.rows_counted + resume.rows);
-    let shape = JobShape { delivery: Delivery::Stream, done, cursors: resume.open, max_running: None };
+    let mut progress = Progress::new(leader, handle, &plan, Vec::new());
+    progress.add(plan.rows_counted + resume.rows, &[], resume.counters)?;
+    let task = row_tasks(&plan, &mut progress, scratch).await?;
+    let done = (0..plan.row_splits()).map(|split| split < resume.splits_seen).collect();
+    let shape = JobShape { cursors: resume.open, ..plan.shape(Delivery::Stream, done) };
     let rows_wanted = plan.limit.map(|limit| limit.saturating_sub(resume.rows));
-    let make_task = move |split| Task {
-        split: Some(plan.split(split)),
-        output: Some(output.clone()),
-        memory_bytes,
-        ..Task::default()
-    };
-    let mut work = leader.0.dispatcher.run(&handle.id, shape, rows_wanted, Box::new(make_task));
-
-    let mut out_of_workers = std::pin::pin!(leader.out_of_workers(handle));
-    let mut reports = interval(REPORT_INTERVAL);
-    reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    // The client is waited for between events, so the status stays true while it stalls.
-    let (mut permit, mut status_due) = (None, false);
-    let outcome = loop {
-        if let Some(permit) = permit.take_if(|_| std::mem::take(&mut status_due)) {
-            mpsc::Permit::send(permit, Ok(status_event(handle.status())));
-        }
-        tokio::select! {
-            reserved = client.reserve(), if permit.is_none() => permit = Some(reserved.map_err(|_| client_left())?),
-            event = work.next(), if permit.is_some() => match event {
-                Ok(Some(Event::Chunk { split, worker, chunk, .. })) => {
-                    progress.streamed(&chunk);
-                    progress.advance(split, worker, &chunk);
-                    let rows = Rows { split, cursor: chunk.cursor.filter(|_| !chunk.last), rows: chunk.rows, data: chunk.data };
-                    permit.take().expect("checked above").send(Ok(StreamEvent { event: Some(Reply::Rows(rows)) }));
-                }
-                Ok(Some(Event::Retrying)) => progress.retried(),
-                Ok(None) => break Ok(()),
-                Err(error) => break Err(error),
-            },
-            _ = reports.tick() => {
-                leader.report(handle, |status| progress.write_to(status));
-                status_due = true;
-            }
-            why = &mut out_of_workers => break Err(why),
-        }
-    };
-    leader.report(handle, |status| progress.write_to(status));
-    outcome
+    let make_task = move |split| Task { output: Some(output.clone()), ..task(split) };
+    let mut stage = Stage::start(&mut progress, shape, rows_wanted, Box::new(make_task), plan.buckets.is_none());
+    while let Some(step) = stage.next().await? {
+        let Some((split, chunk)) = step else { continue };
+        stage.streamed(&chunk);
+        let cursor = chunk.cursor.filter(|_| !chunk.last);
+        stage.meanwhile(send(Reply::Rows(Rows { split, cursor, rows: chunk.rows, data: chunk.data, counters: chunk.counters }))).await?;
+    }
+    Ok(())
 }

@@ -8,15 +8,23 @@ mod scan;
 pub mod select;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{self as proto, DeltaSplit, PlanId, Read, ScanFile};
+use deltasplit_ingest::Ingestion;
+use deltasplit_proto::{self as proto, DeltaSplit, PlanId, Read, ScanFile, Task};
 use prost::Message;
 pub use scan::{Scan, as_of};
 use select::Tally;
 use twox_hash::XxHash3_128;
+
+use crate::scheduler::{Delivery, JobShape};
+
+const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
+const SPLITS_PER_BUCKET: u32 = 4;
+const MAX_BUCKETS: u32 = 256;
 
 pub struct Plan {
     pub id: PlanId,
@@ -25,6 +33,13 @@ pub struct Plan {
     /// For a count: the rows of the files that the log settles, which are in no split.
     pub rows_counted: u64,
     pub tally: Tally,
+    pub ingestion: Option<Arc<Ingestion>>,
+    /// For a rollup: the number of splits in its second stage.
+    pub buckets: Option<u32>,
+    pub memory_bytes: u64,
+    pub warnings: Vec<String>,
+    /// What all its tasks have in common.
+    template: Task,
     /// Each state, after the number of the first split that has it.
     states: Vec<(usize, proto::ScanState)>,
     files: Vec<ScanFile>,
@@ -45,24 +60,36 @@ impl Plan {
         let (selected, tally) = select::select(scan, read, false)?;
         let (mut files, mut rows_counted) = (Vec::new(), 0u64);
         for selected in selected {
-            match selected.rows.filter(|_| read.count && selected.file.all_rows_match && selected.file.range.is_none())
+            match selected.rows.filter(|_| read.count && selected.all_match && selected.file.range.is_none())
             {
                 Some(rows) => rows_counted = rows_counted.saturating_add(rows),
                 None => files.push(selected.file),
             }
         }
         let (mut state, limit) = (scan.state.clone(), read.limit.filter(|_| !read.count));
-        let splits = if limit.is_some() && limit_by == LimitBy::OneSplit {
+        let is_rollup = scan.ingestion.as_ref().is_some_and(|ingestion| ingestion.data.rollup);
+        let one_writer = limit.is_some() && limit_by == LimitBy::OneSplit;
+        let splits = if one_writer && !is_rollup {
             state.limit = limit;
             std::iter::once(0..files.len()).collect()
         } else {
-            pack::pack(&mut files, read.split_size_bytes, read.split_files)?
+            let (hinted_bytes, hinted_files) = scan.ingestion.as_ref().and_then(|ingestion| ingestion.tuning.split_limits).unzip();
+            let (split_bytes, split_files) = (read.split_size_bytes.or(hinted_bytes), read.split_files.or(hinted_files));
+            pack::pack(&mut files, pack::Limits { split_bytes, split_files, cut: hinted_bytes.is_none() })?
         };
-        Ok(Self::assemble(vec![(0, state)], files, splits, scan.output_schema.clone(), limit, rows_counted, tally))
+        let buckets = if one_writer { 1 } else { (splits.len() as u32).div_ceil(SPLITS_PER_BUCKET).clamp(1, MAX_BUCKETS) };
+        let mut plan = Self::assemble(read, vec![(0, state)], files, splits, scan.output_schema.clone(), tally);
+        (plan.limit, plan.rows_counted, plan.buckets) = (limit, rows_counted, is_rollup.then_some(buckets));
+        (plan.ingestion, plan.warnings) = (scan.ingestion.clone(), scan.warnings.clone());
+        plan.id.digest = Digest::default().add(&plan.id.digest).add(&rows_counted).add(&plan.buckets.unwrap_or(0)).finish();
+        Ok(plan)
     }
 
     /// The plan that consists of the request's own splits.
     pub fn of_splits(read: &Read, limit_by: LimitBy) -> Result<Self> {
+        if read.spec_json.is_some() {
+            return Err(Error::request("a spec plans its own splits; give its table instead"));
+        }
         let (mut states, mut files, mut splits) = (Vec::new(), Vec::new(), Vec::new());
         for split in &read.splits {
             states.extend(split.state.clone().map(|state| (splits.len(), state)));
@@ -95,18 +122,10 @@ impl Plan {
             splits = std::iter::once(0..files.len()).collect();
         }
         let tally = Tally::of_kept(&files);
-        Ok(Self::assemble(states, files, splits, output_schema, limit, 0, tally))
+        Ok(Self { limit, ..Self::assemble(read, states, files, splits, output_schema, tally) })
     }
 
-    fn assemble(
-        states: Vec<(usize, proto::ScanState)>,
-        files: Vec<ScanFile>,
-        splits: Vec<Range<usize>>,
-        output_schema: SchemaRef,
-        limit: Option<u64>,
-        rows_counted: u64,
-        tally: Tally,
-    ) -> Self {
+    fn assemble(read: &Read, states: Vec<(usize, proto::ScanState)>, files: Vec<ScanFile>, splits: Vec<Range<usize>>, output_schema: SchemaRef, tally: Tally) -> Self {
         let mut digest = Digest::default();
         for (first_split, state) in &states {
             digest.add(&(*first_split as u64)).add(state);
@@ -119,9 +138,26 @@ impl Plan {
         let id = PlanId {
             table_id: first.table_id.clone(),
             version: first.version,
-            digest: digest.add(&rows_counted).finish(),
-        };
-        Self { id, output_schema, limit, rows_counted, tally, states, files, splits }
+            digest: digest.finish() };
+        let memory_bytes = read.memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES);
+        let template = Task { memory_bytes, count: read.count, spec_json: read.spec_json.clone(), now_micros: read.now_micros, ..Task::default() };
+        let (limit, rows_counted, ingestion, buckets, warnings) = Default::default();
+        Self { id, output_schema, limit, rows_counted, tally, ingestion, buckets, memory_bytes, warnings, template, states, files, splits }
+    }
+
+    /// How many splits give rows: the plan's own, or a rollup's buckets.
+    pub fn row_splits(&self) -> u32 {
+        self.buckets.unwrap_or(self.len())
+    }
+
+    /// For one of the plan's splits, or with just the state for a rollup's bucket.
+    pub fn task(&self, split: Option<u32>) -> Task {
+        Task { split: Some(self.split(split.unwrap_or(u32::MAX))), ..self.template.clone() }
+    }
+
+    pub fn shape(&self, delivery: Delivery, done: Vec<bool>) -> JobShape {
+        let tuning = self.ingestion.as_ref().map(|ingestion| ingestion.tuning.clone()).unwrap_or_default();
+        JobShape { delivery, done, cursors: Default::default(), max_running: tuning.max_running, max_attempts: tuning.max_attempts }
     }
 
     pub fn len(&self) -> u32 {

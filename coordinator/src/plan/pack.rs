@@ -14,19 +14,23 @@ const DEFAULT_SPLIT_FILES: u64 = 256;
 const AIM_SPLITS: u64 = 64;
 const DEFAULT_SPLIT_BYTES: Range<u64> = 8 << 20..128 << 20;
 
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub split_bytes: Option<u64>,
+    pub split_files: Option<u64>,
+    /// Whether a file over `split_bytes` is cut, or goes alone.
+    pub cut: bool,
+}
+
 /// Replaces `files` by their pieces, and returns the run of pieces in each split.
-pub fn pack(
-    files: &mut Vec<ScanFile>,
-    split_bytes: Option<u64>,
-    split_files: Option<u64>,
-) -> Result<Vec<Range<usize>>> {
+pub fn pack(files: &mut Vec<ScanFile>, Limits { split_bytes, split_files, cut }: Limits) -> Result<Vec<Range<usize>>> {
     let total_bytes = files.iter().map(ScanFile::range_bytes).fold(0, u64::saturating_add);
     let target =
         split_bytes.unwrap_or((total_bytes / AIM_SPLITS).clamp(DEFAULT_SPLIT_BYTES.start, DEFAULT_SPLIT_BYTES.end));
     // A file a little over our own target is probably one row group, and cutting it would gain nothing.
     let largest_whole = if split_bytes.is_some() { target } else { 2 * target };
     let pieces_of =
-        |file: &ScanFile| if file.range_bytes() > largest_whole { file.range_bytes().div_ceil(target) } else { 1 };
+        |file: &ScanFile| if cut && file.range_bytes() > largest_whole { file.range_bytes().div_ceil(target) } else { 1 };
     let too_many = || {
         Error::request(format_args!(
             "the plan has more than the limit of {MAX_SPLITS} splits; raise --split-size or --split-files"
@@ -86,7 +90,7 @@ mod tests {
             let originals: Vec<_> = (0..20).map(file).collect();
             let (max_bytes, max_files) = (random.random_range(1..500), random.random_range(1..6));
             let mut files = originals.clone();
-            let splits = pack(&mut files, Some(max_bytes), Some(max_files)).unwrap();
+            let splits = pack(&mut files, Limits { split_bytes: Some(max_bytes), split_files: Some(max_files), cut: true }).unwrap();
 
             assert!(splits.iter().cloned().flatten().eq(0..files.len()));
             for split in splits {

@@ -1,11 +1,14 @@
 //! A request bound to a snapshot: its columns, its predicate, and the state that its splits carry.
 
+use std::sync::Arc;
+
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::Predicate;
 use deltasplit_common::schema::{Column, Schema};
 use deltasplit_common::split::{FORMAT_VERSION, ScanState};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, Result, names};
+use deltasplit_ingest::{Ingestion, Spec};
 use deltasplit_proto::{self as proto, ColumnPath, Read};
 
 use crate::filter;
@@ -21,6 +24,10 @@ pub struct Scan {
     pub output_schema: SchemaRef,
     /// The physical names of `state.partition_columns`.
     pub partition_keys: Vec<String>,
+    pub ingestion: Option<Arc<Ingestion>>,
+    /// Rules out the files that the spec would keep no row of. No row is tested against it.
+    pub spec_pruning: Predicate,
+    pub warnings: Vec<String>,
 }
 
 pub fn as_of(read: &Read) -> Result<AsOf> {
@@ -36,10 +43,18 @@ impl Scan {
     /// Blocks.
     pub fn open(root: Object, read: &Read) -> Result<Self> {
         check_options(read)?;
+        let spec = read.spec_json.as_deref().map(Spec::parse).transpose()?;
         let table = Table::open(root, as_of(read)?)?;
         table.check_readable()?;
         let mut projection = projection(&table.schema, &read.columns)?;
-        if read.count {
+        let (mut ingestion, mut spec_pruning, mut warnings) = (None, Predicate::TRUE, Vec::new());
+        if let Some(spec) = spec {
+            warnings.clone_from(&spec.warnings);
+            let bound = Ingestion::new(spec, &table.schema, read.now_micros)?;
+            warnings.extend(bound.data.warnings(&table.schema));
+            (projection, spec_pruning) = (bound.data.columns(&table.schema), bound.data.pruning(&table.schema));
+            ingestion = Some(Arc::new(bound));
+        } else if read.count {
             projection.clear();
         }
         let predicate = filter::bind(read, &table.schema)?;
@@ -63,8 +78,9 @@ impl Scan {
             limit: None,
         };
         let partition_keys = partitions.iter().map(|field| field.physical_name(table.mapping).to_owned()).collect();
-        let output_schema = ScanState::new(&state)?.output_schema();
-        Ok(Self { table, predicate, residual, projection, state, output_schema, partition_keys })
+        let read_schema = ScanState::new(&state)?.output_schema();
+        let output_schema = ingestion.as_ref().map_or(read_schema, |ingestion| ingestion.schema().clone());
+        Ok(Self { table, predicate, residual, projection, state, output_schema, partition_keys, ingestion, spec_pruning, warnings })
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Selected {
     pub file: ScanFile,
     /// Live rows, if statistics were read and give them.
     pub rows: Option<u64>,
+    /// The log proves that each of them is a row of the output.
+    pub all_match: bool,
     /// The line that `files` prints, if it was asked for.
     pub report: Option<Box<str>>,
     pruned: bool,
@@ -64,9 +66,9 @@ impl Tally {
 /// The files in a fixed order. Blocks.
 pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selected>, Tally)> {
     let table = &scan.table;
-    let with_statistics = with_reports || read.count || read.limit.is_some() || !scan.residual.is_true();
+    let with_statistics = with_reports || read.count || read.limit.is_some() || !scan.residual.is_true() || scan.spec_pruning.columns().iter().any(|column| !table.is_partition(column));
     let mut rows_wanted = read.limit.filter(|_| !read.count && read.shard.is_none());
-    let mut partitions = PartitionPruner::new(scan);
+    let [mut partitions, mut spec_partitions] = [&scan.predicate, &scan.spec_pruning].map(|predicate| PartitionPruner::new(table, predicate));
     let (mut selected, mut tally) = (Vec::new(), Tally::default());
     table.for_each_file(with_statistics, |live| {
         if rows_wanted == Some(0) {
@@ -80,7 +82,9 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         }
         let statistics = Statistics::parse(live.statistics().filter(|_| with_statistics));
         let left = left.simplify(&mut |column| known_from(&statistics, table, column));
-        if left.is_false() && read.shard.is_none() {
+        let pruned = left.is_false()
+            || (!scan.spec_pruning.is_true() && spec_partitions.apply(&live)?.simplify(&mut |column| known_from(&statistics, table, column)).is_false());
+        if pruned && read.shard.is_none() {
             tally.pruned_by_statistics.add(live.size_bytes());
             return Ok(ControlFlow::Continue(()));
         }
@@ -90,15 +94,15 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
             range: None,
             partition_values: scan.partition_keys.iter().map(|key| live.partition_value(key).to_owned()).collect(),
             deletion_vector: live.deletion_vector().map(Box::new),
-            all_rows_match: left.is_true(),
         };
+        let all_match = left.is_true() && scan.ingestion.is_none();
         let deleted = file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
         let rows = statistics.num_records.and_then(|rows| rows.checked_sub(deleted));
-        if let (Some(wanted), Some(rows), true) = (&mut rows_wanted, rows, file.all_rows_match) {
+        if let (Some(wanted), Some(rows), true) = (&mut rows_wanted, rows, all_match) {
             *wanted = wanted.saturating_sub(rows);
         }
         let report = with_reports.then(|| report(table, &live, &statistics, rows).into());
-        selected.push(Selected { file, rows, report, pruned: left.is_false() });
+        selected.push(Selected { file, rows, all_match, report, pruned });
         Ok(ControlFlow::Continue(()))
     })?;
     selected.sort_unstable_by(|a, b| order(&a.file).cmp(&order(&b.file)));
@@ -157,12 +161,11 @@ struct PartitionPruner<'a> {
 }
 
 impl<'a> PartitionPruner<'a> {
-    fn new(scan: &'a Scan) -> Self {
-        let table = &scan.table;
-        let tested = scan.predicate.columns().into_iter().filter(|column| table.is_partition(column));
+    fn new(table: &'a Table, predicate: &'a Predicate) -> Self {
+        let tested = predicate.columns().into_iter().filter(|column| table.is_partition(column));
         let columns =
             tested.map(|column| (column, table.schema.fields[column.indexes[0]].physical_name(table.mapping)));
-        Self { predicate: &scan.predicate, columns: columns.collect(), remembered: HashMap::new(), key: Vec::new() }
+        Self { predicate, columns: columns.collect(), remembered: HashMap::new(), key: Vec::new() }
     }
 
     fn apply(&mut self, file: &LiveFile) -> Result<Rc<Predicate>> {

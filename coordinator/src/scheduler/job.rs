@@ -31,6 +31,8 @@ pub struct JobShape {
     /// Where the splits that were begun earlier continue.
     pub cursors: BTreeMap<u32, Cursor>,
     pub max_running: Option<u32>,
+    /// In place of the policy's.
+    pub max_attempts: Option<u32>,
 }
 
 #[derive(Default)]
@@ -48,6 +50,7 @@ pub(super) struct Job {
     pub running: u32,
     pub paused: bool,
     pub last_served: Option<AttemptId>,
+    pub max_attempts: Option<u32>,
     max_running: u32,
     /// For each split, whether it has been started or was complete. All before `next_fresh` have.
     seen: Vec<bool>,
@@ -74,6 +77,7 @@ impl Job {
             running: 0,
             paused: false,
             last_served: None,
+            max_attempts: shape.max_attempts,
             max_running: shape.max_running.unwrap_or(u32::MAX),
             next_fresh: seen.iter().take_while(|seen| **seen).count(),
             seen,

@@ -196,7 +196,7 @@ impl Scheduler {
         };
         self.pool.failed(worker, error.kind != FailureKind::Transient, now);
         let strikes = self.job(key).strike(split, worker, cost);
-        if strikes >= self.policy.max_attempts * LOSSES_PER_ATTEMPT {
+        if strikes >= self.job(key).max_attempts.unwrap_or(self.policy.max_attempts) * LOSSES_PER_ATTEMPT {
             return self.fail_job(key, error.context(format_args!("split {split} kept failing; the last time")));
         }
         if self.job(key).rivals(split).is_empty() {

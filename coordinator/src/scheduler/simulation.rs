@@ -64,7 +64,7 @@ impl SimulatedJob {
             }
             Delivery::Staged => (self.recorded.clone(), BTreeMap::new()),
         };
-        JobShape { delivery: self.delivery, done, cursors, max_running: None }
+        JobShape { delivery: self.delivery, done, cursors, max_running: None, max_attempts: None }
     }
 
     fn record_winners(&mut self) {
@@ -173,7 +173,7 @@ impl World {
                     split: task.split,
                     cursor,
                     rows: rows.end - rows.start,
-                    data: Vec::new(),
+                    ..Rows::default(),
                 });
                 job.received[task.split as usize].extend(rows);
             }

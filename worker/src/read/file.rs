@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use deltasplit_common::predicate::{Known, Predicate};
+use deltasplit_common::predicate::Known;
 use deltasplit_common::value::Value;
 use deltasplit_common::{Error, Result, storage};
 use deltasplit_proto::ScanFile;
@@ -50,7 +50,7 @@ impl OpenFile {
         let footer = async {
             let object = scan.storage.open(&storage::resolve(root, &file.path)?).await?;
             let source = Source::open(object, file.size_bytes).await?;
-            let metadata = read_footer(&source, !file.all_rows_match && !scan.state.residual.is_true()).await?;
+            let metadata = read_footer(&source, !scan.state.residual.is_true()).await?;
             Ok::<_, Error>((Arc::new(source), Arc::new(metadata)))
         };
         let deleted = async {
@@ -151,8 +151,7 @@ fn constants_of(scan: &Scan, file: &ScanFile) -> Result<Vec<Option<Value>>> {
 
 async fn plan_groups(context: &FileContext, file: &ScanFile, from_row: u64) -> Result<VecDeque<GroupPlan>> {
     let FileContext { scan, layout, metadata, .. } = context;
-    let residual = if file.all_rows_match { &Predicate::TRUE } else { &scan.state.residual };
-    let residual = residual.simplify(&mut |column| match layout.shape(column) {
+    let residual = scan.state.residual.simplify(&mut |column| match layout.shape(column) {
         Some(_) => Known::NOTHING,
         None => Known::Constant(context.constants[column.indexes[0]].clone()),
     });

@@ -6,8 +6,8 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow::buffer::BooleanBuffer;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::DataType;
 use deltasplit_common::Result;
@@ -119,6 +119,8 @@ pub struct GroupReader {
     residual: Predicate,
     /// One for each field of the scan's schema.
     slots: Vec<Slot>,
+    /// What is left of a window that was too large for one batch.
+    slices: VecDeque<(RecordBatch, Range<u64>)>,
 }
 
 struct Slot {
@@ -151,23 +153,41 @@ impl GroupReader {
             window_rows: plan.window_rows,
             residual: plan.residual,
             slots,
+            slices: VecDeque::new(),
         }
     }
 
     pub fn is_finished(&self) -> bool {
-        self.rows.is_empty()
+        self.rows.is_empty() && self.slices.is_empty()
     }
 
     /// The rows of the next window that pass, and the window's place in the file.
     pub fn next_batch(&mut self, context: &FileContext) -> Result<(RecordBatch, Range<u64>)> {
+        if let Some(slice) = self.slices.pop_front() {
+            return Ok(slice);
+        }
         let start = self.rows[0].start;
         let end = self.rows[0].end.min(start + self.window_rows);
         let in_file = self.first_row + start as u64..self.first_row + end as u64;
-        let batch = self.read_window(start..end, &in_file, context)?;
+        let (batch, mask) = self.read_window(start..end, &in_file, context)?;
         self.rows[0].start = end;
         self.rows.pop_front_if(|rows| Range::is_empty(rows));
         self.slots.iter_mut().filter(|slot| slot.reader.is_some()).for_each(|slot| slot.array = None);
-        Ok((batch, in_file))
+        // A dictionary lets a small file hold large rows, which cost memory once they are written out.
+        let step = batch
+            .num_rows()
+            .div_ceil((batch.columns().iter().map(text_bytes).sum::<usize>() / (2 * WINDOW_BYTES as usize)).max(1));
+        if step >= batch.num_rows() {
+            return Ok((batch, in_file));
+        }
+        let positions: Vec<_> = in_file
+            .clone()
+            .filter(|row| mask.as_ref().is_none_or(|mask| mask.value((row - in_file.start) as usize)))
+            .collect();
+        let edge = |at: usize| if at == 0 { in_file.start } else { positions.get(at).copied().unwrap_or(in_file.end) };
+        let slice = |at: usize| (batch.slice(at, step.min(batch.num_rows() - at)), edge(at)..edge(at + step));
+        self.slices = (step..batch.num_rows()).step_by(step).map(slice).collect();
+        Ok(slice(0))
     }
 
     fn read_window(
@@ -175,7 +195,7 @@ impl GroupReader {
         window: Range<usize>,
         in_file: &Range<u64>,
         context: &FileContext,
-    ) -> Result<RecordBatch> {
+    ) -> Result<(RecordBatch, Option<BooleanBuffer>)> {
         let (slots, remaining) = (&mut self.slots, &self.rows);
         let mut read = |column: &Column| {
             let array = slots[column.indexes[0]].read(column.indexes[0], &window, remaining, context)?;
@@ -189,16 +209,40 @@ impl GroupReader {
         let schema = context.scan.output_schema.clone();
         let passed = mask.as_ref().map_or(window.len(), BooleanBuffer::count_set_bits);
         if passed == 0 {
-            return Ok(RecordBatch::new_empty(schema));
+            return Ok((RecordBatch::new_empty(schema), mask));
         }
         let mask = mask.filter(|_| passed < window.len());
-        let filter = mask.map(|mask| FilterBuilder::new(&BooleanArray::new(mask, None)).optimize().build());
+        let filter = mask.clone().map(|mask| FilterBuilder::new(&BooleanArray::new(mask, None)).optimize().build());
         let output = |column: &Column| match (read(column)?, &filter) {
             (array, Some(filter)) => Ok(filter.filter(&array)?),
             (array, None) => Ok(array),
         };
         let columns = context.scan.state.projection.iter().map(output).collect::<Result<_>>()?;
-        Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(passed)))?)
+        Ok((
+            RecordBatch::try_new_with_options(
+                schema,
+                columns,
+                &RecordBatchOptions::new().with_row_count(Some(passed)),
+            )?,
+            mask,
+        ))
+    }
+}
+
+/// The size of the strings and binary values that are too long to sit in their views.
+fn text_bytes(array: &ArrayRef) -> usize {
+    let long = |buffers: &[Buffer], used: &dyn Fn() -> usize| if buffers.is_empty() { 0 } else { used() };
+    match array.data_type() {
+        DataType::Utf8View => {
+            long(array.as_string_view().data_buffers(), &|| array.as_string_view().total_buffer_bytes_used())
+        }
+        DataType::BinaryView => {
+            long(array.as_binary_view().data_buffers(), &|| array.as_binary_view().total_buffer_bytes_used())
+        }
+        DataType::Struct(_) => array.as_struct().columns().iter().map(text_bytes).sum(),
+        DataType::List(_) => text_bytes(array.as_list::<i32>().values()),
+        DataType::Map(..) => array.as_map().entries().columns().iter().map(text_bytes).sum(),
+        _ => 0,
     }
 }
 

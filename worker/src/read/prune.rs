@@ -81,7 +81,11 @@ impl Pruner<'_> {
                 && locations.len() as u64 == bounds.num_pages()
             {
                 let page = |(page, at): (usize, &PageLocation)| {
-                    (at.first_row_index as usize, self.for_page(bounds, page, leaf, &column.kind))
+                    let end = locations.get(page + 1).map_or(rows as i64, |next| next.first_row_index);
+                    (
+                        at.first_row_index as usize,
+                        self.for_page(bounds, page, (end - at.first_row_index) as u64, leaf, &column.kind),
+                    )
                 };
                 pages.insert(leaf.index, locations.iter().enumerate().map(page).collect());
             }
@@ -101,16 +105,12 @@ impl Pruner<'_> {
         edges.windows(2).map(|edge| edge[0]..edge[1]).filter(|rows| may_match(rows.start)).collect()
     }
 
-    fn for_page(&self, index: &ColumnIndexMetaData, page: usize, leaf: &Leaf, kind: &Type) -> Known {
+    fn for_page(&self, index: &ColumnIndexMetaData, page: usize, rows: u64, leaf: &Leaf, kind: &Type) -> Known {
         use ColumnIndexMetaData::*;
         let nulls = index.null_count(page).and_then(|count| u64::try_from(count).ok());
         if index.is_null_page(page) {
-            // Writers also flag a page that they have no bounds for, such as one of NaNs.
-            return if nulls.is_some_and(|count| count > 0) && !kind.is_float() {
-                Known::Constant(None)
-            } else {
-                Known::NOTHING
-            };
+            // Some writers flag every page that they have no bounds for, so only the count is proof.
+            return if nulls == Some(rows) { Known::Constant(None) } else { Known::NOTHING };
         }
         let (min, max) = match index {
             BOOLEAN(i) => both!(i.min_value(page), i.max_value(page), |bound| Stored::Int((*bound).into())),

@@ -3,19 +3,23 @@
 mod part;
 mod partition;
 mod upload;
+mod workspace;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::storage::{self, Object, Storage};
+use deltasplit_common::storage::Storage;
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Output, StagedFile};
-use object_store::ObjectStoreExt;
 use part::Part;
+pub use part::write_error;
 use partition::Partitioner;
-use tokio::runtime::Handle;
+pub use upload::Upload;
+pub use workspace::Workspace;
+
+use crate::outbox::Pulse;
 
 const DEFAULT_FILE_BYTES: u64 = 256 << 20;
 /// Beyond this many partitions, each flush of a partition makes a file of its own.
@@ -27,16 +31,15 @@ pub(crate) struct SplitWriter {
 }
 
 struct Files {
-    folder: Object,
-    name_prefix: String,
     output: Output,
     schema: SchemaRef,
     budget_bytes: usize,
     /// By partition.
     open: HashMap<String, Part>,
     closed: Vec<StagedFile>,
-    /// Deleted when this is dropped, unless they were handed over.
-    created: Vec<Object>,
+    /// After `open`, so that files are closed before they are removed.
+    workspace: Workspace,
+    pulse: Pulse,
 }
 
 impl SplitWriter {
@@ -46,22 +49,17 @@ impl SplitWriter {
         output: &Output,
         schema: &SchemaRef,
         budget_bytes: u64,
+        pulse: Pulse,
     ) -> Result<Self> {
-        let (folder, name_prefix) = prefix
-            .rsplit_once('/')
-            .filter(|(_, name)| name.starts_with('_'))
-            .ok_or_else(|| Error::request("the names of staged files must start with an underscore"))?;
-        let folder = Handle::current().block_on(storage.open(&storage::parse_folder_url(folder)?))?;
         let partitioner = (!output.partition_by.is_empty()).then(|| Partitioner::new(output, schema)).transpose()?;
         let files = Files {
-            folder,
-            name_prefix: name_prefix.to_owned(),
             output: output.clone(),
             schema: Arc::clone(partitioner.as_ref().map_or(schema, Partitioner::stored_schema)),
             budget_bytes: budget_bytes as usize,
             open: HashMap::new(),
             closed: Vec::new(),
-            created: Vec::new(),
+            workspace: Workspace::open(storage, prefix)?,
+            pulse,
         };
         Ok(Self { partitioner, files })
     }
@@ -82,7 +80,7 @@ impl SplitWriter {
 
     /// Leaves the files in place, now that the coordinator knows of them.
     pub fn hand_over(mut self) {
-        self.files.created.clear();
+        self.files.workspace.hand_over();
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -118,9 +116,7 @@ impl Files {
 
     fn part(&mut self, partition: &str) -> Result<&mut Part> {
         if !self.open.contains_key(partition) {
-            let name = format!("{}{}", self.name_prefix, self.created.len());
-            let object = self.folder.child(&name)?;
-            self.created.push(object.clone());
+            let (name, object) = self.workspace.new_file()?;
             let staged = StagedFile { name, partition: partition.to_owned(), rows: 0, size_bytes: 0 };
             self.open.insert(partition.to_owned(), Part::create(object, staged, &self.output, &self.schema)?);
         }
@@ -131,20 +127,6 @@ impl Files {
         if let Some(part) = self.open.remove(partition) {
             self.closed.push(part.finish()?);
         }
-        Ok(())
-    }
-}
-
-impl Drop for Files {
-    /// Gives the space back at once, which matters most when the disk is full. What this misses,
-    /// the folder's next commit removes.
-    fn drop(&mut self) {
-        self.open.clear();
-        for object in &self.created {
-            match Handle::current().block_on(object.store.delete(&object.path)) {
-                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(_) => break,
-            }
-        }
+        (self.pulse)()
     }
 }

@@ -91,7 +91,7 @@ fn as_io(error: ParquetError) -> io::Error {
     }
 }
 
-fn write_error(object: &Object, error: io::Error) -> Error {
+pub fn write_error(object: &Object, error: io::Error) -> Error {
     use io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
     let cause = match (error.get_ref().and_then(|inner| inner.downcast_ref()), error.kind()) {
         // An upload whose completion was retried, because the first reply got lost, is no longer known.

@@ -1,0 +1,307 @@
+//! Druid's expression language, evaluated a column at a time.
+//!
+//! Only `active` rows are evaluated, so that a branch that is not taken, or a row that the filter
+//! drops, cannot fail the job. What a vector holds in other rows is arbitrary.
+
+mod arrays;
+mod format;
+mod functions;
+mod numbers;
+mod operators;
+mod parse;
+mod strings;
+#[cfg(test)]
+mod tests;
+mod times;
+
+use arrow::buffer::BooleanBuffer;
+use deltasplit_common::schema::Type;
+use deltasplit_common::{Error, Result};
+use functions::{Function, Returns};
+pub use functions::{cast, parse_type};
+use operators::{Operator, truths};
+
+use crate::json::Node;
+use crate::value::Value;
+use crate::vector::Vector;
+
+/// A whole expression, which knows where in the spec it came from.
+pub struct Expression {
+    root: Expr,
+    path: String,
+}
+
+enum Expr {
+    Literal(Value),
+    Name(String),
+    Negate(Box<Expr>),
+    Not(Box<Expr>),
+    Binary(Box<Expr>, Operator, Box<Expr>),
+    /// `&&` if `decisive` is false, and `||` if it is true.
+    Logic {
+        left: Box<Expr>,
+        decisive: bool,
+        right: Box<Expr>,
+    },
+    /// The result of the first arm whose condition holds, or whose value equals `subject`.
+    Case {
+        subject: Option<Box<Expr>>,
+        arms: Vec<(Expr, Expr)>,
+        otherwise: Box<Expr>,
+    },
+    Coalesce(Vec<Expr>),
+    Call(Function, Vec<Expr>),
+    /// `map`, or `filter` if `keeps`.
+    Lambda {
+        keeps: bool,
+        parameter: String,
+        body: Box<Expr>,
+        array: Box<Expr>,
+    },
+}
+
+/// The rows that an expression is evaluated on.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub column: &'a dyn Fn(&str) -> Result<Vector>,
+    pub this_year: i64,
+}
+
+impl Expression {
+    pub fn read(node: &Node) -> Result<Self> {
+        Ok(Self { root: parse::parse(&node.text()?).map_err(|error| node.error(error))?, path: node.path().to_owned() })
+    }
+
+    pub fn evaluate(&self, frame: Frame, active: &BooleanBuffer) -> Result<Vector> {
+        self.root
+            .evaluate(frame, active)
+            .map_err(|error| error.with_kind(deltasplit_common::FailureKind::Rows).context(&self.path))
+    }
+
+    /// The rows for which it is true, and those for which it is false.
+    pub fn truths(&self, frame: Frame, active: &BooleanBuffer) -> Result<[BooleanBuffer; 2]> {
+        Ok(truths(&self.evaluate(frame, active)?, active))
+    }
+
+    /// The columns that it reads.
+    pub fn names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.root.collect_names(&mut names);
+        names
+    }
+
+    /// The type that holds its results, given the columns' types. `Variant` is any JSON.
+    pub fn kind(&self, column: &dyn Fn(&str) -> Type) -> Type {
+        self.root.kind(column)
+    }
+}
+
+impl Expr {
+    fn children(&self) -> Vec<&Self> {
+        match self {
+            Self::Literal(_) | Self::Name(_) => Vec::new(),
+            Self::Negate(inner) | Self::Not(inner) => vec![inner],
+            Self::Binary(left, _, right)
+            | Self::Logic { left, right, .. }
+            | Self::Lambda { body: left, array: right, .. } => vec![left, right],
+            Self::Case { subject, arms, otherwise } => subject
+                .as_deref()
+                .into_iter()
+                .chain(arms.iter().flat_map(|(when, then)| [when, then]))
+                .chain([&**otherwise])
+                .collect(),
+            Self::Coalesce(arguments) | Self::Call(_, arguments) => arguments.iter().collect(),
+        }
+    }
+
+    fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
+        match self {
+            Self::Name(name) => names.push(name),
+            Self::Lambda { parameter, body, array, .. } => {
+                let mut inner = Vec::new();
+                body.collect_names(&mut inner);
+                names.extend(inner.into_iter().filter(|name| name != parameter));
+                array.collect_names(names);
+            }
+            other => other.children().into_iter().for_each(|child| child.collect_names(names)),
+        }
+    }
+
+    fn kind(&self, column: &dyn Fn(&str) -> Type) -> Type {
+        let common =
+            |exprs: &mut dyn Iterator<Item = &Self>| exprs.map(|expr| expr.kind(column)).fold(Type::Void, common_type);
+        match self {
+            Self::Literal(value) => type_of(value),
+            Self::Name(name) => widened_type(&column(name)),
+            Self::Negate(inner) => inner.kind(column),
+            Self::Not(_) | Self::Logic { .. } => Type::Long,
+            Self::Binary(left, operator, right) => operator.kind(left.kind(column), right.kind(column)),
+            Self::Case { arms, otherwise, .. } => common(&mut arms.iter().map(|(_, then)| then).chain([&**otherwise])),
+            Self::Coalesce(arguments) => common(&mut arguments.iter()),
+            Self::Call(function, arguments) => match &function.returns {
+                Returns::Always(kind) => kind.clone(),
+                Returns::Computed(compute) => compute(arguments.iter().map(|argument| argument.kind(column)).collect()),
+            },
+            Self::Lambda { keeps, parameter, body, array } => {
+                let element = element_type(array.kind(column));
+                let mapped = || body.kind(&|name| if name == parameter { element.clone() } else { column(name) });
+                Type::Array(Box::new(if *keeps { element.clone() } else { mapped() }))
+            }
+        }
+    }
+
+    fn evaluate(&self, frame: Frame, active: &BooleanBuffer) -> Result<Vector> {
+        if !active.has_true() {
+            return Ok(Vector::Constant(Value::Null));
+        }
+        match self {
+            Self::Literal(value) => Ok(Vector::Constant(value.clone())),
+            Self::Name(name) => Ok((frame.column)(name)?.widened(active.len())),
+            Self::Negate(inner) => operators::negate(&inner.evaluate(frame, active)?, active),
+            Self::Not(inner) => {
+                let [yes, no] = truths(&inner.evaluate(frame, active)?, active);
+                Ok(operators::of_truths(&no, &yes))
+            }
+            Self::Binary(left, operator, right) => {
+                operator.apply(&left.evaluate(frame, active)?, &right.evaluate(frame, active)?, active)
+            }
+            Self::Logic { left, decisive, right } => {
+                let pick = |[yes, no]: [BooleanBuffer; 2]| if *decisive { [yes, no] } else { [no, yes] };
+                let [settled, open] = pick(truths(&left.evaluate(frame, active)?, active));
+                let rest = active ^ &settled;
+                let [settles, agrees] = pick(truths(&right.evaluate(frame, &rest)?, &rest));
+                let [yes, no] = pick([&settled | &settles, &open & &agrees]);
+                Ok(operators::of_truths(&yes, &no))
+            }
+            Self::Case { subject, arms, otherwise } => {
+                evaluate_case(subject.as_deref(), arms, otherwise, frame, active)
+            }
+            Self::Coalesce(arguments) => {
+                let mut values = vec![Value::Null; active.len()];
+                for argument in arguments {
+                    let rest = among(active, |row| values[row].is_null());
+                    let found = argument.evaluate(frame, &rest)?;
+                    rest.set_indices().for_each(|row| values[row] = found.value(row));
+                }
+                Ok(Vector::Values(values.into()))
+            }
+            Self::Call(function, arguments) => {
+                let columns =
+                    arguments.iter().map(|argument| argument.evaluate(frame, active)).collect::<Result<Vec<_>>>()?;
+                function.apply(&columns, active, frame.this_year)
+            }
+            Self::Lambda { keeps, parameter, body, array } => {
+                evaluate_lambda(*keeps, parameter, body, &array.evaluate(frame, active)?, frame, active)
+            }
+        }
+    }
+}
+
+fn evaluate_case(
+    subject: Option<&Expr>,
+    arms: &[(Expr, Expr)],
+    otherwise: &Expr,
+    frame: Frame,
+    active: &BooleanBuffer,
+) -> Result<Vector> {
+    let subject = subject.map(|subject| subject.evaluate(frame, active)).transpose()?;
+    let (mut values, mut rest) = (vec![Value::Null; active.len()], active.clone());
+    let mut fill = |expr: &Expr, rows: &BooleanBuffer| {
+        let found = expr.evaluate(frame, rows)?;
+        rows.set_indices().for_each(|row| values[row] = found.value(row));
+        Ok::<_, Error>(())
+    };
+    for (when, then) in arms {
+        let mut condition = when.evaluate(frame, &rest)?;
+        if let Some(subject) = &subject {
+            condition = Operator::EQUALS.apply(subject, &condition, &rest)?;
+        }
+        let [chosen, _] = truths(&condition, &rest);
+        fill(then, &chosen)?;
+        rest = &rest ^ &chosen;
+    }
+    fill(otherwise, &rest)?;
+    Ok(Vector::Values(values.into()))
+}
+
+/// Evaluates the body once, on all the rows' elements laid end to end.
+fn evaluate_lambda(
+    keeps: bool,
+    parameter: &str,
+    body: &Expr,
+    arrays: &Vector,
+    frame: Frame,
+    active: &BooleanBuffer,
+) -> Result<Vector> {
+    let (mut owners, mut elements, mut values) = (Vec::new(), Vec::new(), vec![Value::Null; active.len()]);
+    for row in active.set_indices() {
+        let array = arrays.value(row);
+        if !array.is_null() {
+            elements.extend_from_slice(arrays::items(&array));
+            owners.resize(elements.len(), row);
+            values[row] = Value::List(Vec::new());
+        }
+    }
+    let elements = Vector::Values(elements.into());
+    let column = |name: &str| {
+        if name == parameter {
+            return Ok(elements.clone());
+        }
+        let outer = (frame.column)(name)?;
+        Vector::try_from_fn(owners.len(), |at| Ok(outer.value(owners[at])))
+    };
+    let results = body.evaluate(Frame { column: &column, ..frame }, &BooleanBuffer::new_set(owners.len()))?;
+    for (at, row) in owners.iter().enumerate() {
+        match (&mut values[*row], results.value(at)) {
+            (Value::List(list), result) if !keeps => list.push(result),
+            (Value::List(list), result) if result.as_truth() == Some(true) => list.push(elements.value(at)),
+            _ => {}
+        }
+    }
+    Ok(Vector::Values(values.into()))
+}
+
+/// Those of `rows` that pass `test`.
+pub fn among(rows: &BooleanBuffer, mut test: impl FnMut(usize) -> bool) -> BooleanBuffer {
+    BooleanBuffer::collect_bool(rows.len(), |row| rows.value(row) && test(row))
+}
+
+/// Computes `value` for the active rows.
+fn by_row(active: &BooleanBuffer, mut value: impl FnMut(usize) -> Result<Value>) -> Result<Vector> {
+    Vector::try_from_fn(active.len(), |row| if active.value(row) { value(row) } else { Ok(Value::Null) })
+}
+
+fn type_of(value: &Value) -> Type {
+    match value {
+        Value::Null => Type::Void,
+        Value::Long(_) => Type::Long,
+        Value::Double(_) => Type::Double,
+        Value::Text(_) => Type::String,
+        Value::List(items) => Type::Array(Box::new(items.iter().map(type_of).fold(Type::Void, common_type))),
+        _ => Type::Variant,
+    }
+}
+
+fn widened_type(mapped: &Type) -> Type {
+    match mapped {
+        Type::Boolean | Type::Decimal { precision: ..=18, scale: 0 } => Type::Long,
+        Type::Decimal { .. } => Type::Double,
+        Type::Array(element) => Type::Array(Box::new(widened_type(element))),
+        other => other.clone(),
+    }
+}
+
+fn element_type(array: Type) -> Type {
+    if let Type::Array(element) = array { *element } else { array }
+}
+
+fn common_type(a: Type, b: Type) -> Type {
+    match (a, b) {
+        (Type::Void, only) | (only, Type::Void) => only,
+        (a, b) if a == b => a,
+        (Type::Long | Type::Double, Type::Long | Type::Double) => Type::Double,
+        (Type::Array(a), Type::Array(b)) => Type::Array(Box::new(common_type(*a, *b))),
+        (a, b) if a.is_primitive() && b.is_primitive() => Type::String,
+        _ => Type::Variant,
+    }
+}

@@ -1,0 +1,148 @@
+//! The first stage: a hash table of groups, drained into sorted runs.
+
+use std::hash::BuildHasher;
+
+use arrow::array::ArrayRef;
+use arrow::row::RowConverter;
+use deltasplit_common::Result;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use twox_hash::XxHash3_64;
+
+use super::accumulator::Accumulator;
+use super::key_converter;
+use super::shortcut::Shortcut;
+use crate::{Ingestion, Shaped};
+
+/// A run leaves in pieces of this size, so that draining does not double the memory.
+const PIECE_BYTES: usize = 1 << 20;
+/// For each group: its slot in the index, where its key ends, and its place when sorted.
+const GROUP_BYTES: usize = 12 + 8 + 32;
+
+pub struct Table {
+    converter: RowConverter,
+    hasher: RandomState,
+    keys: Keys,
+    index: HashTable<u32>,
+    shortcut: Option<Shortcut>,
+    accumulators: Vec<Accumulator>,
+}
+
+/// Byte strings end to end.
+#[derive(Default)]
+struct Keys {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Keys {
+    #[inline]
+    fn get(&self, group: u32) -> &[u8] {
+        let group = group as usize;
+        &self.bytes[if group == 0 { 0 } else { self.ends[group - 1] }..self.ends[group]]
+    }
+}
+
+impl Table {
+    pub fn new(ingestion: &Ingestion) -> Result<Self> {
+        Ok(Self {
+            converter: key_converter(ingestion)?,
+            hasher: RandomState::default(),
+            keys: Keys::default(),
+            index: HashTable::new(),
+            shortcut: Some(Shortcut::default()),
+            accumulators: ingestion.data.metrics.iter().map(Accumulator::new).collect(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.ends.is_empty()
+    }
+
+    /// Including what draining will need.
+    pub fn size_bytes(&self) -> usize {
+        let states: usize = self.accumulators.iter().map(Accumulator::size_bytes).sum();
+        self.keys.bytes.len()
+            + self.keys.ends.len() * GROUP_BYTES
+            + states
+            + self.shortcut.as_ref().map_or(0, Shortcut::size_bytes)
+    }
+
+    /// Returns each row's group. Groups are numbered in order of their first rows.
+    pub fn add(&mut self, rows: &Shaped) -> Result<Vec<u32>> {
+        let groups = match self.shortcut.take() {
+            None => self.find(&rows.keys)?,
+            Some(mut shortcut) => {
+                let groups = shortcut.find(&rows.keys, |keys| self.find(keys))?;
+                self.shortcut = shortcut.pays().then_some(shortcut);
+                groups
+            }
+        };
+        for (accumulator, contribution) in self.accumulators.iter_mut().zip(&rows.metrics) {
+            accumulator.resize(self.keys.ends.len());
+            accumulator.add(contribution, &groups)?;
+        }
+        Ok(groups)
+    }
+
+    fn find(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
+        let Self { converter, hasher, keys, index, .. } = self;
+        let find = |key: &[u8]| {
+            let entry = index.entry(
+                hasher.hash_one(key),
+                |group| keys.get(*group) == key,
+                |group| hasher.hash_one(keys.get(*group)),
+            );
+            let group = *entry.or_insert(keys.ends.len() as u32).get();
+            if group as usize == keys.ends.len() {
+                keys.bytes.extend_from_slice(key);
+                keys.ends.push(keys.bytes.len());
+            }
+            group
+        };
+        Ok(converter.convert_columns(columns)?.iter().map(|row| row.data()).map(find).collect())
+    }
+
+    /// Writes the groups out as one run, and forgets them. Returns where each bucket ends in it.
+    pub fn drain(&mut self, buckets: u32, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<Vec<u64>> {
+        // Most comparisons are settled by a key's first bytes, without a jump into `keys`.
+        let place = |group: u32| {
+            let (key, mut head) = (self.keys.get(group), [0; 16]);
+            head[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
+            // This hash must be the same on every worker.
+            ((XxHash3_64::oneshot(key) % u64::from(buckets)) as u32, u128::from_be_bytes(head), group)
+        };
+        let mut order: Vec<_> = (0..self.keys.ends.len() as u32).map(place).collect();
+        order.sort_unstable_by(|a, b| {
+            (a.0, a.1).cmp(&(b.0, b.1)).then_with(|| self.keys.get(a.2).cmp(self.keys.get(b.2)))
+        });
+        let (mut piece, mut written, mut ends) = (Vec::new(), 0, Vec::new());
+        for (bucket, _, group) in order {
+            ends.resize(bucket as usize, written + piece.len() as u64);
+            let (key, start) = (self.keys.get(group), piece.len());
+            piece.extend([(key.len() as u32).to_le_bytes(), [0; 4]].as_flattened());
+            piece.extend_from_slice(key);
+            self.accumulators.iter().for_each(|accumulator| accumulator.write(group as usize, &mut piece));
+            let state_len = (piece.len() - start - 8 - key.len()) as u32;
+            piece[start + 4..start + 8].copy_from_slice(&state_len.to_le_bytes());
+            if piece.len() >= PIECE_BYTES {
+                write(&piece)?;
+                written += piece.len() as u64;
+                piece.clear();
+            }
+        }
+        write(&piece)?;
+        ends.resize(buckets as usize, written + piece.len() as u64);
+        self.keys.bytes.clear();
+        self.keys.ends.clear();
+        self.index.clear();
+        self.shortcut = self.shortcut.as_ref().map(|_| Shortcut::default());
+        self.accumulators.iter_mut().for_each(|accumulator| accumulator.resize(0));
+        Ok(ends)
+    }
+
+    /// Each group's metrics, for a table that has seen every row.
+    pub(crate) fn into_metrics(mut self) -> Result<Vec<ArrayRef>> {
+        self.accumulators.iter_mut().map(Accumulator::finish).collect()
+    }
+}
