@@ -1,0 +1,1 @@
+"""Druid ingestion specs and the task API."""
