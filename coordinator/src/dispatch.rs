@@ -288,7 +288,7 @@ impl Pump {
             return false;
         }
         job.rows_wanted = job.rows_wanted.map(|wanted| wanted - chunk.rows);
-        if last || cursor.is_some() {
+        if last || cursor.is_some() || chunk.counters.is_some() {
             _ = job.events.send(Ok(Some(Event::Chunk {
                 split: self.split,
                 worker: self.worker.clone(),

@@ -177,10 +177,15 @@ pub fn mapped_type(kind: &Type) -> Type {
     }
 }
 
+/// The type of JSON values that are never arrays or objects.
+pub fn any_scalar() -> Type {
+    Type::Unsupported("scalar".to_owned())
+}
+
 /// The output field for a mapped type. JSON of no fixed shape is marked text.
 pub fn output_field(name: &str, kind: &Type) -> Field {
     let nested = match kind {
-        Type::Variant => return deltasplit_common::schema::json_field(name),
+        Type::Variant | Type::Unsupported(_) => return deltasplit_common::schema::json_field(name),
         Type::Void => DataType::Utf8View,
         Type::Struct(fields) => {
             DataType::Struct(fields.iter().map(|field| output_field(&field.name, &field.kind)).collect())

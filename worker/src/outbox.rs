@@ -71,7 +71,7 @@ impl<'a> Outbox<'a> {
         let (mut shaped, tuning) = (ingestion.shape(batch)?, &ingestion.tuning);
         Counters::add(&mut self.chunk.counters, Some(shaped.counters));
         self.parse_errors += shaped.counters.parse_errors();
-        tuning.check_parse_errors(self.parse_errors, shaped.parse_errors.first())?;
+        let verdict = tuning.check_parse_errors(self.parse_errors, shaped.parse_errors.first());
         if tuning.log_parse_errors {
             shaped
                 .parse_errors
@@ -87,7 +87,12 @@ impl<'a> Outbox<'a> {
         if shaped.saw_zone_name && !self.chunk.warnings.iter().any(|warning| warning == ignored_zone) {
             self.chunk.warnings.push(ignored_zone.to_owned());
         }
-        Ok(shaped)
+        if verdict.is_err() {
+            // The job's report should show what failed it.
+            let Chunk { counters, parse_errors, warnings, .. } = std::mem::take(&mut self.chunk);
+            _ = self.sender.blocking_send(Ok(Chunk { counters, parse_errors, warnings, ..Chunk::default() }));
+        }
+        verdict.map(|()| shaped)
     }
 
     /// `position` is the cursor and the bytes done, after everything that has been added.

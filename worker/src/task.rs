@@ -17,7 +17,7 @@ use crate::Worker;
 use crate::outbox::Outbox;
 use crate::read::SplitReader;
 use crate::rollup::{self, BucketReader};
-use crate::write::SplitWriter;
+use crate::write::{self, SplitWriter};
 
 enum Source {
     Split(SplitReader, Option<Box<Ingestion>>),
@@ -52,7 +52,9 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
     let mut outbox =
         Outbox::new(sender, &worker.metrics.rows, is_staged || matches!(task.rollup, Some(Rollup::Aggregate(_))));
     let (tables, outputs) = (worker.stores.tables.clone(), &worker.stores.output);
-    let reader = || SplitReader::new(tables, state, split.files, cursor, budget_bytes);
+    let may_copy = is_staged && ingestion.is_none() && task.limit.is_none();
+    let copy_to = write::copy_target(&output, &schema).filter(|_| may_copy);
+    let reader = || SplitReader::new(tables, state, split.files, cursor, budget_bytes, copy_to);
 
     let mut source = match (task.rollup, ingestion) {
         (None, ingestion) => Source::Split(reader(), ingestion),
@@ -85,6 +87,13 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
     };
     let mut remaining = task.limit.unwrap_or(u64::MAX);
     while remaining > 0 {
+        if let (Source::Split(reader, _), Sink::Folder(writer)) = (&mut source, &mut sink)
+            && let Some(rows) = reader.copy_group(|chunks, rows| writer.copy(chunks, rows))?
+        {
+            outbox.chunk.rows += rows;
+            outbox.send_if_due(source.position())?;
+            continue;
+        }
         let Some(mut batch) = source.next_batch(&mut outbox)? else { break };
         if batch.num_rows() as u64 > remaining {
             batch = batch.slice(0, remaining as usize);

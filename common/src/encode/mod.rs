@@ -7,6 +7,7 @@ mod cells;
 mod csv;
 mod ipc;
 mod json;
+pub mod parquet;
 mod sink;
 pub mod text;
 
@@ -16,7 +17,7 @@ use bytes::Bytes;
 pub use cells::plain_text;
 use deltasplit_proto::{Compression, Format};
 pub use ipc::{IpcDecoder, compact, decode_schema, encode_schema};
-pub use sink::{Compressor, extension, parquet_properties, validate};
+pub use sink::{Compressor, extension, validate};
 
 use crate::{Error, Result};
 

@@ -3,8 +3,6 @@
 use std::io::{self, Write};
 
 use deltasplit_proto::{Compression, Format};
-use parquet::basic::Compression as Codec;
-use parquet::file::properties::WriterProperties;
 
 use crate::{Error, Result};
 
@@ -32,17 +30,6 @@ pub fn extension(format: Format, compression: Compression) -> String {
         Compression::Zstd => format!("{name}.zst"),
         _ => name.to_owned(),
     }
-}
-
-pub fn parquet_properties(compression: Compression) -> WriterProperties {
-    let codec = match compression {
-        Compression::Default | Compression::Snappy => Codec::SNAPPY,
-        Compression::None => Codec::UNCOMPRESSED,
-        Compression::Gzip => Codec::GZIP(Default::default()),
-        Compression::Zstd => Codec::ZSTD(Default::default()),
-        Compression::Lz4 => Codec::LZ4_RAW,
-    };
-    WriterProperties::builder().set_compression(codec).build()
 }
 
 /// Compresses a whole text file. Parquet and Arrow compress inside, so they pass through.

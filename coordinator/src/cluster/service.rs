@@ -44,7 +44,10 @@ impl Front {
     }
 
     /// For callers in this process.
-    pub(crate) async fn call<T, F: Future<Output = Result<T>>>(&self, call: impl Fn(Arc<dyn CoordinatorApi>) -> F) -> Result<T> {
+    pub(crate) async fn call<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn(Arc<dyn CoordinatorApi>) -> F,
+    ) -> Result<T> {
         Ok(self.on_leader(Request::new(()), |leader, ()| call(leader)).await?.0)
     }
 

@@ -33,7 +33,8 @@ impl Folder {
     pub async fn commit(&mut self, output: &Output, plan: &Plan, counters: Option<Counters>) -> Result<RunRecord> {
         let mut run = self.journal.run.clone().ok_or_else(|| Error::internal("there is no run to commit"))?;
         let staged = self.store.staged().await?;
-        if let Some(lost) = run.winners.values().flat_map(|winner| &winner.files).find(|file| !is_intact(file, &staged)) {
+        if let Some(lost) = run.winners.values().flat_map(|winner| &winner.files).find(|file| !is_intact(file, &staged))
+        {
             return Err(Error::output(format_args!(
                 "{}/{} is not as its worker wrote it; the coordinators and all workers must share the folder",
                 self.store,
@@ -68,9 +69,14 @@ impl Folder {
             remove = self.store.own_parts().await?;
         }
         let mut load_spec = None;
-        if let Some(ingestion) = plan.ingestion.as_ref().filter(|ingestion| ingestion.unloadable(output).is_none() && !new_parts.is_empty()) {
+        if let Some(ingestion) =
+            plan.ingestion.as_ref().filter(|ingestion| ingestion.unloadable(output).is_none() && !new_parts.is_empty())
+        {
             let paths: Vec<_> = new_parts.iter().map(|part| part.path.clone()).collect();
-            let (name, spec) = (format!("_spec-{}", random_id()), format!("{:#}\n", ingestion.load_spec(output, &paths, !runs.is_empty())));
+            let (name, spec) = (
+                format!("_spec-{}", random_id()),
+                format!("{:#}\n", ingestion.load_spec(output, &paths, !runs.is_empty())),
+            );
             load_spec = Some((name.clone(), spec.len() as u64));
             self.store.create(&staged_path(&name), spec.into()).await?;
         }

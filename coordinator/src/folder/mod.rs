@@ -79,7 +79,11 @@ impl Folder {
 
     /// The version and the `now()` of this job's unfinished run, if it is to keep them.
     pub fn pinned(&self, fingerprint: &str) -> Option<(u64, i64)> {
-        let run = self.journal.run.as_ref().filter(|run| run.fingerprint == fingerprint && run.pinned && !run.winners.is_empty())?;
+        let run = self
+            .journal
+            .run
+            .as_ref()
+            .filter(|run| run.fingerprint == fingerprint && run.pinned && !run.winners.is_empty())?;
         Some((run.plan.version, run.now_micros))
     }
 
@@ -163,8 +167,13 @@ async fn check_mode(
     }
     let ours: std::collections::HashSet<_> =
         earlier.iter().flat_map(|manifest| &manifest.parts).filter_map(|part| part.path.split('/').next()).collect();
-    let lost = if earlier.is_none() && journal.top > 0 && output.mode() == Mode::Overwrite { store.own_parts().await? } else { Vec::new() };
-    let ours: std::collections::HashSet<_> = ours.into_iter().chain(lost.iter().filter_map(|path| path.split('/').next())).collect();
+    let lost = if earlier.is_none() && journal.top > 0 && output.mode() == Mode::Overwrite {
+        store.own_parts().await?
+    } else {
+        Vec::new()
+    };
+    let ours: std::collections::HashSet<_> =
+        ours.into_iter().chain(lost.iter().filter_map(|path| path.split('/').next())).collect();
     let foreign = names.iter().find(|name| !name.starts_with(['_', '.']) && !ours.contains(name.as_str()));
     let unfinished = !same_job && journal.run.as_ref().is_some_and(|run| !run.winners.is_empty());
     let refuse = |what: &str| {

@@ -125,22 +125,32 @@ impl Store {
 
     /// The paths that are named as we name parts, for when `_SUCCESS` is not there to list them.
     pub async fn own_parts(&self) -> Result<Vec<String>> {
-        let listing = self.attempt("list", "", |object| async move { object.store.list(Some(&object.path)).try_collect::<Vec<_>>().await });
+        let listing = self.attempt("list", "", |object| async move {
+            object.store.list(Some(&object.path)).try_collect::<Vec<_>>().await
+        });
         let is_part = |name: &str| match name.split(['-', '.']).collect::<Vec<_>>()[..] {
             ["part", split, index, run, _, ..] => {
-                split.parse::<u32>().is_ok() && index.parse::<u32>().is_ok() && run.len() == 16 && u64::from_str_radix(run, 16).is_ok()
+                split.parse::<u32>().is_ok()
+                    && index.parse::<u32>().is_ok()
+                    && run.len() == 16
+                    && u64::from_str_radix(run, 16).is_ok()
             }
             _ => false,
         };
         let relative = |meta: &ObjectMeta| {
-            let segments: Vec<_> = meta.location.prefix_match(&self.root.path)?.map(|segment| segment.as_ref().to_owned()).collect();
+            let segments: Vec<_> =
+                meta.location.prefix_match(&self.root.path)?.map(|segment| segment.as_ref().to_owned()).collect();
             let (name, folders) = segments.split_last()?;
             // Any other subfolder may be the output of another job.
             (is_part(name) && folders.iter().all(|folder| folder.contains('='))).then(|| segments.join("/"))
         };
         let mut paths: Vec<_> = listing.await?.iter().filter_map(relative).collect();
         let mut others = Vec::new();
-        for folder in paths.iter().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..=at])).collect::<std::collections::BTreeSet<_>>() {
+        for folder in paths
+            .iter()
+            .flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..=at]))
+            .collect::<std::collections::BTreeSet<_>>()
+        {
             if self.size(&format!("{folder}{}", super::manifest::NAME)).await?.is_some() {
                 others.push(folder.to_owned());
             }

@@ -171,8 +171,12 @@ impl Export<'_> {
                 }
                 resumed => {
                     planned = Some(resumed?);
-                    if let Some(latest) = scan.as_ref().map(|scan| scan.table.version()).filter(|latest| *latest != version) {
-                        folder.warnings.push(format!("resuming an unfinished run at version {version}, although the table is now at {latest}"));
+                    if let Some(latest) =
+                        scan.as_ref().map(|scan| scan.table.version()).filter(|latest| *latest != version)
+                    {
+                        folder.warnings.push(format!(
+                            "resuming an unfinished run at version {version}, although the table is now at {latest}"
+                        ));
                     }
                 }
             }
@@ -186,16 +190,36 @@ impl Export<'_> {
     }
 
     /// Has every split staged, and its winner journalled.
-    async fn stage(&self, folder: &mut Folder, plan: &Arc<Plan>, output: Output, progress: &mut Progress, scratch: &mut Scratch) -> Result<()> {
+    async fn stage(
+        &self,
+        folder: &mut Folder,
+        plan: &Arc<Plan>,
+        output: Output,
+        progress: &mut Progress,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
         let mut done = vec![false; plan.row_splits() as usize];
         for (split, winner) in folder.winners() {
-            *done.get_mut(split as usize).ok_or_else(|| Error::output("the folder's journal does not fit its plan"))? = true;
+            *done
+                .get_mut(split as usize)
+                .ok_or_else(|| Error::output("the folder's journal does not fit its plan"))? = true;
             progress.add(0, &winner.files, winner.counters)?;
         }
         let task = folder.while_renewing(self.unless_interrupted(row_tasks(plan, progress, scratch))).await?;
         let (staging, limit) = (folder.staging()?.url, plan.limit);
-        let make_task = move |split| Task { limit, output: Some(output.clone()), staging_prefix: format!("{staging}/_{split}-{}-", random_id()), ..task(split) };
-        let mut stage = Stage::start(progress, plan.shape(Delivery::Staged, done), None, Box::new(make_task), plan.buckets.is_none());
+        let make_task = move |split| Task {
+            limit,
+            output: Some(output.clone()),
+            staging_prefix: format!("{staging}/_{split}-{}-", random_id()),
+            ..task(split)
+        };
+        let mut stage = Stage::start(
+            progress,
+            plan.shape(Delivery::Staged, done),
+            None,
+            Box::new(make_task),
+            plan.buckets.is_none(),
+        );
 
         let mut interruption = std::pin::pin!(self.leader.interruption(self.handle, self.job.timeout_ms));
         let (mut winners, mut journalled) = (Vec::new(), Instant::now());
@@ -206,7 +230,9 @@ impl Export<'_> {
                 step = stage.next() => step,
             };
             match step {
-                Ok(Some(Some((split, chunk)))) if chunk.last => winners.push((split, Winner { files: chunk.staged, counters: chunk.counters })),
+                Ok(Some(Some((split, chunk)))) if chunk.last => {
+                    winners.push((split, Winner { files: chunk.staged, counters: chunk.counters }))
+                }
                 Ok(Some(_)) => {}
                 Ok(None) => break Ok(()),
                 Err(error) => break Err(error),
@@ -229,7 +255,9 @@ fn warnings(folder: &Folder, plan: &Plan, output: &Output) -> Vec<String> {
     let unloadable = plan.ingestion.as_ref().and_then(|ingestion| ingestion.unloadable(output));
     let more = [
         changed.then(|| "the new parts have other columns than the earlier ones".to_owned()),
-        hidden.map(|name| format!("many readers skip folders whose names start like {name}=; read the parts that _SUCCESS lists")),
+        hidden.map(|name| {
+            format!("many readers skip folders whose names start like {name}=; read the parts that _SUCCESS lists")
+        }),
         unloadable.map(|why| format!("no spec for Druid to load this output is written: {why}")),
     ];
     folder.warnings.iter().cloned().chain(more.into_iter().flatten()).collect()

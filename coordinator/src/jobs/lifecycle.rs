@@ -141,8 +141,14 @@ impl Leader {
         }
         self.check_room(&jobs)?;
         let JobStatus { id, table, folder, data_source, .. } = ended.status();
-        let status =
-            JobStatus { id, table, folder, data_source, submitted_ms: Utc::now().timestamp_millis(), ..JobStatus::default() };
+        let status = JobStatus {
+            id,
+            table,
+            folder,
+            data_source,
+            submitted_ms: Utc::now().timestamp_millis(),
+            ..JobStatus::default()
+        };
         let record = JobRecord { status: Some(status), ..ended.record.borrow().clone() };
         self.0.records.save(&ended.id, &record, None);
         let handle = Handle::new(record, ended.packed_job.clone());

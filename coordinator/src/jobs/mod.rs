@@ -171,7 +171,11 @@ impl CoordinatorApi for Leader {
     }
 
     async fn get_job(&self, id: String) -> Result<Job> {
-        self.0.registry.find(&id)?.stored_job()?.ok_or_else(|| Error::request(format_args!("job {id} is a stream, whose request is not kept")))
+        self.0
+            .registry
+            .find(&id)?
+            .stored_job()?
+            .ok_or_else(|| Error::request(format_args!("job {id} is a stream, whose request is not kept")))
     }
 
     async fn cancel_job(&self, id: String) -> Result<JobStatus> {

@@ -42,7 +42,13 @@ pub struct Stage<'a> {
 }
 
 impl<'a> Stage<'a> {
-    pub fn start(progress: &'a mut Progress, shape: JobShape, rows_wanted: Option<u64>, make_task: TaskMaker, reads_table: bool) -> Self {
+    pub fn start(
+        progress: &'a mut Progress,
+        shape: JobShape,
+        rows_wanted: Option<u64>,
+        make_task: TaskMaker,
+        reads_table: bool,
+    ) -> Self {
         let (leader, handle) = (progress.leader.clone(), progress.handle.clone());
         let is_done = |split: &u32| shape.done[*split as usize] && !shape.cursors.contains_key(split);
         for split in (0..shape.done.len() as u32).filter(is_done) {
@@ -56,7 +62,13 @@ impl<'a> Stage<'a> {
         progress.report();
         let mut reports = interval(REPORT_INTERVAL);
         reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { progress, work, reads_table, reports, out_of_workers: Box::pin(async move { leader.out_of_workers(&handle).await }) }
+        Self {
+            progress,
+            work,
+            reads_table,
+            reports,
+            out_of_workers: Box::pin(async move { leader.out_of_workers(&handle).await }),
+        }
     }
 
     /// Nothing at the end; otherwise a split's chunk, or no chunk when only time has passed. Cancel-safe.
@@ -115,7 +127,14 @@ impl Progress {
             warnings: [plan.warnings.clone(), warnings].concat(),
             ..JobStatus::default()
         };
-        Self { leader: leader.clone(), handle: handle.clone(), plan: plan.clone(), counts, partial: HashMap::new(), first_parse_error: None }
+        Self {
+            leader: leader.clone(),
+            handle: handle.clone(),
+            plan: plan.clone(),
+            counts,
+            partial: HashMap::new(),
+            first_parse_error: None,
+        }
     }
 
     pub fn counters(&self) -> Option<Counters> {
@@ -129,7 +148,9 @@ impl Progress {
         self.counts.bytes_written += files.iter().map(|file| file.size_bytes).sum::<u64>();
         Counters::add(&mut self.counts.counters, counters);
         match self.plan.ingestion.as_ref().zip(self.counts.counters) {
-            Some((ingestion, total)) => ingestion.tuning.check_parse_errors(total.parse_errors(), self.first_parse_error.as_ref()),
+            Some((ingestion, total)) => {
+                ingestion.tuning.check_parse_errors(total.parse_errors(), self.first_parse_error.as_ref())
+            }
             None => Ok(()),
         }
     }
@@ -143,11 +164,14 @@ impl Progress {
             }
         }
         let saved = self.plan.ingestion.as_ref().map_or(0, |ingestion| ingestion.tuning.saved_parse_errors);
-        counts.parse_errors.extend(chunk.parse_errors.iter().take(saved.saturating_sub(counts.parse_errors.len())).cloned());
+        counts
+            .parse_errors
+            .extend(chunk.parse_errors.iter().take(saved.saturating_sub(counts.parse_errors.len())).cloned());
         self.first_parse_error = self.first_parse_error.take().or_else(|| chunk.parse_errors.first().cloned());
         if chunk.last {
             *counts.splits_by_worker.entry(worker.to_owned()).or_default() += 1;
-            counts.spilled_bytes += chunk.runs.iter().filter(|run| !run.file.is_empty()).filter_map(|run| run.ends.last()).sum::<u64>();
+            counts.spilled_bytes +=
+                chunk.runs.iter().filter(|run| !run.file.is_empty()).filter_map(|run| run.ends.last()).sum::<u64>();
             self.complete(split, reads_table);
             let metrics = &self.leader.0.settings.metrics;
             metrics.splits.inc();
@@ -168,15 +192,22 @@ impl Progress {
         self.leader.report(&self.handle, |status| {
             let JobStatus { id, table, folder, data_source, note, submitted_ms, .. } = std::mem::take(status);
             let bytes_done = self.counts.bytes_done + self.partial.values().sum::<u64>();
-            *status = JobStatus { id, table, folder, data_source, note, submitted_ms, bytes_done, ..self.counts.clone() };
+            *status =
+                JobStatus { id, table, folder, data_source, note, submitted_ms, bytes_done, ..self.counts.clone() };
         });
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if let Some(Counters { unparseable, processed_with_error, .. }) = self.counts.counters.filter(|counters| counters.parse_errors() > 0) {
-            let example = self.first_parse_error.as_ref().map(|error| format!("; for example, {}", error.message)).unwrap_or_default();
+        if let Some(Counters { unparseable, processed_with_error, .. }) =
+            self.counts.counters.filter(|counters| counters.parse_errors() > 0)
+        {
+            let example = self
+                .first_parse_error
+                .as_ref()
+                .map(|error| format!("; for example, {}", error.message))
+                .unwrap_or_default();
             self.counts.warnings.push(format!("rows dropped as unparseable: {unparseable}; rows kept with a parse error: {processed_with_error}{example}"));
         }
         self.report();

@@ -47,7 +47,8 @@ impl Scratch {
     /// Also clears away what a leader that died has left.
     async fn prepare(&mut self) -> Result<()> {
         if let Some(path) = self.folder.as_ref().and_then(Object::local_path) {
-            std::fs::create_dir_all(&path).map_err(|error| Error::output(format_args!("cannot use {} for scratch: {error}", path.display())))?;
+            std::fs::create_dir_all(&path)
+                .map_err(|error| Error::output(format_args!("cannot use {} for scratch: {error}", path.display())))?;
         }
         self.used = true;
         self.remove(&self.job_prefix).await
@@ -55,13 +56,15 @@ impl Scratch {
 
     async fn remove(&self, prefix: &str) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
-        let failure = |error| folder.failure(&error, FailureKind::Output).context(format_args!("cannot clear {folder}"));
+        let failure =
+            |error| folder.failure(&error, FailureKind::Output).context(format_args!("cannot clear {folder}"));
         let listed = folder.store.list_with_delimiter(Some(&folder.path)).await.map_err(failure)?;
         let mut paths: Vec<_> = listed.objects.into_iter().map(|meta| meta.location).collect();
         paths.retain(|path| path.filename().is_some_and(|name| name.starts_with(prefix)));
         let deleted = folder.store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
         // A stopped attempt removes its own files at the same time.
-        let faults = deleted.filter(|deleted| std::future::ready(!matches!(deleted, Err(object_store::Error::NotFound { .. }))));
+        let faults =
+            deleted.filter(|deleted| std::future::ready(!matches!(deleted, Err(object_store::Error::NotFound { .. }))));
         faults.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(failure)
     }
 }
@@ -71,13 +74,17 @@ pub async fn row_tasks(plan: &Arc<Plan>, progress: &mut Progress, scratch: &mut 
     let planned = plan.clone();
     let Some(buckets) = plan.buckets else { return Ok(Box::new(move |split| planned.task(Some(split)))) };
     scratch.prepare().await?;
-    let scratch_folder = scratch.folder.as_ref().map(|folder| format!("{}/", folder.url.as_str().trim_end_matches('/')));
+    let scratch_folder =
+        scratch.folder.as_ref().map(|folder| format!("{}/", folder.url.as_str().trim_end_matches('/')));
     let share = if scratch_folder.is_some() { plan.memory_bytes / 4 } else { plan.memory_bytes };
     let inline_bytes = share.min(MAX_INLINE_BYTES) / u64::from(plan.len().max(1));
     let prefix = scratch_folder.as_ref().map(|folder| format!("{folder}{}", scratch.run_prefix));
     let aggregate = move |split| {
         let scratch_prefix = prefix.as_ref().map(|prefix| format!("{prefix}{}-", random_id())).unwrap_or_default();
-        Task { rollup: Some(Rollup::Aggregate(Aggregate { buckets, inline_bytes, scratch_prefix })), ..planned.task(Some(split)) }
+        Task {
+            rollup: Some(Rollup::Aggregate(Aggregate { buckets, inline_bytes, scratch_prefix })),
+            ..planned.task(Some(split))
+        }
     };
     let mut runs = vec![Vec::new(); plan.len() as usize];
     let shape = plan.shape(Delivery::Staged, vec![false; runs.len()]);
@@ -89,15 +96,23 @@ pub async fn row_tasks(plan: &Arc<Plan>, progress: &mut Progress, scratch: &mut 
     }
     let runs: Vec<SortedRun> = runs.concat();
     let sound = |run: &SortedRun| {
-        run.ends.len() == buckets as usize && run.ends.is_sorted() && (!run.file.is_empty() || run.ends.last() == Some(&(run.data.len() as u64)))
+        run.ends.len() == buckets as usize
+            && run.ends.is_sorted()
+            && (!run.file.is_empty() || run.ends.last() == Some(&(run.data.len() as u64)))
     };
     if !runs.iter().all(sound) {
-        return Err(Error::internal("a worker sent partial results that do not fit the job; check that the releases match"));
+        return Err(Error::internal(
+            "a worker sent partial results that do not fit the job; check that the releases match",
+        ));
     }
     let (planned, releases) = (plan.clone(), runs.iter().map(|run| run.release.clone()).collect::<BTreeSet<_>>());
     Ok(Box::new(move |bucket| {
         let segments = runs.iter().filter_map(|run| segment(run, bucket as usize)).collect();
-        let merge = Merge { segments, scratch_folder: scratch_folder.clone().unwrap_or_default(), releases: releases.iter().cloned().collect() };
+        let merge = Merge {
+            segments,
+            scratch_folder: scratch_folder.clone().unwrap_or_default(),
+            releases: releases.iter().cloned().collect(),
+        };
         Task { rollup: Some(Rollup::Merge(merge)), ..planned.task(None) }
     }))
 }

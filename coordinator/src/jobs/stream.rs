@@ -45,18 +45,29 @@ pub fn start(leader: &Leader, handle: Arc<Handle>, job: Job, resume: Option<Posi
         runner.conclude(&handle, outcome);
     });
     // The last word is added by the reader's side, so that a stalled client holds up no task.
-    let last = async move { Some(ended.status()).filter(|status| status.state().has_ended()).map(status_event).ok_or_else(stepped_down) };
+    let last = async move {
+        Some(ended.status()).filter(|status| status.state().has_ended()).map(status_event).ok_or_else(stepped_down)
+    };
     ReceiverStream::new(replies).chain(futures::stream::once(last)).boxed()
 }
 
-async fn run(leader: &Leader, handle: &Arc<Handle>, job: Job, resume: Position, client: &Client, scratch: &mut Scratch) -> Result<()> {
+async fn run(
+    leader: &Leader,
+    handle: &Arc<Handle>,
+    job: Job,
+    resume: Position,
+    client: &Client,
+    scratch: &mut Scratch,
+) -> Result<()> {
     let mut read = job.read.unwrap_or_default();
     if let Some(plan) = &resume.plan {
         (read.version, read.timestamp_micros) = (Some(plan.version), None);
     }
     let plan = leader.0.planner.plan(&Arc::new(read), None, LimitBy::Coordinator).await?;
     if resume.plan.as_ref().is_some_and(|earlier| *earlier != plan.id) {
-        return Err(Error::table("the stream cannot continue, because the table no longer gives the same plan; run it again"));
+        return Err(Error::table(
+            "the stream cannot continue, because the table no longer gives the same plan; run it again",
+        ));
     }
     let Output { format, compression, .. } = job.output.unwrap_or_default();
     let output = Output { format, compression, ..Output::default() };
@@ -77,7 +88,15 @@ async fn run(leader: &Leader, handle: &Arc<Handle>, job: Job, resume: Position, 
         let Some((split, chunk)) = step else { continue };
         stage.streamed(&chunk);
         let cursor = chunk.cursor.filter(|_| !chunk.last);
-        stage.meanwhile(send(Reply::Rows(Rows { split, cursor, rows: chunk.rows, data: chunk.data, counters: chunk.counters }))).await?;
+        stage
+            .meanwhile(send(Reply::Rows(Rows {
+                split,
+                cursor,
+                rows: chunk.rows,
+                data: chunk.data,
+                counters: chunk.counters,
+            })))
+            .await?;
     }
     Ok(())
 }

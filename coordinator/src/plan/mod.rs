@@ -60,8 +60,7 @@ impl Plan {
         let (selected, tally) = select::select(scan, read, false)?;
         let (mut files, mut rows_counted) = (Vec::new(), 0u64);
         for selected in selected {
-            match selected.rows.filter(|_| read.count && selected.all_match && selected.file.range.is_none())
-            {
+            match selected.rows.filter(|_| read.count && selected.all_match && selected.file.range.is_none()) {
                 Some(rows) => rows_counted = rows_counted.saturating_add(rows),
                 None => files.push(selected.file),
             }
@@ -73,15 +72,19 @@ impl Plan {
             state.limit = limit;
             std::iter::once(0..files.len()).collect()
         } else {
-            let (hinted_bytes, hinted_files) = scan.ingestion.as_ref().and_then(|ingestion| ingestion.tuning.split_limits).unzip();
-            let (split_bytes, split_files) = (read.split_size_bytes.or(hinted_bytes), read.split_files.or(hinted_files));
+            let (hinted_bytes, hinted_files) =
+                scan.ingestion.as_ref().and_then(|ingestion| ingestion.tuning.split_limits).unzip();
+            let (split_bytes, split_files) =
+                (read.split_size_bytes.or(hinted_bytes), read.split_files.or(hinted_files));
             pack::pack(&mut files, pack::Limits { split_bytes, split_files, cut: hinted_bytes.is_none() })?
         };
-        let buckets = if one_writer { 1 } else { (splits.len() as u32).div_ceil(SPLITS_PER_BUCKET).clamp(1, MAX_BUCKETS) };
+        let buckets =
+            if one_writer { 1 } else { (splits.len() as u32).div_ceil(SPLITS_PER_BUCKET).clamp(1, MAX_BUCKETS) };
         let mut plan = Self::assemble(read, vec![(0, state)], files, splits, scan.output_schema.clone(), tally);
         (plan.limit, plan.rows_counted, plan.buckets) = (limit, rows_counted, is_rollup.then_some(buckets));
         (plan.ingestion, plan.warnings) = (scan.ingestion.clone(), scan.warnings.clone());
-        plan.id.digest = Digest::default().add(&plan.id.digest).add(&rows_counted).add(&plan.buckets.unwrap_or(0)).finish();
+        plan.id.digest =
+            Digest::default().add(&plan.id.digest).add(&rows_counted).add(&plan.buckets.unwrap_or(0)).finish();
         Ok(plan)
     }
 
@@ -125,7 +128,14 @@ impl Plan {
         Ok(Self { limit, ..Self::assemble(read, states, files, splits, output_schema, tally) })
     }
 
-    fn assemble(read: &Read, states: Vec<(usize, proto::ScanState)>, files: Vec<ScanFile>, splits: Vec<Range<usize>>, output_schema: SchemaRef, tally: Tally) -> Self {
+    fn assemble(
+        read: &Read,
+        states: Vec<(usize, proto::ScanState)>,
+        files: Vec<ScanFile>,
+        splits: Vec<Range<usize>>,
+        output_schema: SchemaRef,
+        tally: Tally,
+    ) -> Self {
         let mut digest = Digest::default();
         for (first_split, state) in &states {
             digest.add(&(*first_split as u64)).add(state);
@@ -135,14 +145,31 @@ impl Plan {
             files[split.clone()].iter().for_each(|file| _ = digest.add(file));
         }
         let first = &states[0].1;
-        let id = PlanId {
-            table_id: first.table_id.clone(),
-            version: first.version,
-            digest: digest.finish() };
+        let id = PlanId { table_id: first.table_id.clone(), version: first.version, digest: digest.finish() };
         let memory_bytes = read.memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES);
-        let template = Task { memory_bytes, count: read.count, spec_json: read.spec_json.clone(), now_micros: read.now_micros, ..Task::default() };
+        let template = Task {
+            memory_bytes,
+            count: read.count,
+            spec_json: read.spec_json.clone(),
+            now_micros: read.now_micros,
+            ..Task::default()
+        };
         let (limit, rows_counted, ingestion, buckets, warnings) = Default::default();
-        Self { id, output_schema, limit, rows_counted, tally, ingestion, buckets, memory_bytes, warnings, template, states, files, splits }
+        Self {
+            id,
+            output_schema,
+            limit,
+            rows_counted,
+            tally,
+            ingestion,
+            buckets,
+            memory_bytes,
+            warnings,
+            template,
+            states,
+            files,
+            splits,
+        }
     }
 
     /// How many splits give rows: the plan's own, or a rollup's buckets.
@@ -157,7 +184,13 @@ impl Plan {
 
     pub fn shape(&self, delivery: Delivery, done: Vec<bool>) -> JobShape {
         let tuning = self.ingestion.as_ref().map(|ingestion| ingestion.tuning.clone()).unwrap_or_default();
-        JobShape { delivery, done, cursors: Default::default(), max_running: tuning.max_running, max_attempts: tuning.max_attempts }
+        JobShape {
+            delivery,
+            done,
+            cursors: Default::default(),
+            max_running: tuning.max_running,
+            max_attempts: tuning.max_attempts,
+        }
     }
 
     pub fn len(&self) -> u32 {

@@ -29,8 +29,9 @@ pub fn pack(files: &mut Vec<ScanFile>, Limits { split_bytes, split_files, cut }:
         split_bytes.unwrap_or((total_bytes / AIM_SPLITS).clamp(DEFAULT_SPLIT_BYTES.start, DEFAULT_SPLIT_BYTES.end));
     // A file a little over our own target is probably one row group, and cutting it would gain nothing.
     let largest_whole = if split_bytes.is_some() { target } else { 2 * target };
-    let pieces_of =
-        |file: &ScanFile| if cut && file.range_bytes() > largest_whole { file.range_bytes().div_ceil(target) } else { 1 };
+    let pieces_of = |file: &ScanFile| {
+        if cut && file.range_bytes() > largest_whole { file.range_bytes().div_ceil(target) } else { 1 }
+    };
     let too_many = || {
         Error::request(format_args!(
             "the plan has more than the limit of {MAX_SPLITS} splits; raise --split-size or --split-files"
@@ -90,7 +91,9 @@ mod tests {
             let originals: Vec<_> = (0..20).map(file).collect();
             let (max_bytes, max_files) = (random.random_range(1..500), random.random_range(1..6));
             let mut files = originals.clone();
-            let splits = pack(&mut files, Limits { split_bytes: Some(max_bytes), split_files: Some(max_files), cut: true }).unwrap();
+            let splits =
+                pack(&mut files, Limits { split_bytes: Some(max_bytes), split_files: Some(max_files), cut: true })
+                    .unwrap();
 
             assert!(splits.iter().cloned().flatten().eq(0..files.len()));
             for split in splits {

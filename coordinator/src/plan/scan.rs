@@ -80,7 +80,18 @@ impl Scan {
         let partition_keys = partitions.iter().map(|field| field.physical_name(table.mapping).to_owned()).collect();
         let read_schema = ScanState::new(&state)?.output_schema();
         let output_schema = ingestion.as_ref().map_or(read_schema, |ingestion| ingestion.schema().clone());
-        Ok(Self { table, predicate, residual, projection, state, output_schema, partition_keys, ingestion, spec_pruning, warnings })
+        Ok(Self {
+            table,
+            predicate,
+            residual,
+            projection,
+            state,
+            output_schema,
+            partition_keys,
+            ingestion,
+            spec_pruning,
+            warnings,
+        })
     }
 }
 

@@ -66,9 +66,14 @@ impl Tally {
 /// The files in a fixed order. Blocks.
 pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selected>, Tally)> {
     let table = &scan.table;
-    let with_statistics = with_reports || read.count || read.limit.is_some() || !scan.residual.is_true() || scan.spec_pruning.columns().iter().any(|column| !table.is_partition(column));
+    let with_statistics = with_reports
+        || read.count
+        || read.limit.is_some()
+        || !scan.residual.is_true()
+        || scan.spec_pruning.columns().iter().any(|column| !table.is_partition(column));
     let mut rows_wanted = read.limit.filter(|_| !read.count && read.shard.is_none());
-    let [mut partitions, mut spec_partitions] = [&scan.predicate, &scan.spec_pruning].map(|predicate| PartitionPruner::new(table, predicate));
+    let [mut partitions, mut spec_partitions] =
+        [&scan.predicate, &scan.spec_pruning].map(|predicate| PartitionPruner::new(table, predicate));
     let (mut selected, mut tally) = (Vec::new(), Tally::default());
     table.for_each_file(with_statistics, |live| {
         if rows_wanted == Some(0) {
@@ -83,7 +88,11 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         let statistics = Statistics::parse(live.statistics().filter(|_| with_statistics));
         let left = left.simplify(&mut |column| known_from(&statistics, table, column));
         let pruned = left.is_false()
-            || (!scan.spec_pruning.is_true() && spec_partitions.apply(&live)?.simplify(&mut |column| known_from(&statistics, table, column)).is_false());
+            || (!scan.spec_pruning.is_true()
+                && spec_partitions
+                    .apply(&live)?
+                    .simplify(&mut |column| known_from(&statistics, table, column))
+                    .is_false());
         if pruned && read.shard.is_none() {
             tally.pruned_by_statistics.add(live.size_bytes());
             return Ok(ControlFlow::Continue(()));

@@ -173,7 +173,7 @@ impl World {
                     split: task.split,
                     cursor,
                     rows: rows.end - rows.start,
-                    ..Rows::default(),
+                    ..Rows::default()
                 });
                 job.received[task.split as usize].extend(rows);
             }

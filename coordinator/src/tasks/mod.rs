@@ -53,7 +53,8 @@ impl IntoResponse for Refusal {
 
 /// Tasks write under `output`. The caller adds authentication.
 pub fn router(front: Front, output: Option<Url>) -> Router {
-    let listing = |state: &'static str| get(move |api: Shared| list(api, Query([("state".to_owned(), state.to_owned())].into())));
+    let listing =
+        |state: &'static str| get(move |api: Shared| list(api, Query([("state".to_owned(), state.to_owned())].into())));
     let routes = Router::new()
         .route("/task", post(submit))
         .route("/task/{id}", get(payload))
@@ -93,7 +94,8 @@ fn not_found(what: impl std::fmt::Display) -> Refusal {
 }
 
 fn text_of(body: &Bytes) -> Result<String, Error> {
-    deltasplit_common::text_file::decode(body.to_vec()).map_err(|why| Error::request(format_args!("cannot read the request: {why}")))
+    deltasplit_common::text_file::decode(body.to_vec())
+        .map_err(|why| Error::request(format_args!("cannot read the request: {why}")))
 }
 
 fn read_of(spec: &Spec) -> Result<Read, Error> {
@@ -103,7 +105,8 @@ fn read_of(spec: &Spec) -> Result<Read, Error> {
 
 impl Api {
     async fn job(&self, id: &str) -> Answer<Option<JobStatus>> {
-        let first = self.front.call(|leader| async move { leader.watch_job(id.to_owned()).await?.next().await.transpose() });
+        let first =
+            self.front.call(|leader| async move { leader.watch_job(id.to_owned()).await?.next().await.transpose() });
         match first.await {
             Err(error) if error.kind == FailureKind::Request => Ok(None),
             status => Ok(status?),
@@ -111,11 +114,20 @@ impl Api {
     }
 
     async fn task(&self, id: &str) -> Answer<JobStatus> {
-        self.job(id).await?.filter(is_task).ok_or_else(|| not_found(format_args!("there is no task {}", names::excerpt(id))))
+        self.job(id)
+            .await?
+            .filter(is_task)
+            .ok_or_else(|| not_found(format_args!("there is no task {}", names::excerpt(id))))
     }
 
     async fn tasks(&self) -> Answer<Vec<JobStatus>> {
-        Ok(self.front.call(|leader| async move { leader.list_jobs().await }).await?.into_iter().filter(is_task).collect())
+        Ok(self
+            .front
+            .call(|leader| async move { leader.list_jobs().await })
+            .await?
+            .into_iter()
+            .filter(is_task)
+            .collect())
     }
 
     async fn cancel(&self, id: &str) -> Answer<JobStatus> {
@@ -125,10 +137,18 @@ impl Api {
 
 async fn submit(State(api): Shared, body: Bytes) -> Answer {
     let spec = Spec::parse(&text_of(&body)?)?;
-    let data_source = &spec.data.as_ref().ok_or_else(|| Error::request("a task needs a whole spec, with a dataSchema"))?.data_source;
-    let root = api.output.as_ref().ok_or_else(|| Error::request("tasks have nowhere to write; start the coordinator with --task-output"))?;
+    let data_source =
+        &spec.data.as_ref().ok_or_else(|| Error::request("a task needs a whole spec, with a dataSchema"))?.data_source;
+    let root = api
+        .output
+        .as_ref()
+        .ok_or_else(|| Error::request("tasks have nowhere to write; start the coordinator with --task-output"))?;
     let id = spec.id.clone().unwrap_or_else(|| {
-        let name: String = data_source.chars().take(40).map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '_' }).collect();
+        let name: String = data_source
+            .chars()
+            .take(40)
+            .map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '_' })
+            .collect();
         format!("index_parallel_{name}_{}_{}", &random_id()[..8], views::time(chrono::Utc::now().timestamp_millis()))
     });
     crate::jobs::check_id(&id)?;
@@ -145,7 +165,9 @@ async fn submit(State(api): Shared, body: Bytes) -> Answer {
 async fn payload(State(api): Shared, Path(id): Path<String>) -> Answer {
     let id = &api.task(&id).await?.id;
     let job = api.front.call(|leader| async move { leader.get_job(id.clone()).await }).await?;
-    Ok(Reply(json!({"task": id, "payload": parse_json(&job.read.and_then(|read| read.spec_json).unwrap_or_default())?})))
+    Ok(Reply(
+        json!({"task": id, "payload": parse_json(&job.read.and_then(|read| read.spec_json).unwrap_or_default())?}),
+    ))
 }
 
 async fn status(State(api): Shared, Path(id): Path<String>) -> Answer {
@@ -159,8 +181,15 @@ async fn reports(State(api): Shared, Path(id): Path<String>) -> Answer {
 /// A negative offset counts from the end.
 async fn log(State(api): Shared, Path(id): Path<String>, Query(parameters): Parameters) -> Answer<Response> {
     let log = views::log(&api.task(&id).await?).into_bytes();
-    let offset: i64 = parameters.get("offset").map_or(Ok(0), |offset| offset.parse()).map_err(|_| Error::request("offset must be a number"))?;
-    let start = if offset < 0 { log.len().saturating_sub(offset.unsigned_abs() as usize) } else { log.len().min(offset as usize) };
+    let offset: i64 = parameters
+        .get("offset")
+        .map_or(Ok(0), |offset| offset.parse())
+        .map_err(|_| Error::request("offset must be a number"))?;
+    let start = if offset < 0 {
+        log.len().saturating_sub(offset.unsigned_abs() as usize)
+    } else {
+        log.len().min(offset as usize)
+    };
     let headers = [(header::CONTENT_TYPE, "text/plain; charset=utf-8"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Ok((headers, log[start..].to_vec()).into_response())
 }
@@ -185,7 +214,9 @@ async fn list(State(api): Shared, Query(parameters): Parameters) -> Answer {
     if state.as_ref().is_some_and(|state| !["running", "pending", "waiting", "complete"].contains(&state.as_str())) {
         return Err(Error::request("state must be running, pending, waiting or complete").into());
     }
-    let created = wanted("createdTimeInterval").map(|interval| deltasplit_ingest::parse_interval(&interval.replace('_', "/"))).transpose()?;
+    let created = wanted("createdTimeInterval")
+        .map(|interval| deltasplit_ingest::parse_interval(&interval.replace('_', "/")))
+        .transpose()?;
     let max = wanted("max").map_or(Ok(usize::MAX), str::parse).map_err(|_| Error::request("max must be a number"))?;
     let mut tasks = api.tasks().await?;
     let mut complete = 0;
@@ -202,7 +233,14 @@ async fn list(State(api): Shared, Query(parameters): Parameters) -> Answer {
 }
 
 async fn statuses(State(api): Shared, body: Bytes) -> Answer {
-    let ids: std::collections::HashSet<String> =
-        serde_json::from_value(parse_json(&text_of(&body)?)?).map_err(|_| Error::request("give a JSON list of task ids"))?;
-    Ok(Reply(api.tasks().await?.iter().filter(|task| ids.contains(&task.id)).map(|task| (task.id.clone(), views::brief_status(task))).collect()))
+    let ids: std::collections::HashSet<String> = serde_json::from_value(parse_json(&text_of(&body)?)?)
+        .map_err(|_| Error::request("give a JSON list of task ids"))?;
+    Ok(Reply(
+        api.tasks()
+            .await?
+            .iter()
+            .filter(|task| ids.contains(&task.id))
+            .map(|task| (task.id.clone(), views::brief_status(task)))
+            .collect(),
+    ))
 }

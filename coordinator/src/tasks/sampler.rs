@@ -24,17 +24,30 @@ pub(super) async fn sample(State(api): Shared, body: Bytes) -> Answer {
     let spec = Spec::parse_for(&text_of(&body)?, true)?;
     let config = &parse_json(&spec.json)?["samplerConfig"];
     let rows = if config["numRows"].is_null() { Some(DEFAULT_ROWS) } else { config["numRows"].as_u64() };
-    let rows = rows.filter(|rows| *rows <= MAX_ROWS).ok_or_else(|| Error::request(format_args!("$.samplerConfig.numRows: must be from 0 to {MAX_ROWS}")))?;
+    let rows = rows
+        .filter(|rows| *rows <= MAX_ROWS)
+        .ok_or_else(|| Error::request(format_args!("$.samplerConfig.numRows: must be from 0 to {MAX_ROWS}")))?;
     let timeout_ms = Some(config["timeoutMs"].as_u64().unwrap_or(DEFAULT_TIMEOUT_MS)).filter(|millis| *millis > 0);
     // One split reads the files in order, so that the same request gives the same sample.
-    let read = Read { spec_json: None, limit: Some(rows), split_size_bytes: Some(u64::MAX), split_files: Some(10_000), ..read_of(&spec)? };
+    let read = Read {
+        spec_json: None,
+        limit: Some(rows),
+        split_size_bytes: Some(u64::MAX),
+        split_files: Some(10_000),
+        ..read_of(&spec)?
+    };
     let (read, now_micros) = (&read, read.now_micros);
-    let (table, batch) = api.front.call(|leader| async move { fetch(&*leader, read.clone(), timeout_ms).await }).await?;
+    let (table, batch) =
+        api.front.call(|leader| async move { fetch(&*leader, read.clone(), timeout_ms).await }).await?;
     let sampled = tokio::task::spawn_blocking(move || deltasplit_ingest::sample(spec, &table, &batch, now_micros));
     Ok(Reply(sampled.await.map_err(Error::from)??))
 }
 
-async fn fetch(leader: &dyn CoordinatorApi, read: Read, timeout_ms: Option<u64>) -> Result<(Schema, arrow::array::RecordBatch)> {
+async fn fetch(
+    leader: &dyn CoordinatorApi,
+    read: Read,
+    timeout_ms: Option<u64>,
+) -> Result<(Schema, arrow::array::RecordBatch)> {
     let describe = InspectRequest { report: Report::Describe.into(), read: Some(read.clone()) };
     let described = leader.inspect(describe).await?.map_ok(|page| page.json).try_concat().await?.concat();
     let described: Json = serde_json::from_str(&described).map_err(Error::internal)?;

@@ -9,6 +9,7 @@ use super::strings::regex_at;
 use super::{common_type, element_type, type_of};
 use crate::pattern::gave_up;
 use crate::value::Value;
+use crate::vector::any_scalar;
 
 enum Step {
     Key(String),
@@ -77,7 +78,17 @@ pub(super) fn find(call: &Call) -> Result<Option<Function>> {
             let whole = call.name == "json_query";
             let path = call.takes(2..=3 - usize::from(whole))?.setting(1..2, |a| parse_path(&text(&a[0])))?;
             let kind = call.type_at(2)?;
-            call.gives(kind.clone().unwrap_or(Type::Variant), 0, move |a| {
+            let returns = match (kind.clone(), path.constant()) {
+                (Some(kind), _) => Returns::Always(kind),
+                (None, path) => Returns::Within(Box::new(move |root| {
+                    match path.as_ref().map_or(Type::Variant, |path| type_at(root, path)) {
+                        found if whole => found,
+                        found if found.is_primitive() => super::widened_type(&found),
+                        _ => any_scalar(),
+                    }
+                })),
+            };
+            call.function(returns, 0, move |a, _| {
                 let found = follow(&a[0], &path.get(a)?).cloned().unwrap_or_default();
                 Ok(match &kind {
                     _ if whole => found,
@@ -101,6 +112,16 @@ pub(super) fn find(call: &Call) -> Result<Option<Function>> {
         _ => return Ok(None),
     }
     .map(Some)
+}
+
+fn type_at(root: Type, path: &[Step]) -> Type {
+    path.iter().fold(root, |kind, step| match (kind, step) {
+        (Type::Struct(fields), Step::Key(key)) => {
+            fields.into_iter().find(|field| field.name == *key).map_or(Type::Void, |field| field.kind)
+        }
+        (Type::Map(_, inner), Step::Key(_)) | (Type::Array(inner), Step::Index(_)) => *inner,
+        _ => Type::Variant,
+    })
 }
 
 fn follow<'a>(value: &'a Value, path: &[Step]) -> Option<&'a Value> {

@@ -19,6 +19,8 @@ pub enum Returns {
     Always(Type),
     /// From the arguments' types.
     Computed(fn(Vec<Type>) -> Type),
+    /// From the first argument's type.
+    Within(Box<dyn Fn(Type) -> Type + Send + Sync>),
 }
 
 pub struct Function {
@@ -45,6 +47,10 @@ pub struct Setting<T> {
 pub const ALL: usize = usize::MAX;
 
 impl<T> Setting<T> {
+    pub fn constant(&self) -> Option<Arc<T>> {
+        self.made.clone()
+    }
+
     pub fn get(&self, arguments: &[Value]) -> Result<Arc<T>> {
         self.made.clone().map_or_else(|| (self.make)(&arguments[self.from..]).map(Arc::new), Ok)
     }

@@ -23,7 +23,7 @@ use operators::{Operator, truths};
 
 use crate::json::Node;
 use crate::value::Value;
-use crate::vector::Vector;
+use crate::vector::{Vector, any_scalar};
 
 /// A whole expression, which knows where in the spec it came from.
 pub struct Expression {
@@ -140,6 +140,7 @@ impl Expr {
             Self::Coalesce(arguments) => common(&mut arguments.iter()),
             Self::Call(function, arguments) => match &function.returns {
                 Returns::Always(kind) => kind.clone(),
+                Returns::Within(find) => find(arguments[0].kind(column)),
                 Returns::Computed(compute) => compute(arguments.iter().map(|argument| argument.kind(column)).collect()),
             },
             Self::Lambda { keeps, parameter, body, array } => {
@@ -302,6 +303,7 @@ fn common_type(a: Type, b: Type) -> Type {
         (Type::Long | Type::Double, Type::Long | Type::Double) => Type::Double,
         (Type::Array(a), Type::Array(b)) => Type::Array(Box::new(common_type(*a, *b))),
         (a, b) if a.is_primitive() && b.is_primitive() => Type::String,
+        (a, b) if [&a, &b].iter().all(|kind| kind.is_primitive() || **kind == any_scalar()) => any_scalar(),
         _ => Type::Variant,
     }
 }

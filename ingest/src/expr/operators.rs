@@ -8,7 +8,7 @@ use deltasplit_common::{Error, Result};
 
 use super::{among, by_row};
 use crate::value::{Value, compare_text};
-use crate::vector::Vector;
+use crate::vector::{Vector, any_scalar};
 
 #[derive(Clone, Copy)]
 pub enum Operator {
@@ -34,7 +34,7 @@ impl Operator {
             (Self::Compare(_), ..) | (_, Type::Long, Type::Long) => Type::Long,
             (_, Type::Void, other) | (_, other, Type::Void) => other,
             (_, Type::String, Type::String) => Type::String,
-            (_, Type::Variant, _) | (_, _, Type::Variant) => Type::Variant,
+            (_, a, b) if !a.is_primitive() || !b.is_primitive() => any_scalar(),
             _ => Type::Double,
         }
     }

@@ -13,7 +13,8 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::layout::StoredColumn;
+use super::flat::FlatReader;
+use super::layout::{Leaf, StoredColumn};
 use super::source::ChunkBytes;
 
 pub struct LeafChunk {
@@ -46,6 +47,16 @@ struct Started {
 impl ColumnReader {
     pub fn new(chunks: Chunks, window_rows: usize) -> Self {
         Self { chunks, window_rows, started: None }
+    }
+
+    pub fn group_rows(&self) -> usize {
+        self.chunks.num_rows()
+    }
+
+    /// A faster reader of the same column, if it is of a kind that has one.
+    pub fn flat(&self, leaf: &Leaf) -> Option<FlatReader> {
+        let chunk = self.chunks.metadata.row_group(self.chunks.group).column(leaf.index);
+        FlatReader::new(chunk, &leaf.decoded, || Some(Box::new(self.chunks.pages(leaf.index).ok()?)))
     }
 
     /// `remaining` starts with `window`, and holds every row that may be asked for later.

@@ -1,6 +1,7 @@
 //! One data file of a split: its footer, and the row groups and pages that are worth reading.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -16,6 +17,7 @@ use parquet::file::page_index::index_reader::{decode_column_index, decode_offset
 
 use super::Scan;
 use super::calendar::Hybrid;
+use super::copy::Chunks;
 use super::deletion::DeletedRows;
 use super::group::{GroupPlan, GroupReader};
 use super::layout::Layout;
@@ -50,7 +52,7 @@ impl OpenFile {
         let footer = async {
             let object = scan.storage.open(&storage::resolve(root, &file.path)?).await?;
             let source = Source::open(object, file.size_bytes).await?;
-            let metadata = read_footer(&source, !scan.state.residual.is_true()).await?;
+            let metadata = read_footer(&source, scan.copy_to.is_some() || !scan.state.residual.is_true()).await?;
             Ok::<_, Error>((Arc::new(source), Arc::new(metadata)))
         };
         let deleted = async {
@@ -85,10 +87,29 @@ impl OpenFile {
                 GroupReader::new(plan, &self.context)
             }
         };
-        let (batch, rows) = current.next_batch(&self.context).map_err(|error| self.context.source.explain(error))?;
+        let (batch, rows) =
+            current.next_batch(&self.context).or_else(|error| self.context.source.check().and(Err(error)))?;
         self.rows_done += (rows.end - rows.start) as usize;
         self.current = (!current.is_finished()).then_some(current);
         Ok(Some((batch, rows.end)))
+    }
+
+    /// Hands the next row group to `write` as it is stored, if it can go that way. Returns its place in the file.
+    pub fn copy_group(&mut self, write: impl FnOnce(Chunks, u64) -> Result<()>) -> Result<Option<Range<u64>>> {
+        let scan = self.context.scan.clone();
+        let next = scan.copy_to.as_ref().zip(self.waiting.front()).filter(|_| self.current.is_none());
+        let Some((target, leaves)) =
+            next.and_then(|(target, plan)| Some((target, target.leaves(plan, &self.context)?)))
+        else {
+            return Ok(None);
+        };
+        let Some(plan) = self.waiting.pop_front() else { return Ok(None) };
+        self.prefetch();
+        let mut chunks =
+            leaves.iter().enumerate().map(|(column, leaf)| target.chunk(column, *leaf, &plan, &self.context));
+        write(&mut chunks, plan.row_count() as u64)?;
+        self.rows_done += plan.row_count();
+        Ok(Some(plan.rows_in_file()))
     }
 
     pub fn is_finished(&self) -> bool {

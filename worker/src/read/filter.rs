@@ -11,12 +11,14 @@ use deltasplit_common::{Error, Result};
 
 use super::convert;
 
+pub trait Columns {
+    fn array(&mut self, column: &Column) -> Result<ArrayRef>;
+    /// The rows that pass, if that can be told without the array.
+    fn test_codes(&mut self, column: &Column, test: &Test) -> Result<Option<BooleanBuffer>>;
+}
+
 /// Returns those of the `live` rows that pass.
-pub fn evaluate(
-    predicate: &Predicate,
-    mut live: BooleanBuffer,
-    columns: &mut impl FnMut(&Column) -> Result<ArrayRef>,
-) -> Result<BooleanBuffer> {
+pub fn evaluate(predicate: &Predicate, mut live: BooleanBuffer, columns: &mut impl Columns) -> Result<BooleanBuffer> {
     if !live.has_true() {
         return Ok(live);
     }
@@ -30,7 +32,12 @@ pub fn evaluate(
             Ok(&all ^ &live)
         }
         Predicate::Test(column, test) => {
-            let array = columns(column)?;
+            if !matches!(test, Test::IsNull | Test::IsNotNull)
+                && let Some(passed) = columns.test_codes(column, test)?
+            {
+                return Ok(&passed & &live);
+            }
+            let array = columns.array(column)?;
             let present = without_nulls(&live, &array);
             match test {
                 Test::IsNull => Ok(&live ^ &present),
@@ -40,7 +47,7 @@ pub fn evaluate(
             }
         }
         Predicate::Columns(left, op, right) => {
-            let (a, b) = (columns(left)?, columns(right)?);
+            let (a, b) = (columns.array(left)?, columns.array(right)?);
             let present = without_nulls(&without_nulls(&live, &a), &b);
             if !present.has_true() {
                 return Ok(present);
@@ -59,7 +66,7 @@ fn without_nulls(live: &BooleanBuffer, array: &ArrayRef) -> BooleanBuffer {
 }
 
 /// The result is right for `rows`, and arbitrary elsewhere.
-fn test_values(test: &Test, array: &ArrayRef, kind: &Type, rows: &BooleanBuffer) -> Result<BooleanBuffer> {
+pub fn test_values(test: &Test, array: &ArrayRef, kind: &Type, rows: &BooleanBuffer) -> Result<BooleanBuffer> {
     fn ints<T: ArrowPrimitiveType>(test: &Test, array: &ArrayRef, rows: &BooleanBuffer) -> Result<BooleanBuffer>
     where
         T::Native: Ord + TryFrom<i128>,

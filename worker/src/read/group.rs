@@ -4,20 +4,20 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::{BooleanBuffer, Buffer};
-use arrow::compute::FilterBuilder;
 use arrow::datatypes::DataType;
 use deltasplit_common::Result;
-use deltasplit_common::predicate::Predicate;
+use deltasplit_common::predicate::{Predicate, Test};
 use deltasplit_common::schema::Column;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::page_index::offset_index::PageLocation;
 
 use super::column::{Chunks, ColumnReader, LeafChunk};
 use super::file::FileContext;
+use super::slot::{Selection, Slot, Window};
+use super::source::ChunkBytes;
 use super::{convert, filter};
 
 const MAX_WINDOW_ROWS: usize = 8192;
@@ -71,6 +71,16 @@ impl GroupPlan {
         self.rows.iter().map(Range::len).sum()
     }
 
+    /// From the first row to look at to the last.
+    pub fn rows_in_file(&self) -> Range<u64> {
+        let [start, end] = [self.rows.front().map(|rows| rows.start), self.rows.back().map(|rows| rows.end)];
+        self.first_row + start.unwrap_or(0) as u64..self.first_row + end.unwrap_or(0) as u64
+    }
+
+    pub fn bytes_of(&self, leaf: usize) -> Option<&ChunkBytes> {
+        self.leaves.get(&leaf).map(|chunk| &*chunk.bytes)
+    }
+
     /// With one window, skipping pages could save nothing.
     pub fn has_several_batches(&self) -> bool {
         self.row_count() > self.window_rows
@@ -116,23 +126,32 @@ pub struct GroupReader {
     first_row: u64,
     rows: VecDeque<Range<usize>>,
     window_rows: usize,
-    residual: Predicate,
+    /// Boxed, because slots know its tests by their addresses.
+    residual: Box<Predicate>,
     /// One for each field of the scan's schema.
     slots: Vec<Slot>,
     /// What is left of a window that was too large for one batch.
     slices: VecDeque<(RecordBatch, Range<u64>)>,
 }
 
-struct Slot {
-    target: DataType,
-    reader: Option<ColumnReader>,
-    /// The current window, if it has been decoded. A constant keeps its array for all windows.
-    array: Option<ArrayRef>,
+struct Fields<'a> {
+    slots: &'a mut [Slot],
+    window: Window<'a>,
+}
+
+impl filter::Columns for Fields<'_> {
+    fn array(&mut self, column: &Column) -> Result<ArrayRef> {
+        convert::descend(self.slots[column.indexes[0]].array(&self.window, None)?, &column.indexes[1..])
+    }
+
+    fn test_codes(&mut self, column: &Column, test: &Test) -> Result<Option<BooleanBuffer>> {
+        self.slots[column.indexes[0]].test_codes(test, &self.window)
+    }
 }
 
 impl GroupReader {
     pub fn new(mut plan: GroupPlan, context: &FileContext) -> Self {
-        let slot = |(index, field): (usize, &deltasplit_common::schema::Field)| {
+        let slot = |index: usize| {
             let stored = context.layout.columns[index].as_ref().filter(|_| plan.fields.binary_search(&index).is_ok());
             let reader = stored.map(|stored| {
                 let leaves = stored.leaves.iter().filter_map(|leaf| plan.leaves.remove_entry(leaf)).collect();
@@ -144,14 +163,14 @@ impl GroupReader {
                 };
                 ColumnReader::new(chunks, plan.window_rows)
             });
-            Slot { target: field.kind.arrow_type(), reader, array: None }
+            Slot::new(index, reader, context)
         };
-        let slots = context.scan.state.schema.fields.iter().enumerate().map(slot).collect();
+        let slots = (0..context.scan.state.schema.fields.len()).map(slot).collect();
         Self {
             first_row: plan.first_row,
             rows: plan.rows,
             window_rows: plan.window_rows,
-            residual: plan.residual,
+            residual: Box::new(plan.residual),
             slots,
             slices: VecDeque::new(),
         }
@@ -172,7 +191,7 @@ impl GroupReader {
         let (batch, mask) = self.read_window(start..end, &in_file, context)?;
         self.rows[0].start = end;
         self.rows.pop_front_if(|rows| Range::is_empty(rows));
-        self.slots.iter_mut().filter(|slot| slot.reader.is_some()).for_each(|slot| slot.array = None);
+        self.slots.iter_mut().for_each(Slot::leave_window);
         // A dictionary lets a small file hold large rows, which cost memory once they are written out.
         let step = batch
             .num_rows()
@@ -196,15 +215,12 @@ impl GroupReader {
         in_file: &Range<u64>,
         context: &FileContext,
     ) -> Result<(RecordBatch, Option<BooleanBuffer>)> {
-        let (slots, remaining) = (&mut self.slots, &self.rows);
-        let mut read = |column: &Column| {
-            let array = slots[column.indexes[0]].read(column.indexes[0], &window, remaining, context)?;
-            convert::descend(array, &column.indexes[1..])
-        };
+        let mut fields =
+            Fields { slots: &mut self.slots, window: Window { context, rows: window.clone(), remaining: &self.rows } };
         let mut mask = context.deleted.as_ref().and_then(|deleted| deleted.live(in_file.clone()));
         if !self.residual.is_true() {
             let live = mask.unwrap_or_else(|| BooleanBuffer::new_set(window.len()));
-            mask = Some(filter::evaluate(&self.residual, live, &mut read)?);
+            mask = Some(filter::evaluate(&self.residual, live, &mut fields)?);
         }
         let schema = context.scan.output_schema.clone();
         let passed = mask.as_ref().map_or(window.len(), BooleanBuffer::count_set_bits);
@@ -212,10 +228,11 @@ impl GroupReader {
             return Ok((RecordBatch::new_empty(schema), mask));
         }
         let mask = mask.filter(|_| passed < window.len());
-        let filter = mask.clone().map(|mask| FilterBuilder::new(&BooleanArray::new(mask, None)).optimize().build());
-        let output = |column: &Column| match (read(column)?, &filter) {
-            (array, Some(filter)) => Ok(filter.filter(&array)?),
-            (array, None) => Ok(array),
+        let mut selection = mask.clone().map(Selection::new);
+        let output = |column: &Column| match (&column.indexes[..], &mut selection) {
+            ([field], selection) => fields.slots[*field].array(&fields.window, selection.as_mut()),
+            (_, Some(selection)) => selection.apply(&filter::Columns::array(&mut fields, column)?),
+            (_, None) => filter::Columns::array(&mut fields, column),
         };
         let columns = context.scan.state.projection.iter().map(output).collect::<Result<_>>()?;
         Ok((
@@ -231,7 +248,10 @@ impl GroupReader {
 
 /// The size of the strings and binary values that are too long to sit in their views.
 fn text_bytes(array: &ArrayRef) -> usize {
-    let long = |buffers: &[Buffer], used: &dyn Fn() -> usize| if buffers.is_empty() { 0 } else { used() };
+    // No value is longer than its buffer, so with small buffers there is no need to add them up.
+    let long = |buffers: &[Buffer], used: &dyn Fn() -> usize| {
+        if buffers.iter().all(|buffer| buffer.len() <= 256) { 0 } else { used() }
+    };
     match array.data_type() {
         DataType::Utf8View => {
             long(array.as_string_view().data_buffers(), &|| array.as_string_view().total_buffer_bytes_used())
@@ -243,30 +263,5 @@ fn text_bytes(array: &ArrayRef) -> usize {
         DataType::List(_) => text_bytes(array.as_list::<i32>().values()),
         DataType::Map(..) => array.as_map().entries().columns().iter().map(text_bytes).sum(),
         _ => 0,
-    }
-}
-
-impl Slot {
-    fn read(
-        &mut self,
-        field: usize,
-        window: &Range<usize>,
-        remaining: &VecDeque<Range<usize>>,
-        context: &FileContext,
-    ) -> Result<ArrayRef> {
-        if let Some(array) = self.array.as_ref().filter(|array| array.len() == window.len()) {
-            return Ok(Arc::clone(array));
-        }
-        let array = match (&mut self.reader, &context.layout.columns[field]) {
-            (Some(reader), Some(stored)) => {
-                let decoded = reader.read(stored, window, remaining)?;
-                convert::conform(&decoded, &stored.shape, &self.target, context.hybrid)?
-            }
-            _ => {
-                let kind = &context.scan.state.schema.fields[field].kind;
-                convert::constant(context.constants[field].as_ref(), kind, window.len())?
-            }
-        };
-        Ok(self.array.insert(array).clone())
     }
 }

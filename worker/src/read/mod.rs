@@ -6,12 +6,15 @@
 mod calendar;
 mod column;
 mod convert;
+mod copy;
 mod deletion;
 mod file;
 mod filter;
+mod flat;
 mod group;
 mod layout;
 mod prune;
+mod slot;
 mod source;
 
 use std::collections::VecDeque;
@@ -19,6 +22,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+pub use copy::{Chunks, CopyTarget};
 use deltasplit_common::error::catch_panic;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::storage::{self, Storage};
@@ -39,6 +43,7 @@ struct Scan {
     files: Vec<ScanFile>,
     output_schema: SchemaRef,
     prefetch_bytes: u64,
+    copy_to: Option<CopyTarget>,
     /// Neighbouring files nearly always have the same schema.
     last_layout: Mutex<Option<Arc<Layout>>>,
 }
@@ -59,10 +64,12 @@ impl SplitReader {
         files: Vec<ScanFile>,
         cursor: Cursor,
         prefetch_bytes: u64,
+        copy_to: Option<CopyTarget>,
     ) -> Self {
         let bytes_before_current = files.iter().take(cursor.file as usize).map(ScanFile::range_bytes).sum();
         let output_schema = state.output_schema();
-        let scan = Scan { storage, state, files, output_schema, prefetch_bytes, last_layout: Mutex::default() };
+        let scan =
+            Scan { storage, state, files, output_schema, prefetch_bytes, copy_to, last_layout: Mutex::default() };
         Self { scan: Arc::new(scan), cursor, current: None, ahead: VecDeque::new(), bytes_before_current }
     }
 
@@ -79,22 +86,49 @@ impl SplitReader {
         let scan = self.scan.clone();
         let Some(file) = scan.files.get(self.cursor.file as usize) else { return Ok(None) };
         let batch = catch_panic(|| self.step()).map_err(|error| name_file(&scan, file, error))?;
-        if batch.is_none() || self.current.as_ref().is_some_and(OpenFile::is_finished) {
-            self.current = None;
-            self.cursor = Cursor { file: self.cursor.file + 1, row: 0 };
-            self.bytes_before_current += file.range_bytes();
-        }
+        self.leave_finished_file();
         Ok(Some(batch.unwrap_or_else(|| RecordBatch::new_empty(scan.output_schema.clone()))))
     }
 
+    /// Gives the next row group to `write` without decoding it, if it can go that way, and returns its rows.
+    pub fn copy_group(&mut self, write: impl FnOnce(Chunks, u64) -> Result<()>) -> Result<Option<u64>> {
+        let scan = self.scan.clone();
+        let Some(file) = scan.files.get(self.cursor.file as usize).filter(|_| scan.copy_to.is_some()) else {
+            return Ok(None);
+        };
+        let named = |error| name_file(&scan, file, error);
+        let current = catch_panic(|| self.current()).map_err(named)?;
+        let copied = current.copy_group(|chunks, rows| {
+            write(
+                &mut std::iter::from_fn(|| catch_panic(|| chunks.next().transpose()).map_err(named).transpose()),
+                rows,
+            )
+        })?;
+        let Some(rows) = copied else { return Ok(None) };
+        self.cursor.row = rows.end;
+        self.leave_finished_file();
+        Ok(Some(rows.end - rows.start))
+    }
+
     fn step(&mut self) -> Result<Option<RecordBatch>> {
+        let Some((batch, next_row)) = self.current()?.next_batch()? else { return Ok(None) };
+        self.cursor.row = next_row;
+        Ok(Some(batch))
+    }
+
+    fn current(&mut self) -> Result<&mut OpenFile> {
         let current = match self.current.take() {
             Some(current) => current,
             None => self.open_next()?,
         };
-        let Some((batch, next_row)) = self.current.insert(current).next_batch()? else { return Ok(None) };
-        self.cursor.row = next_row;
-        Ok(Some(batch))
+        Ok(self.current.insert(current))
+    }
+
+    fn leave_finished_file(&mut self) {
+        if self.current.take_if(|current| current.is_finished()).is_some() {
+            self.bytes_before_current += self.scan.files[self.cursor.file as usize].range_bytes();
+            self.cursor = Cursor { file: self.cursor.file + 1, row: 0 };
+        }
     }
 
     fn open_next(&mut self) -> Result<OpenFile> {

@@ -91,9 +91,9 @@ impl Source {
         self.len
     }
 
-    /// The storage fault behind a decoding error, if there was one.
-    pub fn explain(&self, error: Error) -> Error {
-        self.failure.get().cloned().unwrap_or(error)
+    /// Gives the storage fault behind a decoding error, if there was one.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
@@ -146,7 +146,7 @@ impl Source {
         let blocks: Vec<_> = match self.local.is_some() || self.tail_start() == 0 {
             true => Vec::new(),
             false => {
-                let in_file = wanted.iter().flatten().map(|range| range.start..range.end.min(self.len));
+                let in_file = wanted.iter().flatten().map(|range| range.start..range.end.min(self.tail_start()));
                 let block = |range| Arc::new(Block { range, fetch: Mutex::new(Fetch::Idle) });
                 coalesce(in_file.filter(|range| range.start < self.tail_start()).collect())
                     .into_iter()

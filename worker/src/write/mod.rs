@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use deltasplit_common::encode::parquet;
 use deltasplit_common::storage::Storage;
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{Output, StagedFile};
+use deltasplit_proto::{Format, Output, StagedFile};
 use part::Part;
 pub use part::write_error;
 use partition::Partitioner;
@@ -20,6 +21,7 @@ pub use upload::Upload;
 pub use workspace::Workspace;
 
 use crate::outbox::Pulse;
+use crate::read::{Chunks, CopyTarget};
 
 const DEFAULT_FILE_BYTES: u64 = 256 << 20;
 /// Beyond this many partitions, each flush of a partition makes a file of its own.
@@ -40,6 +42,17 @@ struct Files {
     /// After `open`, so that files are closed before they are removed.
     workspace: Workspace,
     pulse: Pulse,
+}
+
+/// What a row group must be like to go into this output as it is.
+pub(crate) fn copy_target(output: &Output, schema: &SchemaRef) -> Option<CopyTarget> {
+    let schema = (output.format() == Format::Parquet && output.partition_by.is_empty())
+        .then(|| parquet::stored_schema(schema).ok())??;
+    Some(CopyTarget {
+        schema,
+        codec: parquet::codec(output.compression()).into(),
+        max_bytes: output.file_size_bytes.unwrap_or(DEFAULT_FILE_BYTES),
+    })
 }
 
 impl SplitWriter {
@@ -68,6 +81,13 @@ impl SplitWriter {
         let Some(partitioner) = &mut self.partitioner else { return self.files.write("", batch) };
         partitioner.push(batch)?;
         if partitioner.held_bytes() >= self.files.budget_bytes { self.flush() } else { Ok(()) }
+    }
+
+    pub fn copy(&mut self, chunks: Chunks, rows: u64) -> Result<()> {
+        let file_bytes = self.files.output.file_size_bytes.unwrap_or(DEFAULT_FILE_BYTES);
+        let part = self.files.part("")?;
+        part.copy(chunks, rows)?;
+        if part.size_bytes() >= file_bytes { self.files.close("") } else { Ok(()) }
     }
 
     pub fn finish(&mut self) -> Result<Vec<StagedFile>> {

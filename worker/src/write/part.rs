@@ -4,14 +4,15 @@ use std::io;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::encode::{self, Compressor, Encoder};
+use deltasplit_common::encode::parquet::{GroupEncoder, MAX_GROUP_ROWS, ParquetWriter};
+use deltasplit_common::encode::{Compressor, Encoder};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{Format, Output, StagedFile};
-use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
 use parquet::errors::ParquetError;
 
 use super::upload::Upload;
+use crate::read::Chunks;
 
 pub struct Part {
     object: Object,
@@ -20,8 +21,33 @@ pub struct Part {
 }
 
 enum Body {
-    Parquet(Box<ArrowWriter<Upload>>),
+    Parquet(Box<ParquetBody>),
     Pieces(Encoder, Compressor<Upload>),
+}
+
+struct ParquetBody {
+    writer: ParquetWriter<Upload>,
+    group: Option<GroupEncoder>,
+}
+
+impl ParquetBody {
+    fn write(&mut self, batch: &RecordBatch, buffer_bytes: usize, file_bytes: u64) -> Result<(), ParquetError> {
+        let group = match &mut self.group {
+            Some(group) => group,
+            none => none.insert(self.writer.start_group()?),
+        };
+        group.write(batch)?;
+        // The size of a row group is only an estimate until it is written.
+        let (held, stored) = group.size_bytes();
+        let is_full = held > buffer_bytes
+            || self.writer.size_bytes() + stored as u64 >= file_bytes
+            || group.rows() >= MAX_GROUP_ROWS;
+        if is_full { self.close_group() } else { Ok(()) }
+    }
+
+    fn close_group(&mut self) -> Result<(), ParquetError> {
+        self.group.take().map_or(Ok(()), |group| self.writer.append(group.finish()))
+    }
 }
 
 impl Part {
@@ -29,11 +55,8 @@ impl Part {
         let create = || {
             let (upload, compression) = (Upload::create(&object)?, output.compression());
             if output.format() == Format::Parquet {
-                // The Arrow schema would make readers use string views, which older ones lack.
-                let options = ArrowWriterOptions::new().with_skip_arrow_metadata(true);
-                let options = options.with_properties(encode::parquet_properties(compression));
-                let writer = ArrowWriter::try_new_with_options(upload, schema.clone(), options).map_err(as_io)?;
-                return Ok(Body::Parquet(Box::new(writer)));
+                let writer = ParquetWriter::new(upload, schema, compression).map_err(as_io)?;
+                return Ok(Body::Parquet(Box::new(ParquetBody { writer, group: None })));
             }
             let encoder = Encoder::new(output.format(), compression, schema).map_err(io::Error::other)?;
             let mut out = Compressor::new(output.format(), compression, upload)?;
@@ -48,15 +71,7 @@ impl Part {
     pub fn write(&mut self, batch: &RecordBatch, buffer_bytes: usize, file_bytes: u64) -> Result<()> {
         self.staged.rows += batch.num_rows() as u64;
         let written = match &mut self.body {
-            Body::Parquet(writer) => {
-                let write = |writer: &mut ArrowWriter<Upload>| {
-                    writer.write(batch)?;
-                    // The size of a row group is only an estimate until it is written.
-                    let may_be_full = (writer.bytes_written() + writer.in_progress_size()) as u64 >= file_bytes;
-                    if may_be_full || writer.memory_size() > buffer_bytes { writer.flush() } else { Ok(()) }
-                };
-                write(writer).map_err(as_io)
-            }
+            Body::Parquet(body) => body.write(batch, buffer_bytes, file_bytes).map_err(as_io),
             Body::Pieces(encoder, out) => {
                 let mut pieces = Vec::new();
                 encoder.encode(batch, &mut pieces)?;
@@ -66,17 +81,28 @@ impl Part {
         written.map_err(|error| write_error(&self.object, error))
     }
 
+    /// Adds a row group that is encoded already.
+    pub fn copy(&mut self, chunks: Chunks, rows: u64) -> Result<()> {
+        let Body::Parquet(body) = &mut self.body else { return Err(Error::internal("only Parquet takes row groups")) };
+        self.staged.rows += rows;
+        let mut unreadable = None;
+        let chunks =
+            chunks.map(|chunk| chunk.map_err(|error| ParquetError::General(unreadable.insert(error).to_string())));
+        let written = body.close_group().and_then(|()| body.writer.append(chunks));
+        written.map_err(|error| unreadable.unwrap_or_else(|| write_error(&self.object, as_io(error))))
+    }
+
     /// Counts a Parquet file a little high, so that one that is nearly full gets no last, tiny row group.
     pub fn size_bytes(&mut self) -> u64 {
         match &mut self.body {
-            Body::Parquet(writer) => writer.bytes_written() as u64 * 5 / 4,
+            Body::Parquet(body) => body.writer.size_bytes() * 5 / 4,
             Body::Pieces(_, out) => out.get_mut().size_bytes(),
         }
     }
 
     pub fn finish(self) -> Result<StagedFile> {
         let upload = match self.body {
-            Body::Parquet(writer) => writer.into_inner().map_err(as_io),
+            Body::Parquet(mut body) => body.close_group().and_then(|()| body.writer.finish()).map_err(as_io),
             Body::Pieces(encoder, mut out) => out.write_pieces(&[encoder.trailer()]).and_then(|()| out.finish()),
         };
         let size_bytes = upload.and_then(Upload::finish).map_err(|error| write_error(&self.object, error))?;

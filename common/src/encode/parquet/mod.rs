@@ -1,0 +1,173 @@
+//! Parquet output, a row group at a time, so that row groups can be encoded apart from their file.
+
+mod flat;
+mod hybrid;
+mod leaf;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use deltasplit_proto::Compression;
+use flat::FlatEncoder;
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::Compression as Codec;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::Result;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
+
+pub const MAX_GROUP_ROWS: usize = 1 << 20;
+
+/// It embeds no Arrow schema, which would make readers use string views that older ones lack.
+pub struct ParquetWriter<W: Write + Send> {
+    file: SerializedFileWriter<W>,
+    general: ArrowRowGroupWriterFactory,
+    schema: SchemaRef,
+    codec: Codec,
+}
+
+pub struct GroupEncoder {
+    /// One for each field.
+    fields: Vec<FieldEncoder>,
+    rows: usize,
+}
+
+enum FieldEncoder {
+    Flat(Box<dyn FlatEncoder>),
+    /// One for each leaf.
+    General(Vec<ArrowColumnWriter>),
+}
+
+pub enum EncodedChunk {
+    /// Its offsets count from the start of `data`.
+    Raw {
+        data: Bytes,
+        metadata: Box<ColumnChunkMetaData>,
+    },
+    General(Box<ArrowColumnChunk>),
+}
+
+pub fn codec(compression: Compression) -> Codec {
+    match compression {
+        Compression::Default | Compression::Snappy => Codec::SNAPPY,
+        Compression::None => Codec::UNCOMPRESSED,
+        Compression::Gzip => Codec::GZIP(Default::default()),
+        Compression::Zstd => Codec::ZSTD(Default::default()),
+        Compression::Lz4 => Codec::LZ4_RAW,
+    }
+}
+
+pub fn stored_schema(schema: &SchemaRef) -> Result<SchemaDescriptor> {
+    ArrowSchemaConverter::new().convert(schema)
+}
+
+impl<W: Write + Send> ParquetWriter<W> {
+    pub fn new(out: W, schema: &SchemaRef, compression: Compression) -> Result<Self> {
+        let properties = WriterProperties::builder().set_compression(codec(compression)).build();
+        let file = SerializedFileWriter::new(out, stored_schema(schema)?.root_schema_ptr(), Arc::new(properties))?;
+        Ok(Self {
+            general: ArrowRowGroupWriterFactory::try_new(&file, schema.clone())?,
+            file,
+            schema: schema.clone(),
+            codec: codec(compression),
+        })
+    }
+
+    pub fn start_group(&self) -> Result<GroupEncoder> {
+        let (stored, mut fields) = (self.file.schema_descr(), Vec::new());
+        for (leaf, writer) in self.general.create_column_writers(0)?.into_iter().enumerate() {
+            let field = stored.get_column_root_idx(leaf);
+            match fields.get_mut(field) {
+                Some(FieldEncoder::General(writers)) => writers.push(writer),
+                _ => {
+                    let flat = flat::encoder(self.schema.field(field).data_type(), stored.column(leaf), self.codec);
+                    fields.push(flat.map_or(FieldEncoder::General(vec![writer]), FieldEncoder::Flat));
+                }
+            }
+        }
+        Ok(GroupEncoder { fields, rows: 0 })
+    }
+
+    /// `chunks` are the leaves' in order.
+    pub fn append(&mut self, chunks: impl IntoIterator<Item = Result<EncodedChunk>>) -> Result<()> {
+        let mut group = self.file.next_row_group()?;
+        for chunk in chunks {
+            match chunk? {
+                EncodedChunk::General(chunk) => chunk.append_to_row_group(&mut group)?,
+                EncodedChunk::Raw { data, metadata } => {
+                    let (bytes_written, rows_written) = (data.len() as u64, metadata.num_values() as u64);
+                    let (bloom_filter, column_index, offset_index) = (None, None, None);
+                    let close = ColumnCloseResult {
+                        bytes_written,
+                        rows_written,
+                        metadata: *metadata,
+                        bloom_filter,
+                        column_index,
+                        offset_index,
+                    };
+                    group.append_column(&data, close)?;
+                }
+            }
+        }
+        group.close().map(drop)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.file.bytes_written() as u64
+    }
+
+    pub fn finish(self) -> Result<W> {
+        self.file.into_inner()
+    }
+}
+
+impl GroupEncoder {
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.rows += batch.num_rows();
+        for ((encoder, field), column) in self.fields.iter_mut().zip(batch.schema_ref().fields()).zip(batch.columns()) {
+            match encoder {
+                FieldEncoder::Flat(encoder) => encoder.write(column)?,
+                FieldEncoder::General(writers) => {
+                    compute_leaves(field, column)?
+                        .iter()
+                        .zip(writers)
+                        .try_for_each(|(leaf, writer)| writer.write(leaf))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// What it holds in memory, and about what it would take in the file.
+    pub fn size_bytes(&self) -> (usize, usize) {
+        let sizes = self.fields.iter().map(|encoder| match encoder {
+            FieldEncoder::Flat(encoder) => encoder.size_bytes(),
+            FieldEncoder::General(writers) => (
+                writers.iter().map(ArrowColumnWriter::memory_size).sum(),
+                writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum(),
+            ),
+        });
+        sizes.fold((0, 0), |total, size| (total.0 + size.0, total.1 + size.1))
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = Result<EncodedChunk>> {
+        self.fields.into_iter().flat_map(|encoder| match encoder {
+            FieldEncoder::Flat(encoder) => vec![encoder.finish()],
+            FieldEncoder::General(writers) => {
+                writers.into_iter().map(|writer| writer.close().map(Box::new).map(EncodedChunk::General)).collect()
+            }
+        })
+    }
+}

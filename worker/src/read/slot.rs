@@ -1,0 +1,189 @@
+//! One field of a row group, for the current window: decoded when first asked for, and no further than needed.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{FilterBuilder, FilterPredicate};
+use arrow::datatypes::DataType;
+use deltasplit_common::predicate::Test;
+use deltasplit_common::{Error, Result};
+
+use super::column::ColumnReader;
+use super::convert;
+use super::file::FileContext;
+use super::filter;
+use super::flat::{FlatReader, Piece, Values};
+use super::layout::{Shape, StoredColumn};
+
+/// Each takes a byte for every dictionary entry.
+const MAX_TESTS_REMEMBERED: usize = 16;
+
+pub struct Window<'a> {
+    pub context: &'a FileContext,
+    pub rows: Range<usize>,
+    /// Starts with `rows`, and holds every row that may be asked for later.
+    pub remaining: &'a VecDeque<Range<usize>>,
+}
+
+/// The rows of a window that pass, in the forms that are asked for.
+pub struct Selection {
+    mask: BooleanBuffer,
+    rows: Option<Vec<u32>>,
+    filter: Option<FilterPredicate>,
+}
+
+pub struct Slot {
+    field: usize,
+    target: DataType,
+    /// Nothing for a constant.
+    general: Option<ColumnReader>,
+    flat: Option<FlatReader>,
+    pieces: Option<Vec<Piece>>,
+    /// All of the window's rows. A constant keeps its array for all windows.
+    array: Option<ArrayRef>,
+    /// For a test, known by its address, which entries of the dictionary pass.
+    verdicts: Vec<(usize, Arc<Values>, Vec<bool>)>,
+}
+
+impl Selection {
+    pub fn new(mask: BooleanBuffer) -> Self {
+        Self { mask, rows: None, filter: None }
+    }
+
+    fn rows(&mut self) -> &[u32] {
+        self.rows.get_or_insert_with(|| {
+            let mut rows = Vec::with_capacity(self.mask.count_set_bits());
+            rows.extend(self.mask.set_indices_u32());
+            rows
+        })
+    }
+
+    pub fn apply(&mut self, array: &ArrayRef) -> Result<ArrayRef> {
+        let build = || FilterBuilder::new(&BooleanArray::new(self.mask.clone(), None)).optimize().build();
+        Ok(self.filter.get_or_insert_with(build).filter(array)?)
+    }
+}
+
+impl Slot {
+    pub fn new(field: usize, general: Option<ColumnReader>, context: &FileContext) -> Self {
+        let flat = match (&general, &context.layout.columns[field]) {
+            (Some(general), Some(StoredColumn { shape: Shape::Leaf(leaf), .. })) => general.flat(leaf),
+            _ => None,
+        };
+        let target = context.scan.state.schema.fields[field].kind.arrow_type();
+        Self { field, target, general, flat, pieces: None, array: None, verdicts: Vec::new() }
+    }
+
+    pub fn leave_window(&mut self) {
+        if self.general.is_some() {
+            (self.pieces, self.array) = (None, None);
+        }
+    }
+
+    /// The window's rows, or just the selected ones.
+    pub fn array(&mut self, window: &Window, selection: Option<&mut Selection>) -> Result<ArrayRef> {
+        self.decode(window)?;
+        match (&self.pieces, selection) {
+            (Some(pieces), Some(selection)) => self.join(pieces, Some(selection.rows()), window),
+            (Some(pieces), None) if self.array.is_none() => {
+                Ok(self.array.insert(self.join(pieces, None, window)?).clone())
+            }
+            (_, selection) => {
+                let array = self.array.as_ref().ok_or_else(|| Error::internal("a window was not decoded"))?;
+                selection.map_or(Ok(array.clone()), |selection| selection.apply(array))
+            }
+        }
+    }
+
+    /// Which rows pass `test`, if the window is all dictionary codes. `test` must not move between calls.
+    pub fn test_codes(&mut self, test: &Test, window: &Window) -> Result<Option<BooleanBuffer>> {
+        self.decode(window)?;
+        let Some(pieces) = self.pieces.as_ref().filter(|pieces| pieces.iter().all(|piece| piece.is_dictionary)) else {
+            return Ok(None);
+        };
+        let (address, mut passed) = (std::ptr::from_ref(test).addr(), BooleanBufferBuilder::new(window.rows.len()));
+        for piece in pieces {
+            let known = self
+                .verdicts
+                .iter()
+                .position(|(known, values, _)| *known == address && Arc::ptr_eq(values, &piece.values));
+            if known.is_none() {
+                if self.verdicts.len() == MAX_TESTS_REMEMBERED || piece.values.len() == 0 {
+                    return Ok(None);
+                }
+                let entries = self
+                    .conform(self.flat.as_ref().and_then(|flat| piece.values.gather(None, None, &flat.kind)), window)?;
+                let kind = &window.context.scan.state.schema.fields[self.field].kind;
+                let verdicts = filter::test_values(test, &entries, kind, &BooleanBuffer::new_set(entries.len()))?;
+                self.verdicts.push((address, piece.values.clone(), verdicts.iter().collect()));
+            }
+            let verdicts = &self.verdicts[known.unwrap_or(self.verdicts.len() - 1)].2;
+            let rows = look_up(verdicts, piece.codes.as_deref().unwrap_or_default());
+            passed.append_buffer(&piece.present.as_ref().map_or(rows.clone(), |present| &rows & present));
+        }
+        Ok(Some(passed.finish()))
+    }
+
+    fn decode(&mut self, window: &Window) -> Result<()> {
+        if self.pieces.is_some() || self.array.as_ref().is_some_and(|array| array.len() == window.rows.len()) {
+            return Ok(());
+        }
+        let context = window.context;
+        let (Some(general), Some(stored)) = (&mut self.general, &context.layout.columns[self.field]) else {
+            let kind = &context.scan.state.schema.fields[self.field].kind;
+            self.array = Some(convert::constant(context.constants[self.field].as_ref(), kind, window.rows.len())?);
+            return Ok(());
+        };
+        if let Some(flat) = &mut self.flat {
+            self.pieces =
+                flat.read(&window.rows).filter(|_| window.rows.end < general.group_rows() || flat.is_exhausted());
+        }
+        if self.pieces.is_none() {
+            // A storage fault is not for the other reader to meet again.
+            context.source.check()?;
+            self.flat = None;
+            let decoded = general.read(stored, &window.rows, window.remaining)?;
+            self.array = Some(convert::conform(&decoded, &stored.shape, &self.target, context.hybrid)?);
+        }
+        Ok(())
+    }
+
+    fn join(&self, pieces: &[Piece], mut wanted: Option<&[u32]>, window: &Window) -> Result<ArrayRef> {
+        let (mut arrays, mut start) = (Vec::new(), 0);
+        for piece in pieces {
+            let end = start + piece.rows as u32;
+            let own = wanted.as_mut().and_then(|rest| rest.split_off(..rest.partition_point(|row| *row < end)));
+            let rebased: Option<Vec<_>> =
+                own.filter(|_| start > 0).map(|rows| rows.iter().map(|row| row - start).collect());
+            arrays.push(self.conform(
+                self.flat.as_ref().and_then(|flat| piece.to_array(rebased.as_deref().or(own), &flat.kind)),
+                window,
+            )?);
+            start = end;
+        }
+        match &arrays[..] {
+            [only] => Ok(only.clone()),
+            several => Ok(arrow::compute::concat(&several.iter().map(|array| &**array).collect::<Vec<_>>())?),
+        }
+    }
+
+    fn conform(&self, array: Option<ArrayRef>, window: &Window) -> Result<ArrayRef> {
+        let (array, stored) = array
+            .zip(window.context.layout.columns[self.field].as_ref())
+            .ok_or_else(|| Error::internal("a page does not fit its type"))?;
+        convert::conform(&array, &stored.shape, &self.target, window.context.hybrid)
+    }
+}
+
+fn look_up(verdicts: &[bool], codes: &[u32]) -> BooleanBuffer {
+    let Some(last) = verdicts.len().checked_sub(1) else { return BooleanBuffer::new_unset(codes.len()) };
+    let verdict = |code: &u32| u8::from(verdicts[(*code as usize).min(last)]);
+    let (groups, rest) = codes.as_chunks::<8>();
+    let mut bytes: Vec<u8> = Vec::with_capacity(groups.len() + 1);
+    bytes.extend(groups.iter().map(|group| group.iter().rev().fold(0, |byte, code| byte << 1 | verdict(code))));
+    bytes.push(rest.iter().rev().fold(0, |byte, code| byte << 1 | verdict(code)));
+    BooleanBuffer::new(bytes.into(), 0, codes.len())
+}
