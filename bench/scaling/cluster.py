@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -29,13 +29,13 @@ def run(binary: Path, *args: str) -> str:
 
 
 @contextmanager
-def cluster(binary: Path, logs: Path, endpoints: list[str], slots: int) -> Iterator[str]:
-    """The first endpoint is the coordinator's. Yields its URL once it has heard from every worker."""
+def cluster(binary: Path, logs: Path, endpoints: Sequence[str | None], slots: int) -> Iterator[str]:
+    """The first endpoint is the coordinator's; None suits local tables. Yields its URL once all workers joined."""
     with ExitStack() as stack:
 
         def start(number: int, *args: str) -> str:
-            flags = [*args, "--storage-option", f"aws_endpoint_url={endpoints[number]}"]
-            return stack.enter_context(_server(binary, logs / f"{number}.log", flags))
+            storage = ["--storage-option", f"aws_endpoint_url={endpoints[number]}"] if endpoints[number] else []
+            return stack.enter_context(_server(binary, logs / f"{number}.log", [*args, *storage]))
 
         workers = [start(number, "worker", "--slots", str(slots)) for number in range(1, len(endpoints))]
         url = start(0, "coordinator", "--workers", ",".join(workers))
