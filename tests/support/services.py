@@ -22,7 +22,7 @@ from support.environment import environment
 from support.waiting import wait_until
 
 TOOLS = ROOT / (os.environ.get("CARGO_TARGET_DIR") or "target") / "tools"
-_CONDA_PACKAGES = {"etcd": "etcd", "minio": "minio-server", "docker-compose": "docker-compose"}
+_CONDA_PACKAGES = {"etcd": "etcd", "minio": "minio-server", "docker-compose": "docker-compose", "kustomize": "kustomize"}
 _DEBIAN_PACKAGES = {"etcd": "etcd-server", "docker-compose": "docker-compose"}
 
 
@@ -34,7 +34,7 @@ def unavailable(reason):
 
 
 def find(name):
-    """The path of "etcd", "minio" or "docker-compose"."""
+    """The path of "etcd", "minio", "docker-compose" or "kustomize"."""
     path = shutil.which(name) or _install(name)
     if not path:
         unavailable(f"{name} is not on PATH and could not be installed; see {TOOLS / name}.log")
@@ -64,7 +64,7 @@ def _install(name):
 def _installed(name, prefix):
     for path in (prefix / "bin" / name, prefix / "usr/bin" / name):
         with suppress(OSError):
-            if subprocess.run([path, "--version"], capture_output=True).returncode == 0:
+            if subprocess.run([path, "version" if name == "kustomize" else "--version"], capture_output=True).returncode == 0:
                 return path
     return None
 
