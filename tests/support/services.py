@@ -22,7 +22,13 @@ from support.environment import environment
 from support.waiting import wait_until
 
 TOOLS = ROOT / (os.environ.get("CARGO_TARGET_DIR") or "target") / "tools"
-_CONDA_PACKAGES = {"etcd": "etcd", "minio": "minio-server", "docker-compose": "docker-compose", "kustomize": "kustomize"}
+_CONDA_PACKAGES = {
+    "etcd": "etcd",
+    "minio": "minio-server",
+    "docker-compose": "docker-compose",
+    "kustomize": "kustomize",
+    "java": "openjdk=17",
+}
 _DEBIAN_PACKAGES = {"etcd": "etcd-server", "docker-compose": "docker-compose"}
 
 
@@ -34,7 +40,7 @@ def unavailable(reason):
 
 
 def find(name):
-    """The path of "etcd", "minio", "docker-compose" or "kustomize"."""
+    """The path of "etcd", "minio", "docker-compose", "kustomize" or "java"."""
     path = shutil.which(name) or _install(name)
     if not path:
         unavailable(f"{name} is not on PATH and could not be installed; see {TOOLS / name}.log")
@@ -62,9 +68,10 @@ def _install(name):
 
 
 def _installed(name, prefix):
+    ask = "version" if name == "kustomize" else "--version"
     for path in (prefix / "bin" / name, prefix / "usr/bin" / name):
         with suppress(OSError):
-            if subprocess.run([path, "version" if name == "kustomize" else "--version"], capture_output=True).returncode == 0:
+            if subprocess.run([path, ask], capture_output=True).returncode == 0:
                 return path
     return None
 
