@@ -50,6 +50,11 @@ function duration(ms) {
   return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
 }
 
+function moment(date) {
+  const isToday = date.toDateString() === new Date().toDateString();
+  return isToday ? date.toLocaleTimeString() : date.toLocaleString();
+}
+
 function elapsed(job) {
   const end = job.finished ? Date.parse(job.finished) : state.updated + state.skewMs;
   return duration(end - Date.parse(job.submitted));
@@ -262,17 +267,16 @@ function drawJobs() {
 // The selected job
 
 function facts(job) {
-  const written = job.output ? `${size(job.bytes_written)} in ${counted(job.parts, "part")}` : size(job.bytes_written);
   const since = job.since_version == null ? "" : `, since ${job.since_version}`;
   const all = {
     Table: job.table,
     Output: job.output ?? "Streamed to its client",
     Version: job.version == null ? null : `${job.version}${since}`,
     Rows: plain.format(job.rows),
-    [job.output ? "Written" : "Sent"]: written,
+    [job.output ? "Written" : "Sent"]: size(job.bytes_written),
     Retries: plain.format(job.retries),
     Time: elapsed(job),
-    Submitted: new Date(job.submitted).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" }),
+    Submitted: moment(new Date(job.submitted)),
     Committed: job.committed_version == null ? null : `version ${job.committed_version}`,
     Resumed: job.splits_resumed ? counted(job.splits_resumed, "split") : null,
     Spilled: job.spilled_bytes ? size(job.spilled_bytes) : null,
@@ -346,24 +350,28 @@ function lanesOf(attempts) {
 
 function describe({ split, worker, started_ms, ended_ms, outcome, error, retry }) {
   const time = ended_ms == null ? "" : ` after ${duration(ended_ms - started_ms)}`;
-  return `${retry ? "Retry of split" : "Split"} ${split} on ${host(worker)}: ${outcome}${time}${error ? `: ${error}` : ""}`;
+  const subject = `${retry ? "Retry of split" : "Split"} ${split} on ${host(worker)}`;
+  return `${subject}: ${outcome}${time}${error ? `: ${error}` : ""}`;
 }
 
 function drawTimeline() {
   const { job, attempts } = state.detail;
-  const why = isActive(job) ? "No split has started yet." : "This coordinator has no record of the job’s splits.";
+  const ended = job.splits_done ? "The leader no longer has this job’s timeline." : "No splits to show.";
+  const why = isActive(job) ? "No split has started yet." : ended;
   fill($("#timeline"), { noAttempts: attempts.length ? "" : why });
   $("#plot").hidden = !attempts.length;
 
   const start = attempts[0]?.started_ms ?? 0;
   const span = attempts.reduce((longest, { end }) => Math.max(longest, end - start), 1);
-  sync($("#lanes"), "#lane", lanesOf(attempts), (lane) => lane.worker, (lane, { worker, bars, rowEnds }) => {
+  const lanes = lanesOf(attempts);
+  $("#lanes").style.setProperty("--lanes", lanes.length);
+  sync($("#lanes"), "#lane", lanes, (lane) => lane.worker, (lane, { worker, bars, rowEnds }) => {
     fill(lane, { worker: host(worker) });
     lane.style.setProperty("--rows", rowEnds.length);
     sync($(".track", lane), "#attempt", bars, ({ attempt }) => attempt.key, (bar, { attempt, row }) => {
       const isLive = attempt.outcome === "done" || attempt.outcome === "running";
       bar.dataset.kind = attempt.retry && isLive ? "retry" : attempt.outcome;
-      bar.style.left = `${((attempt.started_ms - start) / span) * 100}%`;
+      bar.style.setProperty("--start", `${((attempt.started_ms - start) / span) * 100}%`);
       bar.style.width = `${((attempt.end - attempt.started_ms) / span) * 100}%`;
       bar.style.setProperty("--row", row);
     });
@@ -465,7 +473,7 @@ function showConnection(name, text, outage) {
 }
 
 function showOutage(error) {
-  const age = state.updated ? ` This is how things stood at ${new Date(state.updated).toLocaleTimeString()}.` : "";
+  const age = state.updated ? ` This is how things stood at ${moment(new Date(state.updated))}.` : "";
   showConnection("lost", "Disconnected, retrying", explain(error) + age);
   throughput.interrupt();
   if (!state.updated) document.querySelectorAll(".card .empty").forEach((note) => setText(note, "Not loaded."));
