@@ -6,7 +6,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .with_config(|config| {
             config.bytes(["."]).btree_map(["."]).boxed(path("ScanFile.deletion_vector"));
-            config.boxed(path("StreamEvent.event.status"));
+            config.boxed(path("StreamEvent.event.status")).boxed(path("ScanFile.only_rows"));
             for message in
                 ["DeltaSplit", "DeletionVector", "ByteRange", "ColumnPath", "PlanId", "StagedFile", "Counters"]
             {
@@ -19,6 +19,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             config.type_attribute(path("ScanFile"), "#[serde(deny_unknown_fields)]");
             for field in [
                 "ScanState.limit",
+                "ScanState.table_name",
+                "StagedFile.partition_values",
+                "StagedFile.statistics",
+                "ScanFile.only_rows",
                 "ScanFile.range",
                 "ScanFile.partition_values",
                 "ScanFile.deletion_vector",

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use deltasplit_common::catalog::Catalog;
 use deltasplit_common::storage::{self, Allowed, Object, Options, Storage, Stores};
 use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_coordinator::cluster::RemoteCoordinator;
 use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
+use deltasplit_proto::{InspectRequest, Read};
 use deltasplit_worker::Worker;
-use futures::FutureExt;
+use futures::{FutureExt, TryStreamExt};
+use serde::de::DeserializeOwned;
 
 use crate::args::Connection;
 
@@ -24,6 +27,7 @@ pub struct Backend {
     urls: Vec<String>,
     reconnect_timeout: Duration,
     reached: AtomicBool,
+    catalog: Option<Catalog>,
 }
 
 /// Settings for the engine in this process, which a cluster does not use.
@@ -43,11 +47,20 @@ pub fn default_slots(all_local: bool) -> u32 {
     cores() as u32 * if all_local { 1 } else { 2 }
 }
 
-pub fn stores(table_options: &[String], output_options: &[String], allowed: Allowed) -> Result<Stores> {
+pub fn stores(
+    table_options: &[String],
+    output_options: &[String],
+    allowed: Allowed,
+    catalog: Option<Catalog>,
+) -> Result<Stores> {
     let allowed = Arc::new(allowed);
-    let storage = |options| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone())));
-    let tables = storage(table_options)?;
-    Ok(Stores { output: if output_options.is_empty() { tables.clone() } else { storage(output_options)? }, tables })
+    let storage =
+        |options, catalog| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone(), catalog)));
+    // Credentials that a catalog lends are only for reading.
+    let is_shared = output_options.is_empty() && catalog.is_none();
+    let tables = storage(table_options, catalog)?;
+    let output_options = if output_options.is_empty() { table_options } else { output_options };
+    Ok(Stores { output: if is_shared { tables.clone() } else { storage(output_options, None)? }, tables })
 }
 
 /// Without a location, a private temporary folder that goes when the process ends.
@@ -83,6 +96,7 @@ impl Backend {
             urls,
             reconnect_timeout: connection.reconnect_timeout,
             reached: AtomicBool::new(false),
+            catalog: connection.catalog.to_catalog()?,
         })
     }
 
@@ -99,6 +113,42 @@ impl Backend {
 
     pub fn is_embedded(&self) -> bool {
         self.urls.is_empty()
+    }
+
+    pub fn urls(&self) -> &[String] {
+        &self.urls
+    }
+
+    /// Settles whether a table that was given as a bare word is a name or a folder.
+    pub async fn locate(&self, mut read: Read) -> Result<Read> {
+        let name = std::mem::take(&mut read.table_name);
+        let is_folder = std::path::Path::new(&name).exists();
+        match &self.catalog {
+            _ if name.is_empty() => {}
+            Some(catalog) => match catalog.find(&name).await? {
+                Some(url) => {
+                    (read.table, read.table_name) =
+                        (url.into(), if catalog.lends_credentials() { name } else { String::new() })
+                }
+                None if is_folder => {}
+                None => return Err(catalog.unknown(&name)),
+            },
+            None if is_folder || self.is_embedded() => {}
+            None => (read.table, read.table_name) = (String::new(), name),
+        }
+        Ok(read)
+    }
+
+    /// A whole report, so that half of one is never taken for all.
+    pub async fn inspect(&self, request: InspectRequest) -> Result<Vec<String>> {
+        let request = &request;
+        self.call(|api| async move { api.inspect(request.clone()).await?.map_ok(|page| page.json).try_concat().await })
+            .await
+    }
+
+    /// A report that is one document.
+    pub async fn ask<T: DeserializeOwned>(&self, request: InspectRequest) -> Result<T> {
+        serde_json::from_str(&self.inspect(request).await?.concat()).map_err(Error::internal)
     }
 
     /// Repeats `call` until a coordinator answers it. Every call of theirs can be repeated safely.
@@ -152,7 +202,12 @@ impl Backend {
 }
 
 async fn embedded(connection: &Connection, engine: Embedded<'_>) -> Result<Arc<dyn CoordinatorApi>> {
-    let stores = stores(&connection.storage_option, &connection.output_option, Allowed::default())?;
+    let stores = stores(
+        &connection.storage_option,
+        &connection.output_option,
+        Allowed::default(),
+        connection.catalog.to_catalog()?,
+    )?;
     let worker = Worker::new(stores.clone(), engine.slots.max(1));
     let scratch = if engine.may_spill { Some(scratch(&stores, engine.scratch).await?) } else { None };
     let leader = Leader::alone(Settings {

@@ -9,6 +9,7 @@ use crate::exit::say;
 use crate::status::{counted, summary};
 
 const TEMPLATE: &str = "{wide_bar} {msg}, {bytes}/{total_bytes}, {bytes_per_sec}, ETA {eta}";
+const SPLITS_TEMPLATE: &str = "{wide_bar} {msg}, ETA {eta}";
 
 pub struct Progress {
     bar: ProgressBar,
@@ -49,13 +50,25 @@ impl Progress {
                 bar.set_len(status.bytes_total);
                 bar.set_pos(status.bytes_done);
             });
-            self.bar.set_message(format!(
-                "{}/{} splits, {}",
-                status.splits_done,
-                status.splits_total,
-                counted(status.rows, "row")
-            ));
+            self.count(status);
         }
+    }
+
+    /// For a read whose size in bytes is not known.
+    pub fn show_splits(&self, status: &JobStatus) {
+        if let (Some(0), Ok(style)) = (self.bar.length(), ProgressStyle::with_template(SPLITS_TEMPLATE)) {
+            self.bar.set_style(style);
+        }
+        self.bar.update(|bar| {
+            bar.set_len(status.splits_total);
+            bar.set_pos(status.splits_done);
+        });
+        self.count(status);
+    }
+
+    fn count(&self, status: &JobStatus) {
+        let rows = counted(status.rows, "row");
+        self.bar.set_message(format!("{}/{} splits, {rows}", status.splits_done, status.splits_total));
     }
 
     pub fn clear(&self) {

@@ -1,47 +1,9 @@
-//! A job's status for people and for programs.
+//! A job's status for people.
 
 use bytesize::ByteSize;
-use deltasplit_common::encode::text;
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{JobState, JobStatus};
 use indicatif::HumanCount;
-use serde_json::{Value as Json, json};
-
-pub fn to_json(status: &JobStatus) -> Json {
-    let unless_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-    json!({
-        "id": status.id,
-        "state": status.state().name(),
-        "table": unless_empty(&status.table),
-        "output": unless_empty(&status.folder),
-        "version": status.version,
-        "splits_total": status.splits_total,
-        "splits_done": status.splits_done,
-        "splits_resumed": status.splits_resumed,
-        "rows": status.rows,
-        "files": status.files,
-        "bytes_total": status.bytes_total,
-        "bytes_done": status.bytes_done,
-        "bytes_written": status.bytes_written,
-        "parts": status.parts,
-        "retries": status.retries,
-        "error": status.error.as_ref().map(|error| &error.message),
-        "note": unless_empty(&status.note),
-        "warnings": status.warnings,
-        "submitted": text::of_millis(status.submitted_ms),
-        "finished": status.finished_ms.map(text::of_millis),
-        "splits_by_worker": status.splits_by_worker,
-        "data_source": unless_empty(&status.data_source),
-        "counters": status.counters.map(|counters| json!({
-            "processed": counters.processed,
-            "processedWithError": counters.processed_with_error,
-            "thrownAway": counters.thrown_away,
-            "unparseable": counters.unparseable,
-        })),
-        "parse_errors": status.parse_errors.iter().map(|error| json!({"input": error.input, "message": error.message})).collect::<Json>(),
-        "spilled_bytes": status.spilled_bytes,
-    })
-}
 
 /// How an ended job ended.
 pub fn outcome(status: &JobStatus) -> Result<()> {
@@ -58,8 +20,16 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 pub fn summary(status: &JobStatus) -> String {
     let seconds = (status.finished_ms.unwrap_or(status.submitted_ms) - status.submitted_ms) as f64 / 1000.0;
-    let mut line = format!("{} from version {}", counted(status.rows, "row"), status.version.unwrap_or_default());
-    line += &format!(" ({}, {}) in {seconds:.2} s", counted(status.files, "file"), ByteSize(status.bytes_total));
+    let (rows, version) = (counted(status.rows, "row"), status.version.unwrap_or_default());
+    let mut line = match status.since_version {
+        Some(since) => format!("{rows} after version {since}, up to {version}"),
+        None => format!("{rows} from version {version}"),
+    };
+    // A direct read is no job, and does not know its files.
+    if !status.id.is_empty() {
+        line += &format!(" ({}, {})", counted(status.files, "file"), ByteSize(status.bytes_total));
+    }
+    line += &format!(" in {seconds:.2} s");
     if !status.folder.is_empty() {
         line += &format!(
             ", written to {}/ as {} ({})",
@@ -67,6 +37,9 @@ pub fn summary(status: &JobStatus) -> String {
             counted(status.parts, "part"),
             ByteSize(status.bytes_written)
         );
+    }
+    if let Some(committed) = status.committed_version {
+        line += &format!(", its version {committed}");
     }
     if let Some(counters) = status.counters.filter(|counters| counters.thrown_away > 0) {
         line += &format!("; {} thrown away", counted(counters.thrown_away, "row"));

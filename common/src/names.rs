@@ -1,4 +1,4 @@
-//! Matching the names that people type, and quoting their text in messages.
+//! Matching the names that people type, quoting their text in messages, and naming partitions.
 
 /// The candidate that `name` is most likely a slip for, if any is close.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -18,6 +18,15 @@ pub fn position<'a>(name: &str, candidates: impl Iterator<Item = &'a str> + Clon
         let name = name.to_lowercase();
         candidates.into_iter().position(|candidate| folded(candidate).eq(name.chars()))
     })
+}
+
+/// A partition's folder, as Hive and Spark name it. The empty value is null.
+pub fn partition_folder(column: &str, value: &str) -> String {
+    let escape = |text: &str| {
+        let is_special = |c: char| c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c);
+        text.chars().map(|c| if is_special(c) { format!("%{:02X}", c as u8) } else { c.into() }).collect::<String>()
+    };
+    format!("{}={}", escape(column), if value.is_empty() { "__HIVE_DEFAULT_PARTITION__".into() } else { escape(value) })
 }
 
 /// Enough of a user's text to recognise it by.

@@ -114,6 +114,34 @@ impl Type {
         named.or_else(decimal).unwrap_or_else(|| Self::Unsupported(name.to_owned()))
     }
 
+    /// The type that we emit as this field.
+    pub fn of_arrow(field: &arrow_types::Field) -> Self {
+        match field.data_type() {
+            _ if is_variant(field) => Self::Variant,
+            DataType::Decimal128(precision, scale) => Self::Decimal { precision: *precision, scale: *scale as u8 },
+            DataType::Struct(fields) => {
+                Self::Struct(fields.iter().map(|field| Field::new(field.name(), Self::of_arrow(field))).collect())
+            }
+            DataType::List(element) => Self::Array(Box::new(Self::of_arrow(element))),
+            DataType::Map(entry, _) if let DataType::Struct(pair) = entry.data_type() => {
+                Self::Map(Box::new(Self::of_arrow(&pair[0])), Box::new(Self::of_arrow(&pair[1])))
+            }
+            other => (NAMED_TYPES.into_iter().map(|(_, kind)| kind).find(|kind| kind.arrow_type() == *other))
+                .unwrap_or_else(|| Self::Unsupported(other.to_string())),
+        }
+    }
+
+    /// Whether this type, or any within it, passes `test`.
+    pub fn holds(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Struct(fields) => fields.iter().any(|field| field.kind.holds(test)),
+                Self::Array(element) => element.holds(test),
+                Self::Map(key, value) => key.holds(test) || value.holds(test),
+                _ => false,
+            }
+    }
+
     pub fn is_primitive(&self) -> bool {
         !matches!(self, Self::Struct(_) | Self::Array(_) | Self::Map(..) | Self::Variant | Self::Unsupported(_))
     }

@@ -13,6 +13,17 @@ use crate::{Error, Result};
 /// Raised whenever an older worker would misread a newer split.
 pub const FORMAT_VERSION: u32 = 1;
 
+/// What each worker may use for a job's buffers, unless the job says.
+pub const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
+
+/// The columns that `--changes` adds. Splits carry them as partition values, except that the change
+/// data feed's own files store the first.
+pub const CHANGE_TYPE: &str = "_change_type";
+pub const COMMIT_VERSION: &str = "_commit_version";
+pub const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+pub const INSERT: &str = "insert";
+pub const DELETE: &str = "delete";
+
 #[derive(Debug)]
 pub struct ScanState {
     pub table_root: Url,
@@ -52,6 +63,10 @@ impl ScanState {
             residual: Predicate::from_nodes(&state.residual, &schema)?,
             schema,
         })
+    }
+
+    pub fn of(split: &proto::DeltaSplit) -> Result<Self> {
+        Self::new(split.state.as_ref().ok_or_else(|| Error::request("the split has no state"))?)
     }
 
     /// The schema of every batch of the scan.

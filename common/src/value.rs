@@ -186,6 +186,12 @@ pub fn parse_time(text: &str) -> Option<i128> {
     Some(i128::from(utc.timestamp()) * 1_000_000_000 + i128::from(utc.timestamp_subsec_nanos()))
 }
 
+/// A time as users give it for time travel.
+pub fn parse_micros(text: &str) -> Result<i64, &'static str> {
+    let micros = parse_time(text.trim()).and_then(|nanos| nanos.div_euclid(1000).try_into().ok());
+    micros.ok_or("give a time such as 2026-01-31, '2026-01-31 08:00:00' or 2026-01-31T08:00:00+01:00")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,7 +1,7 @@
 //! A coordinator as its clients see it, whether in this process or across gRPC.
 
 use deltasplit_common::{Replies, Result};
-use deltasplit_proto::{Documents, InspectRequest, Job, JobStatus, StreamEvent, StreamRequest, WorkerStatus};
+use deltasplit_proto::{Documents, InspectRequest, Job, JobStatus, StreamEvent, StreamRequest, Timeline, WorkerStatus};
 
 /// The calls of `coordinator.proto`, which describes them.
 #[async_trait::async_trait]
@@ -14,5 +14,6 @@ pub trait CoordinatorApi: Send + Sync {
     async fn retry_job(&self, id: String) -> Result<JobStatus>;
     async fn list_jobs(&self) -> Result<Vec<JobStatus>>;
     async fn list_workers(&self) -> Result<Vec<WorkerStatus>>;
+    async fn get_timeline(&self, id: String) -> Result<Timeline>;
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>>;
 }

@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use deltasplit_common::{Error, Result, WorkerApi};
-use deltasplit_proto::{Chunk, Cursor, Task, WorkerInfo, WorkerStatus};
+use deltasplit_proto::{Chunk, Cursor, Task, Timeline, WorkerInfo, WorkerStatus};
 use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::scheduler::{AttemptId, Effect, JobKey, JobShape, Policy, Scheduler, Time, WorkerId};
+use crate::timeline::Timelines;
 
 const QUEUE_BYTES: u32 = 8 << 20;
 /// Charged for every chunk, so that empty ones are bounded too.
@@ -43,6 +44,7 @@ struct State {
     members: BTreeMap<WorkerId, Member>,
     jobs: HashMap<JobKey, Running>,
     attempts: HashMap<AttemptId, AbortOnDropHandle<()>>,
+    timelines: Timelines,
     keys_made: u64,
 }
 
@@ -97,8 +99,14 @@ struct Pump {
 impl Dispatcher {
     pub fn new(policy: Policy) -> Self {
         let scheduler = Scheduler::new(policy);
-        let state =
-            State { scheduler, members: BTreeMap::new(), jobs: HashMap::new(), attempts: HashMap::new(), keys_made: 0 };
+        let state = State {
+            scheduler,
+            members: BTreeMap::new(),
+            jobs: HashMap::new(),
+            attempts: HashMap::new(),
+            timelines: Timelines::default(),
+            keys_made: 0,
+        };
         let shared = Arc::new(Shared { epoch: Instant::now(), state: Mutex::new(state) });
         let weak = Arc::downgrade(&shared);
         tokio::spawn(async move {
@@ -181,6 +189,10 @@ impl Dispatcher {
         state.members.iter().map(status).collect()
     }
 
+    pub fn timeline(&self, job: &str) -> Timeline {
+        self.0.state.lock().expect("not poisoned").timelines.of(job)
+    }
+
     /// Whether any worker is reading, or could be.
     pub fn has_workers(&self) -> bool {
         let state = self.0.state.lock().expect("not poisoned");
@@ -204,9 +216,13 @@ impl Dispatcher {
         match effect {
             Effect::JobDone(key) => _ = end(key, Ok(None)),
             Effect::JobFailed(key, error) => _ = end(key, Err(error)),
-            Effect::Stop(attempt) => _ = state.attempts.remove(&attempt),
+            Effect::Stop(attempt) => {
+                state.attempts.remove(&attempt);
+                state.timelines.end(attempt, "stopped", None);
+            }
             Effect::Start { attempt, worker, job: key, split, cursor } => {
                 let (Some(job), Some(member)) = (state.jobs.get(&key), state.members.get(&worker)) else { return };
+                state.timelines.start(attempt, &job.name, split, &member.info.address);
                 let mut task = Task { cursor: Some(cursor), ..(job.make_task)(split) };
                 task.limit = task.limit.or(job.rows_wanted);
                 let pump = Pump {
@@ -224,6 +240,7 @@ impl Dispatcher {
             Effect::Retrying { job, split, worker, reason } => {
                 let Some(job) = state.jobs.get(&job) else { return };
                 let worker = state.members.get(&worker).map(|member| member.info.address.as_str());
+                state.timelines.blame(&job.name, split, &reason);
                 tracing::warn!(job = job.name, split, worker, %reason, "retrying a split");
                 _ = job.events.send(Ok(Some(Event::Retrying)));
             }
@@ -242,7 +259,10 @@ impl Dispatcher {
 impl Pump {
     async fn run(self, worker: Arc<dyn WorkerApi>, task: Task) {
         if let Err(error) = self.relay(&*worker, task).await {
-            self.update(|state, now| state.scheduler.fail(self.attempt, error, now));
+            self.update(|state, now| {
+                state.timelines.end(self.attempt, "failed", Some(&error));
+                state.scheduler.fail(self.attempt, error, now);
+            });
         }
     }
 
@@ -276,7 +296,7 @@ impl Pump {
 
     /// Returns whether the attempt goes on.
     fn deliver(&self, state: &mut State, chunk: Chunk, room: OwnedSemaphorePermit, now: Time) -> bool {
-        let State { scheduler, jobs, .. } = state;
+        let State { scheduler, jobs, timelines, .. } = state;
         let Some(job) = jobs.get_mut(&self.job) else { return false };
         if job.rows_wanted.is_some_and(|wanted| chunk.rows > wanted) {
             // Encoded rows cannot be cut here, so the worker is asked again for just the rest.
@@ -286,6 +306,9 @@ impl Pump {
         let (last, cursor): (bool, Option<Cursor>) = (chunk.last, chunk.cursor);
         if !(if last { scheduler.finish(self.attempt, now) } else { scheduler.advance(self.attempt, cursor, now) }) {
             return false;
+        }
+        if last {
+            timelines.end(self.attempt, "done", None);
         }
         job.rows_wanted = job.rows_wanted.map(|wanted| wanted - chunk.rows);
         if last || cursor.is_some() || chunk.counters.is_some() {

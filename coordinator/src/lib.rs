@@ -2,16 +2,24 @@
 
 mod api;
 pub mod cluster;
+mod console;
+mod delta;
 mod dispatch;
 mod filter;
+pub mod flight;
 mod folder;
+pub mod http;
 mod jobs;
 mod plan;
 mod reports;
 mod retry;
 pub mod scheduler;
+pub mod state;
 mod table;
-pub mod tasks;
+mod tasks;
+mod timeline;
+pub mod views;
 
 pub use api::CoordinatorApi;
-pub use jobs::{Leader, Metrics, Settings};
+pub use jobs::{Leader, Metrics, Settings, fingerprint};
+pub use plan::batches::{Batches, Offset};

@@ -1,26 +1,46 @@
 //! The answers that come from the log alone, as JSON documents. Blocks.
 
 use deltasplit_common::schema::{Schema, Type};
-use deltasplit_common::storage::Object;
+use deltasplit_common::storage::{Object, Storage};
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{Read, Report};
+use deltasplit_proto::{DeltaSplit, InspectRequest, Read, Report};
 use serde_json::{Value as Json, json};
 
-use crate::plan::{LimitBy, Plan, Scan, as_of, select};
+use crate::delta::symlinks;
+use crate::plan::{LimitBy, Plan, Scan, as_of, batches, select};
 use crate::table::{AsOf, Table, history};
 
 pub type Documents = Box<dyn Iterator<Item = String> + Send>;
 
-pub fn produce(report: Report, root: Object, read: &Read) -> Result<Documents> {
+/// `request.read` is not used, but `read`.
+pub fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Documents> {
     let one = |document: Json| Box::new(std::iter::once(document.to_string()));
-    Ok(match report {
-        Report::Describe => one(Table::open(root, as_of(read)?)?.describe()),
+    Ok(match request.report() {
+        Report::Describe => one(Table::open(root, as_of(read)?)?.describe()?),
+        Report::Version => {
+            let table = Table::open(root, as_of(read)?)?;
+            one(json!({"table": table.root.url, "id": table.id(), "version": table.version()}))
+        }
+        Report::Schema => one(json!(DeltaSplit { state: Some(Scan::open(root, read)?.state), files: Vec::new() })),
+        Report::Batches => one(json!(batches::divide(
+            &Scan::open(root, read)?,
+            read,
+            request.max_batch_files,
+            request.max_batch_bytes
+        )?)),
+        Report::Manifest => one(symlinks::write(&Table::open(root, AsOf::Latest)?, None)?),
+        Report::Catalog => return Err(Error::internal("a catalog is not a table")),
         Report::Explain => one(explain(&Scan::open(root, read)?, read)?),
         Report::Plan if read.count => {
             return Err(Error::request("a count has no splits of its own; pipe the plan into `read-split --count`"));
         }
         Report::Plan => {
             let plan = Plan::new(&Scan::open(root, read)?, read, LimitBy::OneSplit)?;
+            if read.changes && plan.buckets.is_some() {
+                return Err(Error::request(
+                    "these changes come from comparing rewritten files, which no one split can do; use `scan --changes`",
+                ));
+            }
             // With nothing to read there is still one split, without files, to carry the schema.
             let numbers = 0..plan.len().max(1);
             Box::new(
@@ -42,6 +62,19 @@ pub fn produce(report: Report, root: Object, read: &Read) -> Result<Documents> {
     })
 }
 
+pub async fn catalog(storage: &Storage) -> Result<Documents> {
+    let catalog = storage
+        .catalog()
+        .ok_or_else(|| Error::request("there is no catalog; give --catalog or set DELTASPLIT_CATALOG"))?;
+    Ok(Box::new(
+        catalog
+            .list()
+            .await?
+            .into_iter()
+            .map(|(name, location)| json!({"name": name, "location": location}).to_string()),
+    ))
+}
+
 fn explain(scan: &Scan, read: &Read) -> Result<Json> {
     let plan = Plan::new(scan, read, LimitBy::Coordinator)?;
     let mut columns_read = Vec::new();
@@ -53,6 +86,7 @@ fn explain(scan: &Scan, read: &Read) -> Result<Json> {
     Ok(json!({
         "table": scan.table.root.to_string(),
         "version": scan.table.version(),
+        "since_version": scan.since,
         "columns": scan.projection.iter().map(|column| column.label()).collect::<Vec<_>>(),
         "columns_read": columns_read,
         "predicate": sql(&scan.predicate),

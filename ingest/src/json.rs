@@ -28,7 +28,7 @@ pub(crate) fn parse_strict<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
 }
 
 /// Blanks out what JSON does not allow, so that lines and columns stay where they were.
-pub(crate) fn strict(text: &str) -> Result<String> {
+pub fn strict(text: &str) -> Result<String> {
     if text.len() > MAX_SPEC_BYTES {
         return Err(Error::request("the spec is larger than the limit of 4 MiB; divide it into several"));
     }

@@ -17,7 +17,7 @@ mod timestamp;
 mod value;
 mod vector;
 
-pub use json::{MAX_SPEC_BYTES, parse as parse_json};
+pub use json::{MAX_SPEC_BYTES, parse as parse_json, strict as strict_json};
 pub use sample::sample;
 pub use shape::{Ingestion, Shaped};
 pub use spec::{DataSchema, InputSource, Spec, Tuning};

@@ -14,6 +14,7 @@ impl Ingestion {
         let has_nested = self.schema().fields().iter().any(|field| field.data_type().is_nested());
         match output.format() {
             Format::Arrow => Some("Druid does not read Arrow"),
+            Format::Delta => Some("Druid's own Delta input source reads it"),
             Format::CsvExcel => Some("csv-excel changes values"),
             Format::Csv if has_nested => Some("Druid would read CSV's lists and objects as text"),
             _ if !output.partition_by.is_empty() && !output.keep_partition_columns => {

@@ -160,7 +160,7 @@ impl Metric {
                     times: None,
                 });
             }
-            Input::Column(name) => (frame.column)(name)?,
+            Input::Column(name) => (frame.column)(name, &rows)?,
             Input::Expression(expression) => expression.evaluate(frame, &rows)?,
         };
         let whole: Option<ArrayRef> = match self.field.data_type() {
@@ -191,7 +191,7 @@ impl Metric {
         if !self.operation.picks() {
             return Ok(Contribution { values, times: None });
         }
-        let clock = (frame.column)(self.time_column.as_deref().unwrap_or(crate::TIME))?;
+        let clock = (frame.column)(self.time_column.as_deref().unwrap_or(crate::TIME), &rows)?;
         let times: Int64Array = (0..len).map(|row| clock.value(row).as_long().filter(|_| rows.value(row))).collect();
         if let Some(nulls) = times.nulls() {
             values = arrow::compute::nullif(&values, &BooleanArray::new(!nulls.inner(), None))?;

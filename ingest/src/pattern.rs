@@ -4,44 +4,83 @@ use deltasplit_common::predicate::Pattern;
 use deltasplit_common::{Error, Result, names};
 use fancy_regex::Regex;
 
-/// Java's classes are ASCII unless it is asked otherwise.
-const CLASSES: [(&str, &str); 15] = [
-    ("d", "[0-9]"),
-    ("D", "[^0-9]"),
-    ("w", "[0-9A-Za-z_]"),
-    ("W", "[^0-9A-Za-z_]"),
-    ("s", r"[ \t\n\x0B\f\r]"),
-    ("S", r"[^ \t\n\x0B\f\r]"),
-    ("p{Alpha}", "[A-Za-z]"),
-    ("p{Alnum}", "[0-9A-Za-z]"),
-    ("p{Digit}", "[0-9]"),
-    ("p{Lower}", "[a-z]"),
-    ("p{Upper}", "[A-Z]"),
-    ("p{Punct}", "[[:punct:]]"),
-    ("p{Space}", "[[:space:]]"),
-    ("<", "<"),
-    (">", ">"),
+/// Java's classes are ASCII unless it is asked otherwise. The capital letter is each one's complement.
+const CLASSES: [(&str, &str); 18] = [
+    ("d", "0-9"),
+    ("w", "0-9A-Za-z_"),
+    ("s", r" \t\n\x0B\f\r"),
+    ("h", r" \t\xA0\x{1680}\x{180E}\x{2000}-\x{200A}\x{202F}\x{205F}\x{3000}"),
+    ("v", r"\n-\r\x85\x{2028}\x{2029}"),
+    ("p{Alpha}", "A-Za-z"),
+    ("p{Alnum}", "0-9A-Za-z"),
+    ("p{ASCII}", "[:ascii:]"),
+    ("p{Blank}", "[:blank:]"),
+    ("p{Cntrl}", "[:cntrl:]"),
+    ("p{Digit}", "0-9"),
+    ("p{Graph}", "[:graph:]"),
+    ("p{Lower}", "a-z"),
+    ("p{Print}", "[:print:]"),
+    ("p{Punct}", "[:punct:]"),
+    ("p{Space}", "[:space:]"),
+    ("p{Upper}", "A-Z"),
+    ("p{XDigit}", "0-9A-Fa-f"),
 ];
+/// Java's `$` also matches before a last line break.
+const END: &str = r"(?:$|(?=(?:\r\n|[\n\r\x85\x{2028}\x{2029}])\z))";
 
 pub fn regex(java: &str) -> Result<Regex> {
-    let (mut ours, mut rest) = (String::new(), java);
-    while let Some((before, escaped)) = rest.split_once('\\') {
-        ours.push_str(before);
-        rest = if let Some(quoted) = escaped.strip_prefix('Q') {
-            let (literal, after) = quoted.split_once(r"\E").unwrap_or((quoted, ""));
-            ours.push_str(&fancy_regex::escape(literal));
-            after
-        } else if let Some((name, class)) = CLASSES.iter().find(|(name, _)| escaped.starts_with(name)) {
-            ours.push_str(class);
-            &escaped[name.len()..]
-        } else {
-            let mut chars = escaped.chars();
-            ours.extend(std::iter::once('\\').chain(chars.next()));
-            chars.as_str()
-        };
+    let (mut ours, mut chars, mut open_classes) = (String::new(), java.chars(), 0usize);
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => chars = escape(chars.as_str(), &mut ours).chars(),
+            '$' if open_classes == 0 => ours.push_str(END),
+            _ => {
+                open_classes = (open_classes + usize::from(c == '[')).saturating_sub(usize::from(c == ']'));
+                ours.push(c);
+            }
+        }
     }
-    Regex::new(&(ours + rest))
+    Regex::new(&ours)
         .map_err(|error| Error::request(format_args!("the regex '{}' cannot be used: {error}", names::excerpt(java))))
+}
+
+/// Translates what follows a backslash, and returns the rest.
+fn escape<'a>(escaped: &'a str, ours: &mut String) -> &'a str {
+    let mut chars = escaped.chars();
+    let (first, rest) = (chars.next(), chars.as_str());
+    let is_class = |name: &str| {
+        first.is_some_and(|first| name.starts_with(first.to_ascii_lowercase())) && rest.starts_with(&name[1..])
+    };
+    if let Some((name, members)) = CLASSES.iter().find(|(name, _)| is_class(name)) {
+        ours.extend(["[", if escaped.starts_with(name) { "" } else { "^" }, members, "]"]);
+        return &escaped[name.len()..];
+    }
+    match first {
+        Some('Q') => {
+            let (literal, after) = rest.split_once(r"\E").unwrap_or((rest, ""));
+            ours.push_str(&fancy_regex::escape(literal));
+            return after;
+        }
+        Some(plain @ ('<' | '>')) => ours.push(plain),
+        other => ours.extend(std::iter::once('\\').chain(other)),
+    }
+    rest
+}
+
+/// Unlike Rust's, Java's search takes an empty match that touches the match before it.
+pub fn replace_all(regex: &Regex, text: &str, replacement: &str) -> Result<String> {
+    let (mut replaced, mut copied, mut from) = (String::new(), 0, 0);
+    while from <= text.len()
+        && let Some(groups) = regex.captures_from_pos(text, from).map_err(gave_up)?
+        && let Some(found) = groups.get(0)
+    {
+        replaced.push_str(&text[copied..found.start()]);
+        groups.expand(replacement, &mut replaced);
+        copied = found.end();
+        from =
+            copied + if found.range().is_empty() { text[copied..].chars().next().map_or(1, char::len_utf8) } else { 0 };
+    }
+    Ok(replaced + &text[copied..])
 }
 
 /// A search gives up when it has backtracked too long.

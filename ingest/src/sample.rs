@@ -5,7 +5,7 @@ use deltasplit_common::Result;
 use deltasplit_common::schema::Schema;
 use serde_json::{Value as Json, json};
 
-use crate::rollup::Table;
+use crate::rollup::{Grouping, Table};
 use crate::shape::Columns;
 use crate::{Ingestion, Spec};
 
@@ -28,7 +28,7 @@ pub fn sample(mut spec: Spec, table: &Schema, batch: &RecordBatch, now_micros: i
     // Which input rows start an output row, counted among those kept.
     let mut firsts: Vec<u32> = (0..kept.count_set_bits() as u32).collect();
     let rows = if ingestion.data.rollup {
-        let mut groups = Table::new(&ingestion)?;
+        let mut groups = Table::new(&Grouping::of(&ingestion))?;
         let (group_of, mut next) = (groups.add(&shaped)?, 0);
         firsts.retain(|row| (group_of[*row as usize] == next).then(|| next += 1).is_some());
         let keys = arrow::compute::take_arrays(&shaped.keys, &arrow::array::UInt32Array::from(firsts.clone()), None)?;

@@ -78,10 +78,6 @@ impl Ingestion {
         &self.schema
     }
 
-    pub(crate) fn key_count(&self) -> usize {
-        1 + self.dimensions.len()
-    }
-
     /// Without rollup, each row is aggregated alone.
     pub fn rows(&self, shaped: Shaped) -> Result<RecordBatch> {
         let columns = shaped.keys.into_iter().chain(shaped.metrics.into_iter().map(|metric| metric.values));
@@ -93,7 +89,9 @@ impl Ingestion {
         let columns = Columns::new(batch);
         let source = columns.get(&data.timestamp.column)?;
         let parsed = data.timestamp.parse(&source, len, self.this_year, &mut saw_zone_name);
-        let input = |name: &str| if name == TIME { Ok(Vector::Long(parsed.clone())) } else { columns.get(name) };
+        let input = |name: &str, _: &BooleanBuffer| {
+            if name == TIME { Ok(Vector::Long(parsed.clone())) } else { columns.get(name) }
+        };
         let raw = Frame { column: &input, this_year: self.this_year };
         let time = match data.transform(TIME) {
             Some(transform) => as_times(&transform.evaluate(raw, &present(&parsed))?, &present(&parsed)),
@@ -101,9 +99,8 @@ impl Ingestion {
         };
         let timed = present(&time);
 
-        let transformed =
-            Transformed { data, raw, time: &time, results: RefCell::default(), rows: RefCell::new(timed.clone()) };
-        let lookup = |name: &str| transformed.get(name);
+        let transformed = Transformed { data, raw, time: &time, results: RefCell::default() };
+        let lookup = |name: &str, rows: &BooleanBuffer| transformed.get(name, rows);
         let frame = Frame { column: &lookup, ..raw };
         let mut kept = data
             .filter
@@ -112,7 +109,6 @@ impl Ingestion {
         if !data.intervals.is_empty() {
             kept = among(&kept, |row| self.interval_of(time.value(row)).is_some());
         }
-        transformed.rows.replace(kept.clone());
 
         // Only as many messages are made as anyone will read.
         let described = if self.tuning.log_parse_errors { len } else { self.tuning.saved_parse_errors.max(1) };
@@ -124,7 +120,7 @@ impl Ingestion {
         };
         let mut keys: Vec<ArrayRef> = vec![Arc::new(self.floored(&time, &kept))];
         for (dimension, field) in self.dimensions.iter().zip(&self.schema.fields()[1..]) {
-            let values = lookup(&dimension.name)?;
+            let values = lookup(&dimension.name, &kept)?;
             keys.push(dimension.convert(&values, field, &kept, |row| {
                 flaw(row, &dimension.name, &values.value(row), &vector::druid_type(field))
             })?);
@@ -225,27 +221,28 @@ impl<'a> Columns<'a> {
     }
 }
 
-/// The columns with the transforms on top. A transform is evaluated once, on the rows that are
-/// still in play when it is first needed.
+/// The columns with the transforms on top. A transform is evaluated only on rows that it is asked about.
 struct Transformed<'a> {
     data: &'a DataSchema,
     raw: Frame<'a>,
     time: &'a Int64Array,
-    results: RefCell<HashMap<String, Vector>>,
-    rows: RefCell<BooleanBuffer>,
+    /// With the rows that each holds for.
+    results: RefCell<HashMap<String, (Vector, BooleanBuffer)>>,
 }
 
 impl Transformed<'_> {
-    fn get(&self, name: &str) -> Result<Vector> {
+    fn get(&self, name: &str, rows: &BooleanBuffer) -> Result<Vector> {
         if name == TIME {
             return Ok(Vector::Long(self.time.clone()));
         }
-        let Some(transform) = self.data.transform(name) else { return (self.raw.column)(name) };
-        if let Some(result) = self.results.borrow().get(name) {
-            return Ok(result.clone());
-        }
-        let result = transform.evaluate(self.raw, &self.rows.borrow())?;
-        self.results.borrow_mut().insert(name.to_owned(), result.clone());
+        let Some(transform) = self.data.transform(name) else { return (self.raw.column)(name, rows) };
+        let rows = match self.results.borrow().get(name) {
+            Some((result, known)) if !(rows & &!known).has_true() => return Ok(result.clone()),
+            Some((_, known)) => rows | known,
+            None => rows.clone(),
+        };
+        let result = transform.evaluate(self.raw, &rows)?;
+        self.results.borrow_mut().insert(name.to_owned(), (result.clone(), rows));
         Ok(result)
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::*;
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::*;
 use deltasplit_common::encode::plain_text;
@@ -71,16 +71,23 @@ impl Vector {
     }
 
     /// As expressions see it.
-    pub fn widened(&self, len: usize) -> Self {
-        match self {
+    pub fn widened(&self, active: &BooleanBuffer) -> Result<Self> {
+        Ok(match self {
             Self::Boolean(array) => Self::Long(array.iter().map(|value| value.map(i64::from)).collect()),
-            Self::Decimal(array) if array.scale() == 0 && array.precision() <= 18 => {
+            Self::Decimal(array) if array.scale() == 0 => {
+                let overflows = |row: &usize| i64::try_from(array.value(*row)).is_err() && array.is_valid(*row);
+                if let Some(row) = (array.precision() > 18).then(|| active.set_indices().find(overflows)).flatten() {
+                    return Err(Error::request(format_args!(
+                        "{} is too large for a long, which an expression needs; use the column as a string dimension",
+                        array.value(row)
+                    )));
+                }
                 Self::Long(array.unary(|digits| digits as i64))
             }
-            Self::Float(_) | Self::Decimal(_) => self.doubles(len).map_or_else(|| self.clone(), Self::Double),
+            Self::Float(_) | Self::Decimal(_) => self.doubles(active.len()).map_or_else(|| self.clone(), Self::Double),
             Self::Values(values) => Self::Values(values.iter().cloned().map(Value::widened).collect()),
             other => other.clone(),
-        }
+        })
     }
 
     /// For numbers only.
@@ -247,10 +254,11 @@ pub fn build(values: &[&Value], field: &Field) -> Result<ArrayRef> {
         }
         DataType::Struct(fields) => {
             let child = |(at, field): (usize, &FieldRef)| {
-                let member = |value| {
-                    if let &Value::Object(ref members) = value { members.get(at).map(|(_, value)| value) } else { None }
-                };
-                build(&each().map(|value| member(value).unwrap_or(&Value::Null)).collect::<Vec<_>>(), field)
+                let members = each().map(|value| match value {
+                    Value::Object(members) => members.get(at).map_or(&Value::Null, |(_, value)| value),
+                    _ => &Value::Null,
+                });
+                build(&members.collect::<Vec<_>>(), field)
             };
             let children = fields.iter().enumerate().map(child).collect::<Result<_>>()?;
             Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls(), values.len())?)

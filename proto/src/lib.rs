@@ -18,6 +18,42 @@ impl ScanFile {
     }
 }
 
+impl Read {
+    /// Whether it reads commits, and not a snapshot.
+    pub fn has_since(&self) -> bool {
+        self.since_version.is_some() || self.since_timestamp_micros.is_some()
+    }
+}
+
+impl std::str::FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let shard = text
+            .split_once('/')
+            .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
+        shard.filter(|shard| shard.index < shard.count).ok_or("give I/N with I from 0 to N-1, such as 0/4")
+    }
+}
+
+impl Format {
+    /// The format of the files.
+    pub fn stored_as(self) -> Self {
+        if self == Self::Delta { Self::Parquet } else { self }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Arrow => "arrow",
+            Self::Ndjson => "ndjson",
+            Self::Csv => "csv",
+            Self::CsvExcel => "csv-excel",
+            Self::Parquet => "parquet",
+            Self::Delta => "delta",
+        }
+    }
+}
+
 impl JobState {
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Queued | Self::Running)

@@ -1,5 +1,7 @@
 //! A split goes in; batches or staged files come out. A worker never opens `_delta_log`.
 
+mod changes;
+mod flight;
 mod outbox;
 mod read;
 mod registration;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 use deltasplit_common::storage::Stores;
 use deltasplit_common::{Error, RELEASE, Replies, Result, WorkerApi, random_id};
 use deltasplit_proto::{Chunk, Task, WorkerInfo};
+pub use flight::Flights;
 use futures::StreamExt;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
@@ -44,6 +47,7 @@ struct Metrics {
     splits: Counter,
     failures: Counter,
     rows: Counter,
+    flight_bytes: Counter,
 }
 
 impl Worker {
@@ -87,6 +91,7 @@ impl Worker {
         registry.register("worker_splits", "Splits read to their end", metrics.splits);
         registry.register("worker_failures", "Tasks that ended in an error", metrics.failures);
         registry.register("worker_rows", "Rows streamed or written", metrics.rows);
+        registry.register("worker_flight_bytes", "Bytes of rows sent over Flight", metrics.flight_bytes);
     }
 }
 

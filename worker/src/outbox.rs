@@ -100,19 +100,23 @@ impl<'a> Outbox<'a> {
         if self.data_bytes < CHUNK_BYTES && self.sent_at.elapsed() < CHUNK_DELAY {
             return if self.sender.is_closed() { Err(stopped()) } else { Ok(()) };
         }
+        self.send(position)
+    }
+
+    pub fn send(&mut self, position: (Cursor, u64)) -> Result<()> {
         let chunk = match self.all_or_nothing {
             true => Chunk { rows: std::mem::take(&mut self.chunk.rows), ..Chunk::default() },
             false => std::mem::take(&mut self.chunk),
         };
-        self.send(chunk, position)
+        self.deliver(chunk, position)
     }
 
     pub fn send_last(&mut self, position: (Cursor, u64)) -> Result<()> {
         let chunk = Chunk { last: true, ..std::mem::take(&mut self.chunk) };
-        self.send(chunk, position)
+        self.deliver(chunk, position)
     }
 
-    fn send(&mut self, chunk: Chunk, (cursor, bytes_done): (Cursor, u64)) -> Result<()> {
+    fn deliver(&mut self, chunk: Chunk, (cursor, bytes_done): (Cursor, u64)) -> Result<()> {
         self.rows_sent.inc_by(chunk.rows);
         self.sender.blocking_send(Ok(Chunk { cursor: Some(cursor), bytes_done, ..chunk })).map_err(|_| stopped())?;
         (self.data_bytes, self.sent_at) = (0, Instant::now());

@@ -5,8 +5,7 @@ use std::io::Write;
 use arrow::array::RecordBatch;
 use deltasplit_common::storage::{self, Storage};
 use deltasplit_common::{Error, FailureKind, RELEASE, Result};
-use deltasplit_ingest::Ingestion;
-use deltasplit_ingest::rollup::{Blocks, Merger, Table};
+use deltasplit_ingest::rollup::{Blocks, Grouping, Merger, Table};
 use deltasplit_proto::{Aggregate, Cursor, Merge, Segment, SortedRun};
 use object_store::ObjectStoreExt;
 use tokio::runtime::Handle;
@@ -22,7 +21,8 @@ const MAX_TABLE_BYTES: u64 = 64 << 30;
 /// The first stage.
 pub fn aggregate(
     mut reader: SplitReader,
-    ingestion: &Ingestion,
+    grouping: &Grouping,
+    add: impl Fn(&mut Table, &RecordBatch, &mut Outbox) -> Result<()>,
     stage: &Aggregate,
     storage: &Storage,
     budget_bytes: u64,
@@ -36,9 +36,9 @@ pub fn aggregate(
         inline_room: stage.inline_bytes as usize,
         pulse: outbox.pulse(),
     };
-    let mut table = Table::new(ingestion)?;
+    let mut table = Table::new(grouping)?;
     while let Some(batch) = reader.next_batch()? {
-        table.add(&outbox.shape(ingestion, &batch)?)?;
+        add(&mut table, &batch, &mut outbox)?;
         if table.size_bytes() as u64 > budget_bytes.min(MAX_TABLE_BYTES) && !table.is_empty() {
             outbox.chunk.runs.push(runs.drain(&mut table)?);
         }
@@ -85,55 +85,49 @@ impl Runs {
     }
 }
 
-/// The second stage. Its cursor counts the bucket's rows, whose order is that of their keys.
+/// The second stage's groups.
+pub fn merge(grouping: &Grouping, stage: Merge, storage: &Storage, budget_bytes: u64, pulse: Pulse) -> Result<Merger> {
+    if let Some(other) = stage.releases.iter().find(|release| *release != RELEASE) {
+        return Err(Error::output(format_args!(
+            "a rollup cannot mix workers of releases {other} and {RELEASE}; run it again when all have the same"
+        )));
+    }
+    let block_bytes = (budget_bytes / stage.segments.len().max(1) as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
+    let blocks = |segment: Segment| -> Result<Blocks> {
+        let Some(range) = segment.range else { return Ok(Box::new(std::iter::once(Ok(segment.data)))) };
+        let object = Handle::current()
+            .block_on(storage.open(&storage::parse_folder_url(&stage.scratch_folder)?))?
+            .child(&segment.file)?;
+        let pulse = pulse.clone();
+        Ok(Box::new((range.start..range.end).step_by(block_bytes as usize).map(move |start| {
+            pulse()?;
+            let wanted = start..range.end.min(start + block_bytes);
+            let block = Handle::current().block_on(object.store.get_range(&object.path, wanted.clone()));
+            let block = block.map_err(|error| object.failure(&error, FailureKind::Output));
+            let whole = block.and_then(|block| {
+                if block.len() as u64 == wanted.end - start { Ok(block) } else { Err(Error::output("it is cut short")) }
+            });
+            whole.map_err(|error| error.context(format_args!("cannot read {object}, which all workers must share")))
+        })))
+    };
+    let segments = stage.segments.into_iter().map(blocks).collect::<Result<_>>()?;
+    Merger::new(grouping, segments)
+}
+
+/// The second stage's rows. Its cursor counts them, in the order of their keys.
 pub struct BucketReader {
-    merger: Merger,
+    batches: Box<dyn FnMut() -> Result<Option<RecordBatch>>>,
     rows_read: u64,
     rows_to_skip: u64,
 }
 
 impl BucketReader {
-    pub fn new(
-        ingestion: &Ingestion,
-        stage: Merge,
-        cursor: Cursor,
-        storage: &Storage,
-        budget_bytes: u64,
-        pulse: Pulse,
-    ) -> Result<Self> {
-        if let Some(other) = stage.releases.iter().find(|release| *release != RELEASE) {
-            return Err(Error::output(format_args!(
-                "a rollup cannot mix workers of releases {other} and {RELEASE}; run it again when all have the same"
-            )));
-        }
-        let block_bytes = (budget_bytes / stage.segments.len().max(1) as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
-        let blocks = |segment: Segment| -> Result<Blocks> {
-            let Some(range) = segment.range else { return Ok(Box::new(std::iter::once(Ok(segment.data)))) };
-            let object = Handle::current()
-                .block_on(storage.open(&storage::parse_folder_url(&stage.scratch_folder)?))?
-                .child(&segment.file)?;
-            let pulse = pulse.clone();
-            Ok(Box::new((range.start..range.end).step_by(block_bytes as usize).map(move |start| {
-                pulse()?;
-                let wanted = start..range.end.min(start + block_bytes);
-                let block = Handle::current().block_on(object.store.get_range(&object.path, wanted.clone()));
-                let block = block.map_err(|error| object.failure(&error, FailureKind::Output));
-                let whole = block.and_then(|block| {
-                    if block.len() as u64 == wanted.end - start {
-                        Ok(block)
-                    } else {
-                        Err(Error::output("it is cut short"))
-                    }
-                });
-                whole.map_err(|error| error.context(format_args!("cannot read {object}, which all workers must share")))
-            })))
-        };
-        let segments = stage.segments.into_iter().map(blocks).collect::<Result<_>>()?;
-        Ok(Self { merger: Merger::new(ingestion, segments)?, rows_read: 0, rows_to_skip: cursor.row })
+    pub fn new(cursor: Cursor, batches: impl FnMut() -> Result<Option<RecordBatch>> + 'static) -> Self {
+        Self { batches: Box::new(batches), rows_read: 0, rows_to_skip: cursor.row }
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let Some(batch) = self.merger.next_batch()? else { return Ok(None) };
+        let Some(batch) = (self.batches)()? else { return Ok(None) };
         let skipped = self.rows_to_skip.saturating_sub(self.rows_read).min(batch.num_rows() as u64) as usize;
         self.rows_read += batch.num_rows() as u64;
         Ok(Some(batch.slice(skipped, batch.num_rows() - skipped)))

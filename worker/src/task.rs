@@ -4,24 +4,27 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::encode::Encoder;
+use deltasplit_common::encode::{self, Encoder};
 use deltasplit_common::error::catch_panic;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::{Error, Result};
+use deltasplit_ingest::rollup::{Grouping, Table};
 use deltasplit_ingest::{Ingestion, Spec};
 use deltasplit_proto::task::Rollup;
 use deltasplit_proto::{Chunk, Cursor, Task};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
 use crate::Worker;
+use crate::changes::{NetChanges, Weighing};
 use crate::outbox::Outbox;
 use crate::read::SplitReader;
 use crate::rollup::{self, BucketReader};
 use crate::write::{self, SplitWriter};
 
 enum Source {
-    Split(SplitReader, Option<Box<Ingestion>>),
-    Bucket(Box<BucketReader>),
+    Split(Box<SplitReader>, Option<Box<Ingestion>>),
+    Bucket(BucketReader),
 }
 
 enum Sink {
@@ -39,7 +42,9 @@ pub(crate) fn run(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -
 fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Result<()> {
     let (split, output, cursor) =
         (task.split.unwrap_or_default(), task.output.unwrap_or_default(), task.cursor.unwrap_or_default());
-    let state = ScanState::new(&split.state.ok_or_else(|| Error::request("the split has no state"))?)?;
+    let planned = split.state.ok_or_else(|| Error::request("the split has no state"))?;
+    let state = ScanState::new(&planned)?;
+    Handle::current().block_on(worker.stores.tables.borrow_credentials(&planned.table_name, &state.table_root))?;
     let ingestion = task
         .spec_json
         .map(|spec| Ingestion::new(Spec::parse(&spec)?, &state.schema, task.now_micros).map(Box::new))
@@ -54,23 +59,42 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
     let (tables, outputs) = (worker.stores.tables.clone(), &worker.stores.output);
     let may_copy = is_staged && ingestion.is_none() && task.limit.is_none();
     let copy_to = write::copy_target(&output, &schema).filter(|_| may_copy);
-    let reader = || SplitReader::new(tables, state, split.files, cursor, budget_bytes, copy_to);
+    let reader = |state| SplitReader::new(tables, state, split.files, cursor, budget_bytes, copy_to);
 
     let mut source = match (task.rollup, ingestion) {
-        (None, ingestion) => Source::Split(reader(), ingestion),
+        (None, ingestion) => Source::Split(Box::new(reader(state)), ingestion),
         (Some(Rollup::Aggregate(stage)), Some(ingestion)) => {
-            return rollup::aggregate(reader(), &ingestion, &stage, outputs, budget_bytes, outbox);
+            let add = |table: &mut Table, batch: &RecordBatch, outbox: &mut Outbox| {
+                table.add(&outbox.shape(&ingestion, batch)?).map(drop)
+            };
+            return rollup::aggregate(
+                reader(state),
+                &Grouping::of(&ingestion),
+                add,
+                &stage,
+                outputs,
+                budget_bytes,
+                outbox,
+            );
         }
-        (Some(Rollup::Merge(stage)), Some(ingestion)) => Source::Bucket(Box::new(BucketReader::new(
-            &ingestion,
-            stage,
-            cursor,
-            outputs,
-            budget_bytes,
-            outbox.pulse(),
-        )?)),
-        (Some(_), None) => return Err(Error::request("a rollup needs a spec")),
+        (Some(Rollup::Merge(stage)), Some(ingestion)) => {
+            let mut merger = rollup::merge(&Grouping::of(&ingestion), stage, outputs, budget_bytes, outbox.pulse())?;
+            Source::Bucket(BucketReader::new(cursor, move || merger.next_batch()))
+        }
+        (Some(Rollup::Aggregate(stage)), None) => {
+            let weighing = Weighing::new(&state)?;
+            let (grouping, reader) = (weighing.grouping(&state), reader(weighing.whole_rows(state)));
+            let add = |table: &mut Table, batch: &RecordBatch, _: &mut Outbox| weighing.add(table, batch);
+            return rollup::aggregate(reader, &grouping, add, &stage, outputs, budget_bytes, outbox);
+        }
+        (Some(Rollup::Merge(stage)), None) => {
+            let weighing = Weighing::new(&state)?;
+            let merger = rollup::merge(&weighing.grouping(&state), stage, outputs, budget_bytes, outbox.pulse())?;
+            let mut changes = NetChanges::new(merger, state, weighing);
+            Source::Bucket(BucketReader::new(cursor, move || changes.next_batch()))
+        }
     };
+    let plain = task.plain_types.then(|| encode::plain_schema(&schema));
     let mut sink = if is_staged {
         Sink::Folder(Box::new(SplitWriter::new(
             outputs,
@@ -83,7 +107,7 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
     } else if task.count {
         Sink::Count
     } else {
-        Sink::Stream(Encoder::new(output.format(), output.compression(), &schema)?)
+        Sink::Stream(Encoder::new(output.format(), output.compression(), plain.as_ref().unwrap_or(&schema))?)
     };
     let mut remaining = task.limit.unwrap_or(u64::MAX);
     while remaining > 0 {
@@ -103,16 +127,27 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
         match &mut sink {
             _ if batch.num_rows() == 0 => {}
             Sink::Count => {}
-            Sink::Stream(encoder) => outbox.add_data(|pieces| encoder.encode(&batch, pieces))?,
-            Sink::Folder(writer) => writer.write(&batch)?,
+            Sink::Stream(encoder) => {
+                if let Some(plain) = &plain {
+                    batch = encode::to_plain(&batch, plain)?;
+                }
+                outbox.add_data(|pieces| encoder.encode(&batch, pieces))?;
+            }
+            Sink::Folder(writer) => {
+                write::check_required(&batch, &task.required)?;
+                writer.write(&batch)?;
+            }
         }
         // The cursor is past the rows that a limit cut off, so that chunk must be the last.
-        if remaining > 0 {
+        if remaining > 0 && task.single_batches && batch.num_rows() > 0 {
+            outbox.send(source.position())?;
+        } else if remaining > 0 {
             outbox.send_if_due(source.position())?;
         }
     }
     if let Sink::Folder(writer) = &mut sink {
         outbox.chunk.staged = writer.finish()?;
+        outbox.chunk.warnings.extend(writer.warning());
     }
     outbox.send_last(source.position())?;
     if let Sink::Folder(writer) = sink {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use deltasplit_common::Result;
+use deltasplit_common::catalog::Catalog;
 use deltasplit_common::net::{Security, Tls, Token};
 
 use super::duration;
@@ -33,6 +34,30 @@ pub struct Connection {
     /// A setting for the output's object store [default: the table's settings]
     #[arg(long, value_name = "KEY=VALUE", help_heading = "Storage")]
     pub output_option: Vec<String>,
+    #[command(flatten)]
+    pub catalog: CatalogArgs,
+}
+
+#[derive(Args)]
+pub struct CatalogArgs {
+    /// Where tables' names are: thrift://HOST for Hive, https://HOST for Unity Catalog, or a catalog file
+    #[arg(long, value_name = "URL|FILE", env = "DELTASPLIT_CATALOG", help_heading = "Storage")]
+    catalog: Option<String>,
+    /// The bearer token for Unity Catalog
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "DELTASPLIT_CATALOG_TOKEN",
+        hide_env_values = true,
+        help_heading = "Storage"
+    )]
+    catalog_token: Option<String>,
+}
+
+impl CatalogArgs {
+    pub fn to_catalog(&self) -> Result<Option<Catalog>> {
+        self.catalog.as_deref().map(|address| Catalog::new(address, self.catalog_token.as_deref())).transpose()
+    }
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! The command line, and turning it into requests.
 
 mod connection;
+mod incremental;
 mod output;
 mod read;
 mod server;
@@ -9,9 +10,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-pub use connection::{Connection, Credentials};
+pub use connection::{CatalogArgs, Connection, Credentials};
+pub use incremental::{StateCommand, StateRef, TriggerArgs};
 pub use output::{Destination, OutputArgs, RowFormat};
-pub use read::{ReadArgs, Snapshot, Tuning};
+pub use read::{ReadArgs, Snapshot, Tuning, read_of};
 pub use server::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
 
 /// Gets rows out of Delta Lake, exactly and fast, on one machine or many.
@@ -100,6 +102,23 @@ pub enum Command {
         #[command(flatten)]
         report: ReportArgs,
     },
+    /// Write a table's symlink manifests, for Presto and Athena
+    Manifest {
+        /// A path, a URL, or a name in --catalog
+        table: String,
+        #[command(flatten)]
+        report: ReportArgs,
+    },
+    /// Inspect or move the position of an incremental read
+    State {
+        #[command(subcommand)]
+        command: StateCommand,
+    },
+    /// List and keep tables' names
+    Catalog {
+        #[command(subcommand)]
+        command: CatalogCommand,
+    },
     /// Serve as a coordinator
     Coordinator(CoordinatorArgs),
     /// Serve as a worker
@@ -113,6 +132,32 @@ pub enum Command {
     },
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum CatalogCommand {
+    /// List the catalog's Delta tables
+    List(ReportArgs),
+    /// Name a table in a catalog file
+    Add {
+        name: String,
+        /// A path or a URL
+        location: String,
+        /// Give a name that is taken a new location
+        #[arg(long)]
+        replace: bool,
+        #[command(flatten)]
+        catalog: CatalogArgs,
+    },
+    /// Forget a name in a catalog file; the table stays
+    Remove {
+        name: String,
+        #[command(flatten)]
+        catalog: CatalogArgs,
+    },
 }
 
 #[derive(Subcommand)]
@@ -150,6 +195,12 @@ pub struct ReportArgs {
 pub struct ScanArgs {
     #[command(flatten)]
     pub read: ReadArgs,
+    #[command(flatten)]
+    pub trigger: TriggerArgs,
+    /// Fetch the rows straight from a cluster's workers, over Arrow Flight
+    #[arg(long, help_heading = "Cluster")]
+    #[arg(conflicts_with_all = ["since", "changes", "state", "follow", "count", "job_id", "report"])]
+    pub direct: bool,
     #[command(flatten)]
     pub job: JobArgs,
 }

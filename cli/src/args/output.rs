@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use deltasplit_common::{Error, Result, encode, storage};
-use deltasplit_proto::{Compression, Format, Mode, Output};
+use deltasplit_proto::{Compression, Format, Mode, Output, Read};
 
 use super::read::column_list;
 use super::size;
+use crate::output::{DEFAULT_TABLE_ROWS, MAX_TABLE_ROWS};
 
 #[derive(Args)]
 pub struct OutputArgs {
@@ -33,6 +34,23 @@ pub struct OutputArgs {
     /// Start a new part file at about this size [default: 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = size, alias = "target-file-size", help_heading = "Output")]
     file_size: Option<u64>,
+    /// Overwrite only the partitions for which this SQL condition is true
+    #[arg(long, value_name = "SQL", help_heading = "Delta output")]
+    replace_where: Option<String>,
+    /// Add the columns that the table lacks
+    #[arg(long, help_heading = "Delta output")]
+    merge_schema: bool,
+    /// A note on the commit, which `history` shows
+    #[arg(long, value_name = "TEXT", help_heading = "Delta output")]
+    user_metadata: Option<String>,
+    /// A table property, such as "delta.logRetentionDuration=interval 60 days"
+    #[arg(long, value_name = "KEY=VALUE", value_parser = property, help_heading = "Delta output")]
+    property: Vec<(String, String)>,
+}
+
+fn property(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or("give KEY=VALUE".to_owned())
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -43,6 +61,7 @@ pub enum RowFormat {
     CsvExcel,
     Arrow,
     Parquet,
+    Delta,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -70,7 +89,7 @@ pub enum Destination {
         format: RowFormat,
         compression: Compression,
     },
-    Folder(Output),
+    Folder(Box<Output>),
 }
 
 impl RowFormat {
@@ -82,16 +101,50 @@ impl RowFormat {
             Self::CsvExcel => Format::CsvExcel,
             Self::Arrow | Self::Table => Format::Arrow,
             Self::Parquet => Format::Parquet,
+            Self::Delta => Format::Delta,
         }
+    }
+
+    /// How workers are to encode rows that the client writes.
+    pub fn sent_as(self, compression: Compression) -> Output {
+        let (format, codec) = match self {
+            Self::Arrow => (Format::Arrow, compression),
+            Self::Parquet => (Format::Arrow, Compression::None),
+            other => (other.stored_as(), Compression::None),
+        };
+        Output { format: format.into(), compression: codec.into(), ..Output::default() }
+    }
+
+    /// Keeps a table from reading more than it shows, and returns how many rows that is.
+    pub fn limit_rows(self, read: &mut Read) -> u64 {
+        let shown = read.limit.unwrap_or(DEFAULT_TABLE_ROWS).min(MAX_TABLE_ROWS);
+        if self == Self::Table && read.limit != Some(shown) {
+            // One more, to know whether there are more.
+            read.limit = Some(shown + 1);
+        }
+        shown
     }
 }
 
 impl OutputArgs {
-    /// A count is one line of text, whatever the format.
-    pub fn to_destination(&self, count: bool) -> Result<Destination> {
+    /// A count is one line of text, whatever the format. `is_piped` rows go to a command, and not to standard output.
+    pub fn to_destination(&self, count: bool, is_piped: bool) -> Result<Destination> {
+        let is_delta = self.format == Some(RowFormat::Delta);
+        let delta_only = [
+            ("--replace-where", self.replace_where.is_some()),
+            ("--merge-schema", self.merge_schema),
+            ("--user-metadata", self.user_metadata.is_some()),
+            ("--property", !self.property.is_empty()),
+        ];
+        if let Some((flag, _)) = delta_only.iter().find(|(_, given)| *given && !is_delta) {
+            return Err(Error::request(format_args!("{flag} is for Delta output; add --format delta")));
+        } else if self.replace_where.is_some() && self.mode == ModeName::Append {
+            return Err(Error::request("--replace-where overwrites; leave out --mode append"));
+        }
         match self.output.as_deref().filter(|output| *output != "-") {
-            Some(folder) if folder.ends_with('/') => self.folder(folder),
-            file => self.client(file, count),
+            Some(folder) if folder.ends_with('/') || is_delta => self.folder(folder),
+            None if is_delta => Err(Error::request("--format delta needs --output, the table's folder")),
+            file => self.client(file, count, !is_piped && std::io::stdout().is_terminal()),
         }
     }
 
@@ -114,7 +167,7 @@ impl OutputArgs {
             ModeName::Overwrite => Mode::Overwrite,
             ModeName::Append => Mode::Append,
         };
-        Ok(Destination::Folder(Output {
+        Ok(Destination::Folder(Box::new(Output {
             format: self.format.unwrap_or(RowFormat::Parquet).stored_as().into(),
             folder: storage::parse_location(folder)?.into(),
             mode: mode.into(),
@@ -122,10 +175,15 @@ impl OutputArgs {
             partition_by: column_list("--partition-by", &self.partition_by)?,
             keep_partition_columns: self.keep_partition_columns,
             file_size_bytes: self.file_size,
-        }))
+            batch: None,
+            replace_where: self.replace_where.clone(),
+            merge_schema: self.merge_schema,
+            user_metadata: self.user_metadata.clone(),
+            properties: self.property.iter().cloned().collect(),
+        })))
     }
 
-    fn client(&self, file: Option<&str>, count: bool) -> Result<Destination> {
+    fn client(&self, file: Option<&str>, count: bool, on_terminal: bool) -> Result<Destination> {
         let folder_only = [
             ("--partition-by", !self.partition_by.is_empty()),
             ("--file-size", self.file_size.is_some()),
@@ -141,7 +199,7 @@ impl OutputArgs {
         let format = match (self.format.or(named_format), &path) {
             _ if count => RowFormat::Ndjson,
             (Some(format), _) => format,
-            (None, None) if std::io::stdout().is_terminal() => RowFormat::Table,
+            (None, None) if on_terminal => RowFormat::Table,
             (None, Some(path)) if !crate::output::is_written_directly(path) => {
                 let path = path.display();
                 return Err(Error::request(format_args!(
@@ -153,7 +211,7 @@ impl OutputArgs {
         let is_binary = matches!(format, RowFormat::Arrow | RowFormat::Parquet);
         let compression = self.codec().or(named_codec.filter(|_| !is_binary)).unwrap_or_default();
         encode::validate(format.stored_as(), compression)?;
-        if is_binary && path.is_none() && std::io::stdout().is_terminal() {
+        if is_binary && path.is_none() && on_terminal {
             return Err(Error::request("this format is binary; give --output FILE, or pipe it somewhere"));
         }
         Ok(Destination::Client { file: path, overwrite: self.mode == ModeName::Overwrite, format, compression })

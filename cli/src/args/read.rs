@@ -1,8 +1,8 @@
 //! The read options.
 
 use clap::{Args, value_parser};
-use deltasplit_common::value::parse_time;
-use deltasplit_common::{Error, Result, storage};
+use deltasplit_common::value::parse_micros;
+use deltasplit_common::{Error, Result, catalog, storage};
 use deltasplit_ingest::Spec;
 use deltasplit_proto::{Read, Shard};
 
@@ -11,13 +11,13 @@ use crate::input;
 
 #[derive(Args)]
 pub struct Snapshot {
-    /// A path, or a URL: file, s3, s3a, gs, az, abfs, abfss
+    /// A path, a URL (file, s3, s3a, gs, az, abfs, abfss), or a name in --catalog
     pub table: String,
     /// Read this version instead of the latest
     #[arg(long, value_name = "N", conflicts_with = "timestamp", help_heading = "Read")]
     version: Option<u64>,
     /// Read the version that was current at this time (UTC unless it has an offset)
-    #[arg(long, value_name = "TIME", value_parser = micros, help_heading = "Read")]
+    #[arg(long, value_name = "TIME", value_parser = parse_micros, help_heading = "Read")]
     timestamp: Option<i64>,
 }
 
@@ -41,8 +41,25 @@ pub struct ReadArgs {
     #[arg(long, help_heading = "Read")]
     count: bool,
     /// Read part I of N disjoint parts, counted from 0; needs --version
-    #[arg(long, value_name = "I/N", value_parser = shard, help_heading = "Read")]
+    #[arg(long, value_name = "I/N", help_heading = "Read")]
     shard: Option<Shard>,
+    /// Only the rows that the commits after this one added; -1 starts at the first
+    #[arg(long, value_name = "N", group = "since", allow_negative_numbers = true, help_heading = "Incremental")]
+    #[arg(value_parser = value_parser!(i64).range(-1..), conflicts_with_all = ["limit", "shard"])]
+    since_version: Option<i64>,
+    /// Only the rows that the commits after this time added
+    #[arg(long, value_name = "TIME", group = "since", value_parser = parse_micros, help_heading = "Incremental")]
+    #[arg(conflicts_with_all = ["limit", "shard"])]
+    since_timestamp: Option<i64>,
+    /// Give deletes and updates too, with _change_type, _commit_version and _commit_timestamp
+    #[arg(long, conflicts_with_all = ["ignore_deletes", "skip_change_commits", "limit", "shard"], help_heading = "Incremental")]
+    changes: bool,
+    /// Pass over commits that only remove files
+    #[arg(long, help_heading = "Incremental")]
+    ignore_deletes: bool,
+    /// Pass over commits that update or delete rows, and over all that they add
+    #[arg(long, help_heading = "Incremental")]
+    skip_change_commits: bool,
     /// The most data in one split [default: 8MiB to 128MiB, by the table's size]
     #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Tuning")]
     split_size: Option<u64>,
@@ -65,14 +82,18 @@ pub struct Tuning {
 
 impl Snapshot {
     pub fn to_read(&self) -> Result<Read> {
-        Ok(Read {
-            table: storage::parse_location(&self.table)?.into(),
-            version: self.version,
-            timestamp_micros: self.timestamp,
-            now_micros: chrono::Utc::now().timestamp_micros(),
-            ..Read::default()
-        })
+        Ok(Read { version: self.version, timestamp_micros: self.timestamp, ..read_of(&self.table)? })
     }
+}
+
+/// What may be a name is also kept as one, for `Backend::locate` to settle.
+pub fn read_of(table: &str) -> Result<Read> {
+    Ok(Read {
+        table: storage::parse_location(table)?.into(),
+        table_name: if catalog::may_be_name(table) { table.to_owned() } else { String::new() },
+        now_micros: chrono::Utc::now().timestamp_micros(),
+        ..Read::default()
+    })
 }
 
 impl ReadArgs {
@@ -87,7 +108,8 @@ impl ReadArgs {
     pub fn to_spec_read(&self) -> Result<(Read, Option<String>)> {
         let file = &self.snapshot.table;
         let spec = Spec::parse(&input::text(file.as_ref())?).map_err(|error| error.context(file))?;
-        let read = Read { table: storage::parse_location(&spec.input.table)?.into(), ..self.to_read()? };
+        let Read { table, table_name, .. } = read_of(&spec.input.table)?;
+        let read = Read { table, table_name, ..self.to_read()? };
         if spec.data.is_none() {
             // The coordinator repeats a spec's warnings, but never sees a bare input source.
             spec.warnings.iter().for_each(|warning| crate::exit::say(format_args!("warning: {warning}")));
@@ -99,16 +121,26 @@ impl ReadArgs {
         Ok(Read {
             columns: column_list("--columns", &self.columns)?,
             where_sql: self.condition.as_deref().map(input::inline_or_file).transpose()?,
-            filter_json: self.filter.as_deref().map(input::inline_or_file).transpose()?,
+            filter_json: self.filter.as_deref().map(input::inline_or_file).transpose()?.map(without_comments),
             limit: self.limit,
             count: self.count,
             shard: self.shard,
+            since_version: self.since_version,
+            since_timestamp_micros: self.since_timestamp,
+            changes: self.changes,
+            ignore_deletes: self.ignore_deletes,
+            skip_change_commits: self.skip_change_commits,
             split_size_bytes: self.split_size,
             split_files: self.split_files,
             memory_bytes: self.tuning.memory,
             ..self.snapshot.to_read()?
         })
     }
+}
+
+/// A filter is often cut from a spec. What is wrong with it in other ways is for its own parser to say.
+fn without_comments(json: String) -> String {
+    deltasplit_ingest::strict_json(&json).unwrap_or(json)
 }
 
 /// Splits at the commas that are outside backticks.
@@ -128,16 +160,4 @@ pub(super) fn column_list(flag: &str, lists: &[String]) -> Result<Vec<String>> {
         )));
     }
     Ok(names)
-}
-
-fn micros(text: &str) -> Result<i64, String> {
-    let micros = parse_time(text.trim()).and_then(|nanos| nanos.div_euclid(1000).try_into().ok());
-    micros.ok_or("give a time such as 2026-01-31, '2026-01-31 08:00:00' or 2026-01-31T08:00:00+01:00".to_owned())
-}
-
-fn shard(text: &str) -> Result<Shard, String> {
-    let shard = text
-        .split_once('/')
-        .and_then(|(index, count)| Some(Shard { index: index.parse().ok()?, count: count.parse().ok()? }));
-    shard.filter(|shard| shard.index < shard.count).ok_or("give I/N with I from 0 to N-1, such as 0/4".to_owned())
 }

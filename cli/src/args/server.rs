@@ -6,9 +6,10 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 use deltasplit_common::net::Security;
 use deltasplit_common::{Result, etcd};
+use deltasplit_coordinator::flight::Via;
 
 use super::connection::{read_pem, read_tls};
-use super::{Credentials, duration};
+use super::{CatalogArgs, Credentials, duration};
 
 #[derive(Args)]
 pub struct CoordinatorArgs {
@@ -40,6 +41,12 @@ pub struct CoordinatorArgs {
     /// The folder under which the tasks of Druid's API, on --http, write
     #[arg(long, value_name = "LOCATION", env = "DELTASPLIT_TASK_OUTPUT", requires = "http")]
     pub task_output: Option<String>,
+    /// How long a Flight ticket can be used
+    #[arg(long, value_name = "DURATION", env = "DELTASPLIT_TICKET_TTL", default_value = "12h", value_parser = duration)]
+    pub ticket_ttl: Duration,
+    /// Where Flight clients fetch rows: from the `workers`, or relayed by the `coordinator`
+    #[arg(long, value_name = "WHOM", env = "DELTASPLIT_FLIGHT_VIA", default_value = "workers")]
+    pub flight_via: Via,
     #[command(flatten)]
     pub server: ServerArgs,
 }
@@ -67,7 +74,7 @@ pub enum LogFormat {
 
 #[derive(Args)]
 pub struct ServerArgs {
-    /// The address for /healthz, /readyz and /metrics
+    /// The address for /healthz, /readyz and /metrics, and a coordinator's console
     #[arg(long, value_name = "ADDR", env = "DELTASPLIT_HTTP")]
     pub http: Option<String>,
     /// The URL at which the other servers reach this one [default: from --listen]
@@ -117,6 +124,15 @@ pub struct ServerArgs {
     pub allow: Vec<String>,
     #[command(flatten)]
     credentials: Credentials,
+    /// The secret that signs Flight tickets, the same on all servers [default: from the token]
+    #[arg(
+        long,
+        value_name = "SECRET",
+        env = "DELTASPLIT_TICKET_KEY",
+        hide_env_values = true,
+        help_heading = "Security"
+    )]
+    pub ticket_key: Option<String>,
     /// Admit only clients whose certificate this authority signed (PEM)
     #[arg(
         long,
@@ -135,6 +151,8 @@ pub struct ServerArgs {
     #[arg(long, value_name = "KEY=VALUE", env = "DELTASPLIT_OUTPUT_OPTION", hide_env_values = true)]
     #[arg(value_delimiter = '\n', help_heading = "Storage")]
     pub output_option: Vec<String>,
+    #[command(flatten)]
+    pub catalog: CatalogArgs,
 }
 
 impl ServerArgs {

@@ -2,9 +2,10 @@
 
 use deltasplit_common::Error;
 use deltasplit_common::encode::text;
+use deltasplit_coordinator::views;
 use deltasplit_proto::{JobState, JobStatus};
 use futures::StreamExt;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use super::print;
 use super::reports::{print_grid, print_pairs};
@@ -27,7 +28,7 @@ pub async fn run(command: JobsCommand) -> Outcome {
             let last = follow(&backend, id, &mut progress).await?;
             progress.clear();
             if report.json {
-                _ = print(format!("{:#}\n", status::to_json(&last)));
+                _ = print(format!("{:#}\n", views::job(&last)));
             }
             status::outcome(&last)?;
             progress.succeeded(&last);
@@ -48,11 +49,7 @@ pub async fn run(command: JobsCommand) -> Outcome {
                 .await?
         }
     };
-    if report.json {
-        print(format!("{:#}\n", status::to_json(&status)))
-    } else {
-        print_pairs(&status::to_json(&status))
-    }
+    if report.json { print(format!("{:#}\n", views::job(&status))) } else { print_pairs(&views::job(&status)) }
 }
 
 /// Returns the status that ends the job, whichever coordinators it takes to hear of it.
@@ -78,7 +75,7 @@ async fn list(args: &ReportArgs) -> Outcome {
     let jobs =
         Backend::cluster(&args.connection, "jobs").await?.call(|api| async move { api.list_jobs().await }).await?;
     if args.json {
-        return print(format!("{:#}\n", jobs.iter().map(status::to_json).collect::<Json>()));
+        return print(format!("{:#}\n", jobs.iter().map(views::job).collect::<Json>()));
     }
     let mut grid = Grid::new([
         ("id", false),
@@ -108,18 +105,7 @@ pub async fn workers(args: ReportArgs) -> Outcome {
         .await?
         .call(|api| async move { api.list_workers().await })
         .await?;
-    let describe = |worker: deltasplit_proto::WorkerStatus| {
-        json!({
-            "id": worker.id,
-            "address": worker.address,
-            "state": worker.state,
-            "slots": worker.slots,
-            "running": worker.running,
-            "splits_done": worker.splits_done,
-            "release": worker.release,
-        })
-    };
-    let workers: Vec<_> = workers.into_iter().map(describe).collect();
+    let workers: Vec<_> = workers.iter().map(views::worker).collect();
     if args.json {
         return print(format!("{:#}\n", Json::from(workers)));
     }

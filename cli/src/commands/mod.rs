@@ -1,9 +1,14 @@
 //! Sends each command to its code.
 
+mod catalog;
+mod direct;
+mod exec;
+mod incremental;
 mod jobs;
 mod reports;
 mod rows;
 mod scan;
+mod state;
 
 use std::io::Write;
 use std::time::Duration;
@@ -15,18 +20,16 @@ use scan::Manner;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::args::{Cli, Command, Credentials, ScanArgs};
+use crate::args::{Cli, Command, Credentials, ScanArgs, read_of};
 use crate::exit::{Interrupts, Outcome};
 use crate::{input, server};
 
 pub async fn run(command: Command) -> Outcome {
     match command {
-        Command::Scan(args) => scan::run(args.read.to_read()?, args.read.tuning, args.job, Manner::Own).await,
+        Command::Scan(args) => run_read(args.read.to_read()?, args, Manner::Own).await,
         Command::Run(args) => run_spec(args, Manner::Own).await,
         Command::Submit { scan, detach } if scan.read.names_spec() => run_spec(scan, Manner::Submit { detach }).await,
-        Command::Submit { scan, detach } => {
-            scan::run(scan.read.to_read()?, scan.read.tuning, scan.job, Manner::Submit { detach }).await
-        }
+        Command::Submit { scan, detach } => run_read(scan.read.to_read()?, scan, Manner::Submit { detach }).await,
         Command::ReadSplit { file, limit, count, tuning, job } => {
             let read =
                 Read { splits: input::splits(&file)?, limit, count, memory_bytes: tuning.memory, ..Read::default() };
@@ -41,6 +44,9 @@ pub async fn run(command: Command) -> Outcome {
         Command::History { snapshot, limit, report } => {
             guarded(reports::run(Report::History, Read { limit, ..snapshot.to_read()? }, report)).await
         }
+        Command::Manifest { table, report } => guarded(reports::run(Report::Manifest, read_of(&table)?, report)).await,
+        Command::State { command } => guarded(state::run(command)).await,
+        Command::Catalog { command } => guarded(catalog::run(command)).await,
         Command::Jobs { command } => guarded(jobs::run(command)).await,
         Command::Workers(args) => guarded(jobs::workers(args)).await,
         Command::Coordinator(args) => Ok(server::coordinator(args).await?),
@@ -51,13 +57,32 @@ pub async fn run(command: Command) -> Outcome {
             clap_complete::generate(shell, &mut Cli::command(), "deltasplit", &mut script);
             print(script)
         }
+        Command::Man { folder } => {
+            Ok(std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder))?)
+        }
     }
 }
 
 async fn run_spec(mut args: ScanArgs, manner: Manner) -> Outcome {
     let (read, id) = args.read.to_spec_read()?;
     args.job.job_id = args.job.job_id.or(id);
-    scan::run(read, args.read.tuning, args.job, manner).await
+    run_read(read, args, manner).await
+}
+
+async fn run_read(read: Read, args: ScanArgs, manner: Manner) -> Outcome {
+    let is_batched = args.trigger.state.is_some() || args.trigger.follow;
+    if (read.ignore_deletes || read.skip_change_commits) && !is_batched && !read.has_since() {
+        return Err(Error::request(
+            "--ignore-deletes and --skip-change-commits are about commits; add --since-version or --state",
+        )
+        .into());
+    }
+    match (is_batched, args.direct) {
+        (_, true) if manner != Manner::Own => Err(Error::request("--direct makes no job; use it with `scan`").into()),
+        (true, _) => incremental::run(read, args, manner).await,
+        (_, true) => direct::run(read, args).await,
+        _ => scan::run(read, args.read.tuning, args.job, manner).await,
+    }
 }
 
 async fn guarded(command: impl Future<Output = Outcome>) -> Outcome {

@@ -1,9 +1,8 @@
-//! `plan`, `explain`, `describe`, `files` and `history`: JSON from the coordinator, printed as it is or for eyes.
+//! `plan`, `explain`, `describe`, `files`, `history` and the like: JSON from the coordinator, printed as it is or for eyes.
 
 use bytesize::ByteSize;
 use deltasplit_common::Error;
 use deltasplit_proto::{InspectRequest, Read, Report};
-use futures::TryStreamExt;
 use serde_json::Value as Json;
 
 use super::print;
@@ -14,12 +13,10 @@ use crate::output::grid::{Grid, printable, width_of};
 use crate::status::counted;
 
 pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
-    let request = &InspectRequest { report: report.into(), read: Some(read) };
-    // Nothing is printed until all has come, so that half a plan is never taken for a whole one.
-    let fetch = |api: std::sync::Arc<dyn deltasplit_coordinator::CoordinatorApi>| async move {
-        api.inspect(request.clone()).await?.map_ok(|page| page.json).try_concat().await
-    };
-    let documents: Vec<String> = Backend::new(&args.connection, Embedded::default()).await?.call(fetch).await?;
+    let backend = Backend::new(&args.connection, Embedded::default()).await?;
+    let read = Some(backend.locate(read).await?);
+    let documents =
+        backend.inspect(InspectRequest { report: report.into(), read, ..InspectRequest::default() }).await?;
     let parsed = || {
         documents
             .iter()
@@ -30,7 +27,7 @@ pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
     match (report, args.json) {
         (Report::Plan, _) => print(documents.join("\n") + "\n"),
         // These are not parsed, which would round the statistics.
-        (Report::Files | Report::History, true) => print(format!("[{}]\n", documents.join(",\n"))),
+        (Report::Files | Report::History | Report::Catalog, true) => print(format!("[{}]\n", documents.join(",\n"))),
         (_, true) => print(format!("{:#}\n", only()?)),
         (Report::Describe, _) => describe(only()?),
         (Report::Explain, _) => explain(only()?),
@@ -46,6 +43,8 @@ pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
             &["version", "timestamp", "operation", "operationParameters", "operationMetrics", "userMetadata"],
             &parsed()?,
         ),
+        (Report::Catalog, _) => print_grid(&["name", "location"], &parsed()?),
+        _ => print_pairs(&only()?),
     }
 }
 
@@ -76,12 +75,22 @@ pub fn print_pairs(object: &Json) -> Outcome {
 }
 
 fn describe(mut table: Json) -> Outcome {
-    let [columns, protocol, properties, _] =
-        ["columns", "protocol", "properties", "schema"].map(|key| table[key].take());
-    protocol.as_object().into_iter().flatten().for_each(|(key, value)| table[key] = value.clone());
+    let [mut columns, protocol, properties, mut statistics, _] =
+        ["columns", "protocol", "properties", "statistics", "schema"].map(|key| table[key].take());
+    let by_column = statistics.get_mut("columns").map(Json::take).unwrap_or_default();
+    for (key, value) in [protocol, statistics].iter().filter_map(Json::as_object).flatten() {
+        table[key] = value.clone();
+    }
     print_pairs(&table)?;
     print("\n")?;
-    print_grid(&["name", "type", "nullable", "comment"], columns.as_array().map_or(&[], Vec::as_slice))?;
+    let columns = columns.as_array_mut().map_or(&mut [][..], Vec::as_mut_slice);
+    for column in &mut *columns {
+        let found = by_column.as_array().into_iter().flatten().find(|found| found["name"] == column["name"]);
+        found
+            .into_iter()
+            .for_each(|found| ["min", "max", "nulls"].into_iter().for_each(|key| column[key] = found[key].clone()));
+    }
+    print_grid(&["name", "type", "nullable", "min", "max", "nulls", "comment"], columns)?;
     if properties.as_object().is_some_and(|properties| !properties.is_empty()) {
         print("\n")?;
         print_pairs(&properties)?;

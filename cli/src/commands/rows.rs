@@ -2,65 +2,59 @@
 
 use std::io::Write;
 
+use bytes::Bytes;
 use deltasplit_common::{Error, random_id};
 use deltasplit_proto::stream_event::Event;
-use deltasplit_proto::{Compression, Format, Job, JobState, JobStatus, Output, Position, Started, StreamRequest};
+use deltasplit_proto::{Compression, Job, JobState, JobStatus, Position, Started, StreamRequest};
 use futures::StreamExt;
 
 use crate::args::RowFormat;
 use crate::backend::Backend;
 use crate::exit::{Interrupts, Outcome, say};
-use crate::output::{DEFAULT_TABLE_ROWS, MAX_TABLE_ROWS, RowWriter, Target};
+use crate::output::{RowWriter, Target};
 use crate::progress::Progress;
 
 pub struct Receiver {
-    job: Job,
     format: RowFormat,
     compression: Compression,
     target: Target,
     table_rows: u64,
     /// For a count: the limit on it, and the rows that the log vouched for.
     count: Option<(u64, u64)>,
-    writer: Option<RowWriter>,
+    /// With the schema that it was made for.
+    writer: Option<(RowWriter, Bytes)>,
+    /// In the current job, which may have delivered only part of its rows.
     position: Position,
+    is_mid_job: bool,
 }
 
 impl Receiver {
-    pub fn new(mut job: Job, format: RowFormat, compression: Compression, target: Target) -> Self {
-        let read = job.read.get_or_insert_default();
-        let table_rows = read.limit.unwrap_or(DEFAULT_TABLE_ROWS).min(MAX_TABLE_ROWS);
-        if format == RowFormat::Table && read.limit != Some(table_rows) {
-            // One more than is shown, to know whether there are more.
-            read.limit = Some(table_rows + 1);
-        }
-        let count = read.count.then_some((read.limit.unwrap_or(u64::MAX), 0));
-        let (sent_as, codec) = match format {
-            RowFormat::Arrow => (Format::Arrow, compression),
-            RowFormat::Parquet => (Format::Arrow, Compression::None),
-            other => (other.stored_as(), Compression::None),
-        };
-        job.output = Some(Output { format: sent_as.into(), compression: codec.into(), ..Output::default() });
-        Self { job, format, compression, target, table_rows, count, writer: None, position: Position::default() }
+    pub fn new(format: RowFormat, compression: Compression, target: Target) -> Self {
+        let (table_rows, count, writer, position, is_mid_job) = Default::default();
+        Self { format, compression, target, table_rows, count, writer, position, is_mid_job }
     }
 
-    /// Returns the job's last status. The output is completed only if that is a success.
+    pub fn has_started(&self) -> bool {
+        self.writer.is_some()
+    }
+
+    /// Runs the output's only job, and returns its last status. The output is completed only if that is a success.
     pub async fn run(
         mut self,
+        job: Job,
         backend: &Backend,
         interrupts: &Interrupts,
         progress: &mut Progress,
     ) -> Outcome<JobStatus> {
-        let outcome = interrupts.guard(self.receive(backend, progress)).await;
-        progress.clear();
-        let mut last = match outcome {
+        let mut last = match self.receive(job, backend, interrupts, progress).await {
             Ok(last) if last.state() == JobState::Succeeded => last,
             unsuccessful => {
-                self.writer.map(RowWriter::abandon);
+                self.stop(false);
                 return unsuccessful;
             }
         };
-        match (self.writer, self.count) {
-            (Some(writer), _) => writer.finish()?,
+        match (&self.writer, self.count) {
+            (Some(_), _) => {}
             (None, None) => {
                 let notice = format!(
                     "job {} has run already, and its {} rows are not sent again; use a new --job-id for that",
@@ -72,8 +66,7 @@ impl Receiver {
                 say(notice);
                 return Ok(last);
             }
-            (None, count) => {
-                let (limit, from_log) = count.unwrap_or_default();
+            (None, Some((limit, from_log))) => {
                 last.rows =
                     if self.position.plan.is_some() { from_log + self.position.rows } else { last.rows }.min(limit);
                 writeln!(self.target.file()?, "{}", last.rows)?;
@@ -82,15 +75,50 @@ impl Receiver {
         if self.format == RowFormat::Table {
             last.rows = last.rows.min(self.table_rows);
         }
-        self.target.commit()?;
+        self.finish()?;
         Ok(last)
     }
 
-    async fn receive(&mut self, backend: &Backend, progress: &mut Progress) -> Outcome<JobStatus> {
+    /// Adds a job's rows to the output, and leaves it open for more. Returns the job's last status.
+    pub async fn receive(
+        &mut self,
+        mut job: Job,
+        backend: &Backend,
+        interrupts: &Interrupts,
+        progress: &mut Progress,
+    ) -> Outcome<JobStatus> {
+        let read = job.read.get_or_insert_default();
+        self.table_rows = self.format.limit_rows(read);
+        self.count = read.count.then_some((read.limit.unwrap_or(u64::MAX), 0));
+        job.output = Some(self.format.sent_as(self.compression));
+        (self.position, self.is_mid_job) = (Position::default(), true);
+        let outcome = interrupts.guard(self.follow(&job, backend, progress)).await;
+        progress.clear();
+        if outcome.as_ref().is_ok_and(|last| last.state() == JobState::Succeeded) {
+            self.writer.as_mut().map_or(Ok(()), |(writer, _)| writer.flush())?;
+            self.is_mid_job = false;
+        }
+        outcome
+    }
+
+    pub fn finish(self) -> Outcome {
+        self.writer.map_or(Ok(()), |(writer, _)| writer.finish())?;
+        self.target.commit()
+    }
+
+    /// Ends the output so that its reader fails too, unless we were asked to stop and are between jobs.
+    pub fn stop(self, on_request: bool) {
+        match self.writer {
+            Some((writer, _)) if on_request && !self.is_mid_job => _ = writer.finish(),
+            writer => writer.into_iter().for_each(|(writer, _)| writer.abandon()),
+        }
+    }
+
+    async fn follow(&mut self, job: &Job, backend: &Backend, progress: &mut Progress) -> Outcome<JobStatus> {
         let client_id = random_id();
         loop {
             let resume = self.position.plan.is_some().then(|| self.position.clone());
-            let request = &StreamRequest { job: Some(self.job.clone()), client_id: client_id.clone(), resume };
+            let request = &StreamRequest { job: Some(job.clone()), client_id: client_id.clone(), resume };
             let mut events = backend.call(|api| async move { api.stream_rows(request.clone()).await }).await?;
             let mut ours = false;
             let error = loop {
@@ -101,7 +129,7 @@ impl Receiver {
                     }
                     Some(Ok(Some(Event::Rows(rows)))) => {
                         self.position.advance(&rows);
-                        self.writer.as_mut().map_or(Ok(()), |writer| writer.write(rows.data))?;
+                        self.writer.as_mut().map_or(Ok(()), |(writer, _)| writer.write(rows.data))?;
                     }
                     // Success on a connection that brought no rows says nothing about those we lack.
                     Some(Ok(Some(Event::Status(status))))
@@ -131,12 +159,22 @@ impl Receiver {
             return Ok(());
         }
         self.position.plan = started.plan;
-        match &mut self.count {
-            Some((_, from_log)) => *from_log = started.rows_counted,
-            None => {
-                let out = self.target.file()?;
-                self.writer =
-                    Some(RowWriter::new(self.format, self.compression, started.schema, out, self.table_rows as usize)?);
+        match (&mut self.count, &self.writer) {
+            (Some((_, from_log)), _) => *from_log = started.rows_counted,
+            (None, None) => {
+                let (out, rows) = (self.target.file()?, self.table_rows as usize);
+                self.writer = Some((
+                    RowWriter::new(self.format, self.compression, started.schema.clone(), out, rows)?,
+                    started.schema,
+                ));
+            }
+            // Lines of JSON need not agree with each other.
+            (None, Some((_, schema))) if *schema == started.schema || self.format == RowFormat::Ndjson => {}
+            _ => {
+                return Err(Error::output(
+                    "the table's columns have changed, which one stream cannot express; run the command again to go on",
+                )
+                .into());
             }
         }
         Ok(())

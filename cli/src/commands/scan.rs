@@ -3,8 +3,9 @@
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
-use deltasplit_common::{Error, random_id, storage};
-use deltasplit_proto::{Job, JobState, JobStatus, Read};
+use deltasplit_common::{Error, new_job_id, storage};
+use deltasplit_coordinator::views;
+use deltasplit_proto::{Format, Job, JobState, JobStatus, Read};
 
 use super::rows::Receiver;
 use super::{jobs, print};
@@ -21,24 +22,16 @@ pub enum Manner {
     Own,
     /// A job that writes a folder outlives it.
     Submit { detach: bool },
+    /// One of a series, which is tried until it has succeeded.
+    Batch,
 }
 
 pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> Outcome {
-    let destination = args.output.to_destination(read.count)?;
-    let backend = match manner {
-        Manner::Own => {
-            let slots = tuning.threads.unwrap_or(default_slots(is_all_local(&read, &destination)));
-            Backend::new(
-                &args.connection,
-                Embedded { slots, may_spill: read.spec_json.is_some(), scratch: args.scratch.as_deref() },
-            )
-            .await?
-        }
-        Manner::Submit { .. } => Backend::cluster(&args.connection, "submit").await?,
-    };
+    let destination = args.output.to_destination(read.count, false)?;
+    let backend = backend(&read, tuning, &args, &destination, manner).await?;
+    let read = backend.locate(read).await?;
     let is_named = args.job_id.is_some();
-    let id =
-        args.job_id.unwrap_or_else(|| format!("{}-{}", chrono::Utc::now().format("%Y%m%d-%H%M%S"), &random_id()[..8]));
+    let id = args.job_id.unwrap_or_else(new_job_id);
     let timeout_ms = args.timeout.map(|timeout| timeout.as_millis() as u64);
     let mut job = Job { id, read: Some(read), output: None, timeout_ms };
     let interrupts = Interrupts::listen()?;
@@ -46,7 +39,7 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
 
     let (progress, last) = match destination {
         Destination::Folder(output) => {
-            job.output = Some(output);
+            job.output = Some(*output);
             let mut progress = Progress::new(args.quiet, false).always_summarize(manner != Manner::Own && !args.quiet);
             let last = export(&backend, &job, manner, &interrupts, &mut progress).await?;
             (progress, last)
@@ -65,23 +58,18 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
             let has_run = is_named
                 && file.is_some()
                 && backend.call(|api| async move { api.watch_job(id.clone()).await }).await.is_ok();
-            let overwrite = overwrite || has_run;
-            let target = match &file {
-                Some(path) => check_apart(&job, path).and_then(|()| Target::create(path, overwrite))?,
-                None => Target::stdout()?,
-            };
+            let target = client_target(job.read.get_or_insert_default(), file.as_deref(), overwrite || has_run)?;
             if manner != Manner::Own {
                 say(&job.id);
             }
             let mut progress = Progress::new(args.quiet, format != RowFormat::Table && target.file()?.is_terminal());
             let last =
-                Receiver::new(job, format, compression, target).run(&backend, &interrupts, &mut progress).await?;
+                Receiver::new(format, compression, target).run(job, &backend, &interrupts, &mut progress).await?;
             (progress, last)
         }
     };
     if let Some(report) = report {
-        writeln!(report.file()?, "{:#}", status::to_json(&last))?;
-        report.commit()?;
+        write_report(report, &views::job(&last))?;
     }
     if last.state().has_ended() {
         status::outcome(&last)?;
@@ -90,27 +78,50 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
     Ok(())
 }
 
+pub async fn backend(
+    read: &Read,
+    tuning: Tuning,
+    args: &JobArgs,
+    destination: &Destination,
+    manner: Manner,
+) -> Result<Backend, Error> {
+    if let Manner::Submit { .. } = manner {
+        return Backend::cluster(&args.connection, "submit").await;
+    }
+    let slots = tuning.threads.unwrap_or(default_slots(is_all_local(read, destination)));
+    let may_spill = read.spec_json.is_some() || read.changes;
+    Backend::new(&args.connection, Embedded { slots, may_spill, scratch: args.scratch.as_deref() }).await
+}
+
+pub fn write_report(report: Target, json: &serde_json::Value) -> Outcome {
+    writeln!(report.file()?, "{json:#}")?;
+    report.commit()
+}
+
 fn table_of(read: &Read) -> &str {
     read.splits.first().and_then(|split| split.state.as_ref()).map_or(&read.table, |state| &state.table_root)
 }
 
 fn is_all_local(read: &Read, destination: &Destination) -> bool {
     table_of(read).starts_with("file:")
+        && (read.table_name.is_empty() || Path::new(&read.table_name).exists())
         && !matches!(destination, Destination::Folder(output) if !output.folder.starts_with("file:"))
 }
 
-fn check_apart(job: &Job, file: &Path) -> Result<(), Error> {
-    let table = job.read.as_ref().and_then(|read| storage::parse_folder_url(table_of(read)).ok());
+/// Standard output, if there is no file.
+pub fn client_target(read: &Read, file: Option<&Path>, overwrite: bool) -> Result<Target, Error> {
+    let Some(file) = file else { return Target::stdout() };
+    let table = storage::parse_folder_url(table_of(read)).ok();
     match table.zip(url::Url::from_file_path(file).ok()) {
         Some((table, url)) if storage::contains(&table, &url) => Err(Error::request(format_args!(
             "{} is inside the table that is being read; write elsewhere",
             file.display()
         ))),
-        _ => Ok(()),
+        _ => Target::create(file, overwrite),
     }
 }
 
-async fn export(
+pub async fn export(
     backend: &Backend,
     job: &Job,
     manner: Manner,
@@ -119,7 +130,10 @@ async fn export(
 ) -> Outcome<JobStatus> {
     let follow = async {
         let accepted = backend.call(|api| async move { api.submit(job.clone()).await }).await?;
-        if manner != Manner::Own {
+        if manner == Manner::Batch && matches!(accepted.state(), JobState::Failed | JobState::Cancelled) {
+            backend.call(|api| async move { api.retry_job(job.id.clone()).await }).await?;
+        }
+        if let Manner::Submit { .. } = manner {
             // Whoever has read the id may close the pipe; our exit status must still be the job's.
             _ = print(format!("{}\n", job.id));
         }
@@ -132,11 +146,20 @@ async fn export(
     let outcome = interrupts.guard(follow).await;
     if let Err(Stop::Interrupted(_)) = outcome {
         progress.clear();
-        if manner == Manner::Own {
+        if matches!(manner, Manner::Own | Manner::Batch) {
             SETTLING.store(true, std::sync::atomic::Ordering::Relaxed);
             match backend.call(|api| async move { api.cancel_job(job.id.clone()).await }).await {
                 // It was too late to stop, and running it again could append twice.
                 Ok(last) if last.state() == JobState::Succeeded => return Ok(last),
+                _ if manner == Manner::Batch => say("interrupted; the same command goes on from here"),
+                _ if backend.is_embedded()
+                    && job.output.as_ref().is_some_and(|output| output.format() == Format::Delta) =>
+                {
+                    say(format_args!(
+                        "interrupted before the commit; the same command with --job-id {} resumes the export",
+                        job.id
+                    ));
+                }
                 _ if backend.is_embedded() => say("interrupted; the same command resumes the export"),
                 _ => say(format_args!("interrupted; `deltasplit jobs retry {}` resumes the export", job.id)),
             }

@@ -58,6 +58,11 @@ impl RowWriter {
         }
     }
 
+    /// Passes on what a compressor holds back.
+    pub fn flush(&mut self) -> Outcome {
+        if let Self::Pieces(_, out) = self { Ok(out.flush()?) } else { Ok(()) }
+    }
+
     pub fn finish(self) -> Outcome {
         match self {
             Self::Pieces(encoder, mut out) => {

@@ -24,7 +24,11 @@ impl Target {
     /// Unbuffered, since what is written comes in large pieces.
     pub fn stdout() -> Result<Self> {
         let descriptor = std::io::stdout().as_fd().try_clone_to_owned().map_err(Error::output)?;
-        Ok(Self { file: descriptor.into(), rename: None })
+        Ok(Self::direct(descriptor.into()))
+    }
+
+    pub fn direct(file: File) -> Self {
+        Self { file, rename: None }
     }
 
     pub fn create(path: &Path, overwrite: bool) -> Result<Self> {

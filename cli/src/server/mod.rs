@@ -2,14 +2,16 @@
 
 mod http;
 mod ports;
+mod ticket_key;
 
 use std::time::Duration;
 
 use deltasplit_common::etcd::Etcd;
+use deltasplit_common::flight::{Fetcher, flight_service};
 use deltasplit_common::{Result, storage};
 use deltasplit_coordinator::cluster::{self, Front, Peers, Role};
 use deltasplit_coordinator::scheduler::Policy;
-use deltasplit_coordinator::{Metrics, Settings};
+use deltasplit_coordinator::{Metrics, Settings, flight};
 use deltasplit_worker::Worker;
 use ports::Ports;
 use prometheus_client::registry::Registry;
@@ -86,7 +88,17 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
 
     let (role, mut roles) = watch::channel(Role::Waiting);
     let service = InterceptedService::new(cluster::grpc_service(Front::new(roles.clone())), security.token.guard());
-    let tasks = deltasplit_coordinator::tasks::router(Front::new(roles.clone()), task_output);
+    let flights = flight::Flights {
+        front: Front::new(roles.clone()),
+        key: ticket_key::find(&args.server, &security.token)?,
+        ticket_ttl: args.ticket_ttl,
+        via: args.flight_via,
+        fetcher: Fetcher::new(security.clone(), args.worker_wait),
+        metrics: settings.metrics.clone(),
+    };
+    let routes =
+        Routes::new(service).add_service(InterceptedService::new(flight_service(flights), security.token.guard()));
+    let pages = deltasplit_coordinator::http::router(Front::new(roles.clone()), task_output, security.token.is_set());
     let (ready, readiness) = watch::channel(false);
     tokio::spawn(async move {
         while roles.changed().await.is_ok() {
@@ -94,11 +106,11 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         }
     });
     let closing = CancellationToken::new();
-    let serving = ports.serve(Routes::new(service), tasks, registry, readiness, closing.clone())?;
+    let serving = ports.serve(routes, pages, registry, readiness, closing.clone())?;
     let peers = match etcd {
         None => Peers::Fixed(workers),
         Some(config) => match stop.run_until_cancelled(Etcd::connect(&config)).await {
-            Some(etcd) => Peers::Etcd { etcd: etcd?, advertised: advertised.await },
+            Some(etcd) => Peers::Etcd { etcd: Box::new(etcd?), advertised: advertised.await },
             None => return Ok(()),
         },
     };
@@ -117,10 +129,12 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
     let mut registry = Registry::with_prefix("deltasplit");
     worker.register_metrics(&mut registry);
 
-    let service =
-        InterceptedService::new(deltasplit_worker::grpc_service(worker.clone()), ports.security.token.guard());
+    let token = &ports.security.token;
+    let flights = deltasplit_worker::Flights::new(worker.clone(), ticket_key::find(&args.server, token)?);
+    let routes = Routes::new(InterceptedService::new(deltasplit_worker::grpc_service(worker.clone()), token.guard()))
+        .add_service(InterceptedService::new(flight_service(flights), token.guard()));
     let ((ready, readiness), closing) = (watch::channel(etcd.is_none()), CancellationToken::new());
-    let serving = ports.serve(Routes::new(service), axum::Router::new(), registry, readiness, closing.clone())?;
+    let serving = ports.serve(routes, axum::Router::new(), registry, readiness, closing.clone())?;
     let drained = async {
         stop.cancelled().await;
         ready.send_replace(false);

@@ -35,7 +35,8 @@ impl Ports {
         let allowed =
             args.allow.iter().map(|prefix| storage::parse_location(prefix.trim())).collect::<Result<Vec<_>>>()?;
         let may_be_public = security.token.is_set() && !allowed.is_empty();
-        let stores = backend::stores(&args.storage_option, &args.output_option, Allowed(allowed))?;
+        let stores =
+            backend::stores(&args.storage_option, &args.output_option, Allowed(allowed), args.catalog.to_catalog()?)?;
         let grpc = bind("--listen", listen, may_be_public).await?;
         let http = match &args.http {
             Some(address) => Some(bind("--http", address, may_be_public).await?),

@@ -8,7 +8,7 @@ use arrow::datatypes::{ByteViewType, DataType, SchemaRef};
 use arrow::ipc::CompressionType;
 use arrow::ipc::reader::{StreamDecoder, StreamReader};
 use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder, StreamWriter};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use deltasplit_proto::Compression;
 
 use crate::Result;
@@ -53,6 +53,21 @@ pub fn encode_schema(schema: &SchemaRef) -> Result<Bytes> {
 
 pub fn decode_schema(message: &[u8]) -> Result<SchemaRef> {
     Ok(StreamReader::try_new(message, None)?.schema())
+}
+
+/// Parts one encoded message into its metadata and its body, as Flight sends them.
+pub fn unframe(pieces: &[Bytes]) -> (Bytes, Bytes) {
+    let mut message = Bytes::from(pieces.concat());
+    let length = message.get_u64_le() >> 32;
+    (message.split_to(length as usize), message)
+}
+
+/// The reverse of `unframe`.
+pub fn frame(metadata: &[u8], body: Bytes) -> Vec<Bytes> {
+    let length = metadata.len().next_multiple_of(8);
+    let mut head = [&END[..4], &(length as u32).to_le_bytes(), metadata].concat();
+    head.resize(8 + length, 0);
+    vec![head.into(), body]
 }
 
 /// Turns a header and encoded batches back into batches.

@@ -8,6 +8,7 @@ mod csv;
 mod ipc;
 mod json;
 pub mod parquet;
+mod plain;
 mod sink;
 pub mod text;
 
@@ -16,7 +17,8 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 pub use cells::plain_text;
 use deltasplit_proto::{Compression, Format};
-pub use ipc::{IpcDecoder, compact, decode_schema, encode_schema};
+pub use ipc::{IpcDecoder, compact, decode_schema, encode_schema, frame, unframe};
+pub use plain::{plain_schema, to_plain};
 pub use sink::{Compressor, extension, validate};
 
 use crate::{Error, Result};
@@ -37,7 +39,9 @@ impl Encoder {
             Format::Csv | Format::CsvExcel => {
                 Ok(Self::Csv { schema: schema.clone(), for_excel: format == Format::CsvExcel })
             }
-            Format::Parquet => Err(Error::request("Parquet cannot be streamed in pieces; ask for Arrow, or a folder")),
+            Format::Parquet | Format::Delta => {
+                Err(Error::request("Parquet cannot be streamed in pieces; ask for Arrow, or a folder"))
+            }
         }
     }
 

@@ -20,7 +20,7 @@ pub fn validate(format: Format, compression: Compression) -> Result<()> {
 
 pub fn extension(format: Format, compression: Compression) -> String {
     let name = match format {
-        Format::Parquet => return "parquet".to_owned(),
+        Format::Parquet | Format::Delta => return "parquet".to_owned(),
         Format::Arrow => return "arrow".to_owned(),
         Format::Ndjson => "ndjson",
         Format::Csv | Format::CsvExcel => "csv",
@@ -57,13 +57,21 @@ impl<W: Write> Compressor<W> {
         }
     }
 
-    /// Writes the pieces in order, with as few system calls as it can.
-    pub fn write_pieces(&mut self, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
-        let out: &mut dyn Write = match self {
+    fn writer(&mut self) -> &mut dyn Write {
+        match self {
             Self::Plain(out) => out,
             Self::Gzip(encoder) => encoder,
             Self::Zstd(encoder) => encoder,
-        };
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.writer().flush()
+    }
+
+    /// Writes the pieces in order, with as few system calls as it can.
+    pub fn write_pieces(&mut self, pieces: &[impl AsRef<[u8]>]) -> io::Result<()> {
+        let out = self.writer();
         let filled = pieces.iter().map(AsRef::as_ref).filter(|piece| !piece.is_empty());
         let mut slices: Vec<_> = filled.map(io::IoSlice::new).collect();
         let mut rest = slices.as_mut_slice();

@@ -31,6 +31,10 @@ impl Token {
         self.header.is_some()
     }
 
+    pub fn secret(&self) -> Option<&[u8]> {
+        self.header.as_ref().map(|header| &header.as_bytes()[SCHEME.len()..])
+    }
+
     /// Checks the value of an `authorization` header.
     pub fn admits(&self, header: Option<&[u8]>) -> bool {
         let offered = header.and_then(|header| header.split_at_checked(SCHEME.len()));
@@ -42,7 +46,7 @@ impl Token {
 
     /// Takes the same time however much of `secret` is right.
     pub fn is(&self, secret: &[u8]) -> bool {
-        self.header.as_ref().is_none_or(|header| header.as_bytes()[SCHEME.len()..].ct_eq(secret).into())
+        self.secret().is_none_or(|ours| ours.ct_eq(secret).into())
     }
 
     /// An interceptor for servers.

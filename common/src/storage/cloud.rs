@@ -10,6 +10,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
+use super::lent::{Borrowed, Lender};
 use crate::{Error, Result, names};
 
 const AWS_PROFILE_KEYS: [&str; 2] = ["aws_profile", "profile"];
@@ -80,11 +81,21 @@ pub(super) fn is_plain_http(endpoint: Option<String>) -> bool {
     endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"))
 }
 
-pub(super) async fn connect(url: &Url, options: &Options) -> Result<Arc<dyn ObjectStore>> {
+pub(super) async fn connect(url: &Url, options: &Options, lender: Option<Arc<Lender>>) -> Result<Arc<dyn ObjectStore>> {
+    macro_rules! build {
+        ($builder:expr) => {
+            match lender {
+                Some(lender) => $builder.with_credentials(Arc::new(Borrowed::new(lender))),
+                None => $builder,
+            }
+            .build()
+            .map(|store| Arc::new(store) as _)
+        };
+    }
     let store: object_store::Result<Arc<dyn ObjectStore>> = match url.scheme() {
-        "s3" => super::aws::builder(url, options).await.build().map(|store| Arc::new(store) as _),
-        "gs" => google(url, options).build().map(|store| Arc::new(store) as _),
-        _ => azure(url, options).build().map(|store| Arc::new(store) as _),
+        "s3" => build!(super::aws::builder(url, options).await),
+        "gs" => build!(google(url, options)),
+        _ => build!(azure(url, options)),
     };
     store.map_err(|error| Error::request(format_args!("the storage settings for {url} are wrong: {error}")))
 }

@@ -3,6 +3,7 @@
 mod allow;
 mod aws;
 mod cloud;
+mod lent;
 mod location;
 
 use std::collections::HashMap;
@@ -19,6 +20,7 @@ use object_store::path::Path;
 use tokio::sync::Mutex;
 use url::{Position, Url};
 
+use crate::catalog::Catalog;
 use crate::error::with_causes;
 use crate::{Error, FailureKind, Result};
 
@@ -28,6 +30,9 @@ pub struct Storage {
     allowed: Arc<Allowed>,
     /// By bucket, because a client owns a connection pool and cached credentials.
     stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    catalog: Option<Catalog>,
+    /// The tables that are read with credentials from the catalog.
+    lent: std::sync::Mutex<Vec<(Url, Arc<dyn ObjectStore>)>>,
 }
 
 /// Tables and output may be in different accounts.
@@ -47,14 +52,37 @@ pub struct Object {
 }
 
 impl Storage {
-    pub fn new(options: Options, allowed: Arc<Allowed>) -> Self {
-        Self { options, allowed, stores: Mutex::default() }
+    pub fn new(options: Options, allowed: Arc<Allowed>, catalog: Option<Catalog>) -> Self {
+        Self { options, allowed, catalog, ..Self::default() }
+    }
+
+    pub fn catalog(&self) -> Option<&Catalog> {
+        self.catalog.as_ref()
+    }
+
+    /// From now on, reads the table at `root` with the credentials that the catalog lends for `name`, if it does.
+    pub async fn borrow_credentials(&self, name: &str, root: &Url) -> Result<()> {
+        let Some(Catalog::Unity(unity)) = &self.catalog else { return Ok(()) };
+        let is_known = || self.lent.lock().expect("not poisoned").iter().any(|(known, _)| known == root);
+        if name.is_empty() || root.scheme() == "file" || is_known() {
+            return Ok(());
+        }
+        self.allowed.check(root)?;
+        if let Some(lender) = lent::Lender::new(unity.clone(), name, root).await? {
+            let store = cloud::connect(root, &self.options, Some(lender)).await?;
+            self.lent.lock().expect("not poisoned").push((root.clone(), store));
+        }
+        Ok(())
     }
 
     pub async fn open(&self, url: &Url) -> Result<Object> {
         let url = location::normalize(url.clone())?;
         let path = location::object_path(&url)?;
         self.allowed.check(&url)?;
+        let lent = self.lent.lock().expect("not poisoned").iter().find(|(root, _)| contains(root, &url)).cloned();
+        if let Some((_, store)) = lent {
+            return Ok(Object { url, store, path, allowed: self.allowed.clone() });
+        }
         let bucket = &url[..Position::BeforePath];
         let mut stores = self.stores.lock().await;
         let store = match stores.get(bucket) {
@@ -62,7 +90,7 @@ impl Storage {
             None => {
                 let store = match url.scheme() {
                     "file" => Arc::new(LocalFileSystem::new()),
-                    _ => cloud::connect(&url, &self.options).await?,
+                    _ => cloud::connect(&url, &self.options, None).await?,
                 };
                 stores.entry(bucket.to_owned()).or_insert(store).clone()
             }

@@ -4,7 +4,7 @@ use deltasplit_common::net::{Connection, MAX_ROWS_MESSAGE_BYTES, Security};
 use deltasplit_common::{Error, Replies, Result};
 use deltasplit_proto::coordinator_client::CoordinatorClient;
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, StreamEvent, StreamRequest, WorkerStatus,
+    Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, StreamEvent, StreamRequest, Timeline, WorkerStatus,
 };
 use futures::{StreamExt, TryStreamExt};
 use tonic::metadata::MetadataValue;
@@ -75,6 +75,10 @@ impl CoordinatorApi for RemoteCoordinator {
 
     async fn list_workers(&self) -> Result<Vec<WorkerStatus>> {
         Ok(self.client.clone().list_workers(self.request(ListRequest {})).await?.into_inner().workers)
+    }
+
+    async fn get_timeline(&self, id: String) -> Result<Timeline> {
+        Ok(self.client.clone().get_timeline(self.request(JobRef { id })).await?.into_inner())
     }
 
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {

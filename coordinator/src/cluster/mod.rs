@@ -30,7 +30,7 @@ pub enum Peers {
     /// Workers' URLs, and no other coordinator.
     Fixed(Vec<String>),
     Etcd {
-        etcd: Etcd,
+        etcd: Box<Etcd>,
         advertised: String,
     },
 }
@@ -45,7 +45,7 @@ pub async fn serve(
 ) {
     match peers {
         Peers::Etcd { etcd, advertised } => {
-            election::Candidate { etcd, advertised, settings, security, role }.run(stop).await
+            election::Candidate { etcd: *etcd, advertised, settings, security, role }.run(stop).await
         }
         Peers::Fixed(urls) => {
             settings.metrics.leader.set(1);

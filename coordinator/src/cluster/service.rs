@@ -7,7 +7,8 @@ use deltasplit_common::net::MAX_REQUEST_BYTES;
 use deltasplit_common::{Error, FailureKind, Replies, Result};
 use deltasplit_proto::coordinator_server::{Coordinator, CoordinatorServer};
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobList, JobRef, JobStatus, ListRequest, StreamEvent, StreamRequest, WorkerList,
+    Documents, InspectRequest, Job, JobList, JobRef, JobStatus, ListRequest, StreamEvent, StreamRequest, Timeline,
+    WorkerList,
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -49,6 +50,13 @@ impl Front {
         call: impl Fn(Arc<dyn CoordinatorApi>) -> F,
     ) -> Result<T> {
         Ok(self.on_leader(Request::new(()), |leader, ()| call(leader)).await?.0)
+    }
+
+    pub(crate) async fn status(&self, id: &str) -> Result<JobStatus> {
+        self.call(|leader| async move {
+            leader.watch_job(id.to_owned()).await?.try_next().await?.ok_or_else(leader_changed)
+        })
+        .await
     }
 
     /// Makes a call on whoever leads. Every call can be repeated, so a lost leader's goes to the next.
@@ -141,6 +149,12 @@ impl Coordinator for Front {
     async fn list_workers(&self, request: Request<ListRequest>) -> Reply<WorkerList> {
         let (workers, _) = self.on_leader(request, |leader, _| async move { leader.list_workers().await }).await?;
         Ok(Response::new(WorkerList { workers }))
+    }
+
+    async fn get_timeline(&self, request: Request<JobRef>) -> Reply<Timeline> {
+        Ok(Response::new(
+            self.on_leader(request, |leader, job| async move { leader.get_timeline(job.id).await }).await?.0,
+        ))
     }
 
     async fn inspect(&self, request: Request<InspectRequest>) -> Reply<Self::InspectStream> {

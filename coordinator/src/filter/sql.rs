@@ -22,7 +22,7 @@ const MAX_WORDS: usize = 300_000;
 
 /// Plain SQL, with names in backticks or double quotes.
 #[derive(Debug)]
-struct Conditions;
+pub struct Conditions;
 
 impl Dialect for Conditions {
     fn is_identifier_start(&self, c: char) -> bool {

@@ -10,7 +10,8 @@ use deltasplit_common::{Error, Result, random_id, storage};
 use deltasplit_proto::{Counters, Mode, Output, StagedFile};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::journal::{self, Commit, FORMAT_VERSION, Run};
+use super::journal::{Commit, Run};
+use super::ledger::{self, FORMAT_VERSION};
 use super::manifest::{self, Manifest, Part, RunRecord};
 use super::store::{IN_FLIGHT, Store, staged_path};
 use super::{Folder, is_intact};
@@ -32,15 +33,7 @@ impl Folder {
     /// Call once every split has a recorded winner.
     pub async fn commit(&mut self, output: &Output, plan: &Plan, counters: Option<Counters>) -> Result<RunRecord> {
         let mut run = self.journal.run.clone().ok_or_else(|| Error::internal("there is no run to commit"))?;
-        let staged = self.store.staged().await?;
-        if let Some(lost) = run.winners.values().flat_map(|winner| &winner.files).find(|file| !is_intact(file, &staged))
-        {
-            return Err(Error::output(format_args!(
-                "{}/{} is not as its worker wrote it; the coordinators and all workers must share the folder",
-                self.store,
-                staged_path(&lost.name)
-            )));
-        }
+        self.check_winners().await?;
         let extension = encode::extension(output.format(), output.compression());
         let part = |(file, path): (&StagedFile, String)| Part { path, rows: file.rows, size_bytes: file.size_bytes };
         let new_parts: Vec<_> = parts(&run, &extension).map(part).collect();
@@ -84,7 +77,7 @@ impl Folder {
         all_parts.extend(new_parts);
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
-            format: manifest::format_name(output.format()).to_owned(),
+            format: output.format().name().to_owned(),
             partition_by: output.partition_by.clone(),
             columns: plan.output_schema.fields().iter().map(|field| field.name().clone()).collect(),
             rows: all_parts.iter().map(|part| part.rows).sum(),
@@ -96,8 +89,20 @@ impl Folder {
             .create(&staged_path(&name), serde_json::to_vec_pretty(&manifest).map_err(Error::internal)?.into())
             .await?;
         run.commit = Some(Commit { manifest: name, extension, load_spec, remove });
-        self.journal.set(&self.store, Some(run)).await?;
+        self.journal.set(Some(run)).await?;
         self.publish().await
+    }
+
+    pub(super) async fn check_winners(&self) -> Result<()> {
+        let staged = self.store.staged().await?;
+        match self.winners().flat_map(|(_, winner)| &winner.files).find(|file| !is_intact(file, &staged)) {
+            Some(lost) => Err(Error::output(format_args!(
+                "{}/{} is not as its worker wrote it; the coordinators and all workers must share the folder",
+                self.store,
+                staged_path(&lost.name)
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Completes the run that the journal has decided.
@@ -114,7 +119,7 @@ impl Folder {
         // The output is whole, so the job must not fail now; the next run tidies what this one cannot.
         let tidy = async {
             let leftovers = store.staged().await?;
-            self.journal.set(&store, None).await?;
+            self.journal.set(None).await?;
             self.remove_losers(leftovers).await
         };
         if let Err(error) = tidy.await {
@@ -148,7 +153,7 @@ async fn reveal(store: &Store, run: &Run, commit: &Commit) -> Result<RunRecord> 
         .get(&staged)
         .await?
         .ok_or_else(|| Error::output(format_args!("{store}/{staged} is missing; {remedy}")))?;
-    let manifest: Manifest = journal::parse(&bytes, &staged, &remedy)?;
+    let manifest: Manifest = ledger::parse(&bytes, &staged, &remedy)?;
     // Looking first keeps an owner that wakes here from withdrawing what its successor has published.
     let visible = store.get(manifest::NAME).await?;
     if visible.as_ref().is_some_and(|visible| *visible != bytes) {

@@ -1,10 +1,10 @@
 //! `_SUCCESS`: the authority on which parts a folder's output consists of.
 
 use deltasplit_common::Result;
-use deltasplit_proto::{Counters, Format, Output};
+use deltasplit_proto::{Counters, Output};
 use serde::{Deserialize, Serialize};
 
-use super::journal;
+use super::ledger;
 use super::store::Store;
 
 pub const NAME: &str = "_SUCCESS";
@@ -46,22 +46,12 @@ pub struct Part {
     pub size_bytes: u64,
 }
 
-pub fn format_name(format: Format) -> &'static str {
-    match format {
-        Format::Arrow => "arrow",
-        Format::Ndjson => "ndjson",
-        Format::Csv => "csv",
-        Format::CsvExcel => "csv-excel",
-        Format::Parquet => "parquet",
-    }
-}
-
 impl Manifest {
     /// Spark's empty `_SUCCESS` lists nothing, so it is no manifest.
     pub async fn read(store: &Store) -> Result<Option<Self>> {
         let bytes = store.get(NAME).await?.filter(|bytes| !bytes.is_empty());
         let remedy = "it may be another tool's; remove the earlier output yourself, or use another folder";
-        bytes.map(|bytes| journal::parse(&bytes, &format!("{store}/{NAME}"), remedy)).transpose()
+        bytes.map(|bytes| ledger::parse(&bytes, &format!("{store}/{NAME}"), remedy)).transpose()
     }
 
     pub fn run_of(&self, job_id: &str) -> Option<&RunRecord> {
@@ -70,6 +60,6 @@ impl Manifest {
 
     /// Whether `output` can be appended without confusing the folder's readers.
     pub fn suits(&self, output: &Output) -> bool {
-        self.format == format_name(output.format()) && self.partition_by == output.partition_by
+        self.format == output.format().name() && self.partition_by == output.partition_by
     }
 }

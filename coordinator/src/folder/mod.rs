@@ -4,11 +4,14 @@
 //! that the same job resumes, and publishes them all once the last has come. Until then the
 //! folder's earlier output is untouched.
 
+pub mod batch;
 mod commit;
 mod journal;
+pub mod ledger;
 mod manifest;
-mod ownership;
-mod store;
+pub mod ownership;
+pub mod store;
+pub mod workshop;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -16,7 +19,8 @@ use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, Result, random_id};
 use deltasplit_proto::{Job, Mode, PlanId, StagedFile};
 pub use journal::Winner;
-use journal::{Holder, Journal, Run};
+use journal::{Journal, Run};
+use ledger::Holder;
 use manifest::Manifest;
 pub use manifest::RunRecord;
 use store::Store;
@@ -42,6 +46,7 @@ impl Folder {
     pub async fn open(root: Object, job: &Job, fingerprint: &str, term: Option<i64>) -> Result<Opened> {
         let store = Store::new(root);
         let holder = Holder { token: random_id(), job_id: job.id.clone(), term };
+        let is_batch = job.output.as_ref().is_some_and(|output| output.batch.is_some());
         loop {
             let mut journal = Journal::read(&store).await?;
             let earlier = Manifest::read(&store).await?;
@@ -54,15 +59,17 @@ impl Folder {
                 }
                 return Ok(Opened::Finished(record.clone()));
             }
-            ownership::wait_until_free(&store, &journal, &holder).await?;
+            if let Some(record) = earlier.as_ref().and_then(|manifest| manifest.runs.last()).filter(|_| is_batch) {
+                return Ok(Opened::Finished(record.clone()));
+            }
+            ownership::wait_until_free(&journal.ledger, &holder).await?;
             let same_job = journal.run.as_ref().is_some_and(|run| run.fingerprint == fingerprint);
             let half_published = journal.run.as_ref().is_some_and(|run| run.commit.is_some());
             let warnings =
                 if half_published { Vec::new() } else { check_mode(&store, job, &journal, same_job, &earlier).await? };
-            let lock = ownership::Lock::take(&store, &holder)?;
-            if !journal.claim(&store, holder.clone()).await? {
-                return Err(ownership::busy(&store, None));
-            }
+            // Workers make no folders.
+            let lock = ownership::Lock::take(&store, &holder, store::STAGED)?;
+            journal.claim(holder.clone()).await?;
             let mut folder = Self { store: store.clone(), journal, earlier, warnings, _lock: lock };
             if !half_published {
                 return Ok(Opened::Owned(Box::new(folder)));
@@ -109,7 +116,7 @@ impl Folder {
         // A crash of the machine can lose files that the journal already names.
         run.winners.retain(|_, winner| winner.files.iter().all(|file| is_intact(file, &staged)));
         // This write proves that the listing was made while we owned the folder.
-        self.journal.set(&self.store, Some(run)).await?;
+        self.journal.set(Some(run)).await?;
         self.remove_losers(staged).await
     }
 
@@ -128,16 +135,16 @@ impl Folder {
 
     /// Journals winners. With none it renews the lease, when that is due.
     pub async fn record(&mut self, winners: Vec<(u32, Winner)>) -> Result<()> {
-        if winners.is_empty() && !ownership::needs_renewal(&self.store, &self.journal) {
+        if winners.is_empty() && !ownership::needs_renewal(&self.journal.ledger) {
             return Ok(());
         }
-        self.journal.add_winners(&self.store, winners).await
+        self.journal.add_winners(winners).await
     }
 
     /// Lets the next run in at once. With `unpin`, that run takes the latest version again, since
     /// this one's has proved unreadable. If this fails, the lock or the lease runs out by itself.
     pub async fn release(mut self, unpin: bool) {
-        if let Err(error) = self.journal.release(&self.store, unpin).await {
+        if let Err(error) = self.journal.release(unpin).await {
             tracing::debug!(%error, "the folder was not released");
         }
     }
@@ -163,11 +170,13 @@ async fn check_mode(
     let output = job.output.clone().unwrap_or_default();
     let names = store.top_level().await?;
     if names.iter().any(|name| name == "_delta_log") {
-        return Err(Error::request(format_args!("{store} is a Delta table; write to another folder")));
+        return Err(Error::request(format_args!(
+            "{store} is a Delta table; add --format delta to commit to it, or write to another folder"
+        )));
     }
     let ours: std::collections::HashSet<_> =
         earlier.iter().flat_map(|manifest| &manifest.parts).filter_map(|part| part.path.split('/').next()).collect();
-    let lost = if earlier.is_none() && journal.top > 0 && output.mode() == Mode::Overwrite {
+    let lost = if earlier.is_none() && journal.ledger.top > 0 && output.mode() == Mode::Overwrite {
         store.own_parts().await?
     } else {
         Vec::new()

@@ -1,4 +1,4 @@
-//! Whether a folder's owner is still alive: by a file lock locally, and by a lease in an object store.
+//! Whether a ledger's owner is still alive: by a file lock locally, and by a lease in an object store.
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use chrono::Utc;
 use deltasplit_common::{Error, Result};
 use tokio::time::{Instant, sleep};
 
-use super::journal::{self, Holder, Journal};
+use super::ledger::{Holder, Ledger};
 use super::store::{PRIVATE, Store};
 
 const LEASE: Duration = Duration::from_secs(10);
@@ -19,8 +19,8 @@ pub fn busy(store: &Store, holder: Option<&Holder>) -> Error {
     Error::busy(format_args!("another run{job} is writing to {store}; wait for it, or use another folder"))
 }
 
-pub fn needs_renewal(store: &Store, journal: &Journal) -> bool {
-    !store.is_local() && journal.renewed.elapsed() >= RENEWAL
+pub fn needs_renewal(ledger: &Ledger) -> bool {
+    !ledger.store.is_local() && ledger.renewed.elapsed() >= RENEWAL
 }
 
 /// Each claim has a lock file of its own, because a frozen owner keeps its lock.
@@ -28,8 +28,8 @@ fn lock_path(store: &Store, holder: &Holder) -> Result<Option<PathBuf>> {
     store.local_path(&format!("{PRIVATE}/_lock-{}", holder.token))
 }
 
-pub async fn wait_until_free(store: &Store, journal: &Journal, next: &Holder) -> Result<()> {
-    let Some(holder) = &journal.holder else { return Ok(()) };
+pub async fn wait_until_free(ledger: &Ledger, next: &Holder) -> Result<()> {
+    let (store, Some(holder)) = (&ledger.store, &ledger.holder) else { return Ok(()) };
     if holder.job_id == next.job_id && holder.term.is_some() && holder.term < next.term {
         return Ok(());
     }
@@ -41,11 +41,11 @@ pub async fn wait_until_free(store: &Store, journal: &Journal, next: &Holder) ->
         return Ok(());
     }
     // Our clock may be far ahead of the store's, so a living owner always gets time to show itself.
-    let age = journal.top_written.and_then(|written| (Utc::now() - written).to_std().ok()).unwrap_or_default();
+    let age = ledger.top_written.and_then(|written| (Utc::now() - written).to_std().ok()).unwrap_or_default();
     let deadline = Instant::now() + LEASE.saturating_sub(age).max(RENEWAL * 2);
     while Instant::now() < deadline {
         sleep(RENEWAL / 4).await;
-        if journal::list(store).await?.last().is_some_and(|(top, _)| *top != journal.top) {
+        if ledger.has_moved().await? {
             return Err(busy(store, Some(holder)));
         }
     }
@@ -56,13 +56,13 @@ pub async fn wait_until_free(store: &Store, journal: &Journal, next: &Holder) ->
 pub struct Lock(Option<(File, PathBuf)>);
 
 impl Lock {
-    /// Also makes the staging folder, which workers do not.
-    pub fn take(store: &Store, holder: &Holder) -> Result<Self> {
-        let (Some(path), Some(staging)) = (lock_path(store, holder)?, store.staging()?.local_path()) else {
+    /// Also makes `subfolder`, one of our private ones.
+    pub fn take(store: &Store, holder: &Holder, subfolder: &str) -> Result<Self> {
+        let (Some(path), Some(subfolder)) = (lock_path(store, holder)?, store.local_path(subfolder)?) else {
             return Ok(Self(None));
         };
         let take = || {
-            fs::create_dir_all(staging)?;
+            fs::create_dir_all(subfolder)?;
             let file = File::create_new(&path)?;
             file.lock().map(|()| file)
         };

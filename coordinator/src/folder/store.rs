@@ -15,7 +15,7 @@ use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 use crate::retry::while_transient;
 
 pub const PRIVATE: &str = "_deltasplit";
-const STAGED: &str = "_deltasplit/_staged";
+pub const STAGED: &str = "_deltasplit/_staged";
 pub const IN_FLIGHT: usize = 16;
 
 pub fn staged_path(name: &str) -> String {
@@ -123,11 +123,28 @@ impl Store {
             .collect())
     }
 
+    /// Everything below a subfolder, by its path from there.
+    pub async fn list_below(&self, path: &str) -> Result<Vec<(String, ObjectMeta)>> {
+        let listing = self.attempt("list", path, |object| async move {
+            let relative = |meta: ObjectMeta| {
+                let segments: Vec<_> =
+                    meta.location.prefix_match(&object.path)?.map(|segment| segment.as_ref().to_owned()).collect();
+                Some((segments.join("/"), meta))
+            };
+            Ok(object
+                .store
+                .list(Some(&object.path))
+                .try_collect::<Vec<_>>()
+                .await?
+                .into_iter()
+                .filter_map(relative)
+                .collect())
+        });
+        listing.await
+    }
+
     /// The paths that are named as we name parts, for when `_SUCCESS` is not there to list them.
     pub async fn own_parts(&self) -> Result<Vec<String>> {
-        let listing = self.attempt("list", "", |object| async move {
-            object.store.list(Some(&object.path)).try_collect::<Vec<_>>().await
-        });
         let is_part = |name: &str| match name.split(['-', '.']).collect::<Vec<_>>()[..] {
             ["part", split, index, run, _, ..] => {
                 split.parse::<u32>().is_ok()
@@ -137,14 +154,12 @@ impl Store {
             }
             _ => false,
         };
-        let relative = |meta: &ObjectMeta| {
-            let segments: Vec<_> =
-                meta.location.prefix_match(&self.root.path)?.map(|segment| segment.as_ref().to_owned()).collect();
-            let (name, folders) = segments.split_last()?;
-            // Any other subfolder may be the output of another job.
-            (is_part(name) && folders.iter().all(|folder| folder.contains('='))).then(|| segments.join("/"))
+        // Any other subfolder may be the output of another job.
+        let is_ours = |path: &String| {
+            let mut segments = path.rsplit('/');
+            segments.next().is_some_and(is_part) && segments.all(|folder| folder.contains('='))
         };
-        let mut paths: Vec<_> = listing.await?.iter().filter_map(relative).collect();
+        let mut paths: Vec<_> = self.list_below("").await?.into_iter().map(|(path, _)| path).filter(is_ours).collect();
         let mut others = Vec::new();
         for folder in paths
             .iter()
@@ -181,7 +196,12 @@ impl Store {
     /// Gives a staged file its visible name. Repeating this is harmless, and once the staged file
     /// has been cleared away it cannot put anything in view, however late it comes.
     pub async fn reveal(&self, staged_name: &str, path: &str, size_bytes: u64) -> Result<()> {
-        let (from, local) = (self.root.child(&staged_path(staged_name))?.path, self.is_local());
+        self.adopt(self, staged_name, path, size_bytes).await
+    }
+
+    /// `reveal` for a file that was staged in another folder of the same store.
+    pub async fn adopt(&self, staged_in: &Self, staged_name: &str, path: &str, size_bytes: u64) -> Result<()> {
+        let (from, local) = (staged_in.root.child(&staged_path(staged_name))?.path, self.is_local());
         let moved = self.attempt("write", path, |to| {
             let from = from.clone();
             async move {

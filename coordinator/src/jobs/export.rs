@@ -6,14 +6,15 @@ use std::time::Duration;
 use arrow::datatypes::Schema;
 use deltasplit_common::storage::{self, Object};
 use deltasplit_common::{Error, FailureKind, Result, encode, names, random_id};
-use deltasplit_proto::{Job, Mode, Output, Read, Task};
+use deltasplit_proto::{ColumnPath, Format, Job, Mode, Output, Read, Task};
 use tokio::time::Instant;
 
 use super::Leader;
 use super::lifecycle::{Handle, fingerprint};
-use super::progress::{Progress, Stage};
+use super::progress::{Progress, Splits, Stage};
 use super::rollup::{Scratch, row_tasks};
-use crate::folder::{Folder, Opened, RunRecord, Winner};
+use crate::delta::Target;
+use crate::folder::{Folder, Opened, RunRecord, Winner, batch};
 use crate::plan::{LimitBy, Plan, Scan};
 use crate::scheduler::Delivery;
 
@@ -31,17 +32,28 @@ pub async fn check(leader: &Leader, job: &Job) -> Result<Option<Arc<Scan>>> {
     if output.file_size_bytes.is_some_and(|bytes| bytes == 0 || bytes > MAX_FILE_BYTES) {
         return Err(Error::request("--file-size must be above 0 and at most 4GiB"));
     }
+    if output.format() == Format::Delta && output.keep_partition_columns {
+        return Err(Error::request(
+            "a Delta table keeps partition values in its log; leave out --keep-partition-columns",
+        ));
+    }
     encode::validate(output.format(), output.compression())?;
     let folder = open_folder(leader, &output).await?;
-    if !read.splits.is_empty() {
+    let (schema, scan) = if read.splits.is_empty() {
+        check_apart(&read.table, &folder)?;
+        let scan = leader.0.planner.on_table(&read, Scan::open).await?;
+        (scan.output_schema.clone(), Some(Arc::new(scan)))
+    } else {
         let plan = leader.0.planner.plan(&read, None, LimitBy::OneSplit).await?;
         plan.table_roots().try_for_each(|root| check_apart(root, &folder))?;
-        return for_workers(&output, &plan.output_schema).map(|_| None);
+        (plan.output_schema.clone(), None)
+    };
+    for_workers(&output, &schema)?;
+    if output.format() == Format::Delta {
+        let target = Arc::new(Target::new(folder, job, &fingerprint(job)));
+        leader.0.planner.blocking(move || target.terms(&schema)).await?;
     }
-    check_apart(&read.table, &folder)?;
-    let scan = leader.0.planner.on_table(&read, Scan::open).await?;
-    for_workers(&output, &scan.output_schema)?;
-    Ok(Some(Arc::new(scan)))
+    Ok(scan)
 }
 
 async fn open_folder(leader: &Leader, output: &Output) -> Result<Object> {
@@ -60,7 +72,7 @@ fn check_apart(table: &str, folder: &Object) -> Result<()> {
 }
 
 /// `output` with its partition columns spelled as the schema spells them.
-fn for_workers(output: &Output, schema: &Schema) -> Result<Output> {
+pub(super) fn for_workers(output: &Output, schema: &Schema) -> Result<Output> {
     let columns = || schema.fields().iter().map(|field| field.name().as_str());
     let mut partition_by = Vec::new();
     for name in &output.partition_by {
@@ -86,15 +98,7 @@ pub fn start(leader: &Leader, handle: Arc<Handle>, job: Job, scan: Option<Arc<Sc
     let runner = leader.clone();
     leader.0.tasks.spawn(async move {
         let export = Export { leader: &runner, handle: &handle, fingerprint: fingerprint(&job), job };
-        let outcome = export.run(scan).await.map(|record| {
-            runner.report(&handle, |status| {
-                (status.version, status.rows) = (Some(record.version), record.rows);
-                (status.parts, status.bytes_written) = (record.parts, record.size_bytes);
-                status.counters = record.counters;
-                status.splits_total = status.splits_total.max(record.splits);
-                status.splits_done = status.splits_total;
-            });
-        });
+        let outcome = export.run(scan).await;
         // A leader that was frozen may have lost the folder to its successor, for whom the job goes on.
         if outcome.as_ref().is_err_and(|error| error.kind != FailureKind::Cancelled) {
             _ = export.still_leading().await;
@@ -103,29 +107,68 @@ pub fn start(leader: &Leader, handle: Arc<Handle>, job: Job, scan: Option<Arc<Sc
     });
 }
 
-struct Export<'a> {
-    leader: &'a Leader,
-    handle: &'a Arc<Handle>,
-    job: Job,
-    fingerprint: String,
+pub(super) struct Export<'a> {
+    pub leader: &'a Leader,
+    pub handle: &'a Arc<Handle>,
+    pub job: Job,
+    pub fingerprint: String,
 }
 
 impl Export<'_> {
-    async fn run(&self, scan: Option<Arc<Scan>>) -> Result<RunRecord> {
+    async fn run(&self, scan: Option<Arc<Scan>>) -> Result<()> {
         let output = self.job.output.clone().unwrap_or_default();
         let root = open_folder(self.leader, &output).await?;
         // Nothing is written for a job that etcd does not have, or by a leader that has been deposed.
         self.still_leading().await?;
-        let mut folder = match Folder::open(root, &self.job, &self.fingerprint, self.leader.0.records.term()).await? {
-            Opened::Finished(record) => return Ok(record),
-            Opened::Owned(folder) => folder,
+        if output.format() == Format::Delta {
+            return self.to_table(root, scan).await;
+        }
+        let root = batch::folder_of(root, &output).await?;
+        let (record, is_new) = match self.open(root.clone()).await? {
+            Opened::Finished(record) => (record, false),
+            Opened::Owned(folder) => (self.to_folder(folder, output.clone(), scan.clone()).await?, true),
         };
+        let wanted = scan.map(|scan| scan.table.version()).filter(|version| *version != record.version);
+        if output.batch.is_some() && wanted.is_some() {
+            return Err(Error::output(format_args!(
+                "{root} already holds another batch, up to version {}; the state is an old copy, so use the current one",
+                record.version
+            )));
+        }
+        self.leader.report(self.handle, |status| {
+            (status.version, status.rows) = (Some(record.version), record.rows);
+            (status.parts, status.bytes_written) = (record.parts, record.size_bytes);
+            status.counters = record.counters;
+            status.splits_total = status.splits_total.max(record.splits);
+            status.splits_done = status.splits_total;
+            status.warnings.extend(wanted.filter(|_| !is_new).map(|latest| {
+                format!(
+                    "job {} has run already, at version {}, so version {latest} was not written; give a new id for that",
+                    self.job.id, record.version
+                )
+            }));
+        });
+        Ok(())
+    }
+
+    pub async fn open(&self, root: Object) -> Result<Opened> {
+        let mut job = self.job.clone();
+        // These folders are ours alone, and the mode is about what lies around them.
+        if let Some(output) =
+            job.output.as_mut().filter(|output| output.batch.is_some() || output.format() == Format::Delta)
+        {
+            output.set_mode(Mode::Append);
+        }
+        Folder::open(root, &job, &self.fingerprint, self.leader.0.records.term()).await
+    }
+
+    async fn to_folder(&self, mut folder: Box<Folder>, output: Output, scan: Option<Arc<Scan>>) -> Result<RunRecord> {
         let mut scratch = Scratch::new(folder.staging().ok(), &self.job.id);
         let outcome = async {
             let plan = self.plan(&mut folder, scan).await?;
             let output = for_workers(&output, &plan.output_schema)?;
             let mut progress = Progress::new(self.leader, self.handle, &plan, warnings(&folder, &plan, &output));
-            self.stage(&mut folder, &plan, output.clone(), &mut progress, &mut scratch).await?;
+            self.stage(&mut folder, &plan, output.clone(), Vec::new(), &mut progress, &mut scratch).await?;
             folder.while_renewing(self.still_leading()).await?;
             folder.commit(&output, &plan, progress.counters()).await
         };
@@ -136,7 +179,7 @@ impl Export<'_> {
     }
 
     /// Waits out an absence of etcd.
-    async fn still_leading(&self) -> Result<()> {
+    pub async fn still_leading(&self) -> Result<()> {
         self.unless_interrupted(async {
             while self.leader.0.records.saved().await.is_err() {}
             Ok(())
@@ -154,7 +197,7 @@ impl Export<'_> {
     }
 
     /// Plans at the version that an unfinished run of this job pinned, if there is one.
-    async fn plan(&self, folder: &mut Folder, scan: Option<Arc<Scan>>) -> Result<Arc<Plan>> {
+    pub async fn plan(&self, folder: &mut Folder, scan: Option<Arc<Scan>>) -> Result<Arc<Plan>> {
         let requested = self.job.read.clone().unwrap_or_default();
         let make = |read: Read, scan| async move {
             let now_micros = read.now_micros;
@@ -190,11 +233,12 @@ impl Export<'_> {
     }
 
     /// Has every split staged, and its winner journalled.
-    async fn stage(
+    pub async fn stage(
         &self,
         folder: &mut Folder,
         plan: &Arc<Plan>,
         output: Output,
+        required: Vec<ColumnPath>,
         progress: &mut Progress,
         scratch: &mut Scratch,
     ) -> Result<()> {
@@ -209,17 +253,13 @@ impl Export<'_> {
         let (staging, limit) = (folder.staging()?.url, plan.limit);
         let make_task = move |split| Task {
             limit,
+            required: required.clone(),
             output: Some(output.clone()),
             staging_prefix: format!("{staging}/_{split}-{}-", random_id()),
             ..task(split)
         };
-        let mut stage = Stage::start(
-            progress,
-            plan.shape(Delivery::Staged, done),
-            None,
-            Box::new(make_task),
-            plan.buckets.is_none(),
-        );
+        let mut stage =
+            Stage::start(progress, plan.shape(Delivery::Staged, done), None, Box::new(make_task), Splits::Rows);
 
         let mut interruption = std::pin::pin!(self.leader.interruption(self.handle, self.job.timeout_ms));
         let (mut winners, mut journalled) = (Vec::new(), Instant::now());

@@ -16,6 +16,7 @@ pub struct Metrics {
     pub(crate) retries: Counter,
     pub(crate) rows: Counter,
     pub(crate) streamed_bytes: Counter,
+    pub(crate) relayed_bytes: Counter,
 }
 
 impl Metrics {
@@ -29,6 +30,11 @@ impl Metrics {
         registry.register("split_retries", "Attempts that failed or were taken over", metrics.retries);
         registry.register("rows", "Rows passed to clients or staged by winning attempts", metrics.rows);
         registry.register("streamed_bytes", "Bytes passed to clients", metrics.streamed_bytes);
+        registry.register(
+            "flight_relayed_bytes",
+            "Bytes of rows relayed from workers over Flight",
+            metrics.relayed_bytes,
+        );
     }
 
     pub(crate) fn job_ended(&self, state: JobState) {

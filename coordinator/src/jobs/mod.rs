@@ -10,6 +10,7 @@ mod progress;
 mod records;
 mod rollup;
 mod stream;
+mod to_table;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,9 +18,11 @@ use std::time::Duration;
 use deltasplit_common::storage::{Object, Stores};
 use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi, names};
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobState, JobStatus, StreamEvent, StreamRequest, WorkerInfo, WorkerStatus,
+    Documents, InspectRequest, Job, JobState, JobStatus, Report, StreamEvent, StreamRequest, Timeline, WorkerInfo,
+    WorkerStatus,
 };
 use futures::StreamExt;
+pub use lifecycle::fingerprint;
 use lifecycle::{Admission, Registry};
 pub use metrics::Metrics;
 use planning::Planner;
@@ -134,8 +137,9 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
 #[async_trait::async_trait]
 impl CoordinatorApi for Leader {
     async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
-        let job = request.job.unwrap_or_default();
+        let mut job = request.job.unwrap_or_default();
         check_id(&job.id)?;
+        self.0.planner.locate(job.read.get_or_insert_default()).await?;
         if request.client_id.is_empty() {
             return Err(Error::request("a stream needs a client id"));
         }
@@ -145,8 +149,9 @@ impl CoordinatorApi for Leader {
         }
     }
 
-    async fn submit(&self, job: Job) -> Result<JobStatus> {
+    async fn submit(&self, mut job: Job) -> Result<JobStatus> {
         check_id(&job.id)?;
+        self.0.planner.locate(job.read.get_or_insert_default()).await?;
         // A wrong request is refused here, so that even a client that detaches hears of it.
         let checked = if self.0.registry.find(&job.id).is_ok() { None } else { export::check(self, &job).await? };
         let id = job.id.clone();
@@ -212,10 +217,19 @@ impl CoordinatorApi for Leader {
         Ok(self.0.dispatcher.workers())
     }
 
-    async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {
-        let (report, read) = (request.report(), Arc::new(request.read.unwrap_or_default()));
-        let mut documents =
-            self.0.planner.on_table(&read, move |root, read| reports::produce(report, root, read)).await?;
+    async fn get_timeline(&self, id: String) -> Result<Timeline> {
+        self.0.registry.find(&id)?;
+        Ok(self.0.dispatcher.timeline(&id))
+    }
+
+    async fn inspect(&self, mut request: InspectRequest) -> Result<Replies<Documents>> {
+        let mut documents = if request.report() == Report::Catalog {
+            reports::catalog(&self.0.settings.stores.tables).await?
+        } else {
+            let mut read = request.read.take().unwrap_or_default();
+            self.0.planner.locate(&mut read).await?;
+            self.0.planner.on_table(&Arc::new(read), move |root, read| reports::produce(&request, root, read)).await?
+        };
         let pages = std::iter::from_fn(move || {
             let (mut json, mut bytes) = (Vec::new(), 0);
             while let Some(document) = (bytes < DOCUMENTS_BYTES).then(|| documents.next()).flatten() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use deltasplit_common::error::catch_panic;
 use deltasplit_common::storage::{self, Object, Storage};
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::Read;
 use tokio::sync::Semaphore;
 
@@ -30,9 +30,29 @@ impl Planner {
         read: &Arc<Read>,
         work: impl Fn(Object, &Read) -> Result<T> + Clone + Send + Sync + 'static,
     ) -> Result<T> {
-        let root = self.storage.open(&storage::parse_folder_url(&read.table)?).await?;
-        let read = read.clone();
+        let url = storage::parse_folder_url(&read.table)?;
+        self.storage.borrow_credentials(&read.table_name, &url).await?;
+        let (root, read) = (self.storage.open(&url).await?, read.clone());
         self.blocking(move || work(root.clone(), &read)).await
+    }
+
+    /// Finds a table that the request gives only by name.
+    pub async fn locate(&self, read: &mut Read) -> Result<()> {
+        let name = &read.table_name;
+        if !read.table.is_empty() || name.is_empty() {
+            return Ok(());
+        }
+        let catalog = self.storage.catalog().ok_or_else(|| {
+            Error::request(format_args!(
+                "there is no Delta table at {}: it does not exist as a folder, and the coordinator has no --catalog to look it up in",
+                names::excerpt(name)
+            ))
+        })?;
+        read.table = catalog.find(name).await?.ok_or_else(|| catalog.unknown(name))?.into();
+        if !catalog.lends_credentials() {
+            read.table_name.clear();
+        }
+        Ok(())
     }
 
     /// `scan` is the snapshot for `read`, if it is open already.
@@ -46,7 +66,7 @@ impl Planner {
         plan.map(Arc::new)
     }
 
-    async fn blocking<T: Send + 'static>(
+    pub async fn blocking<T: Send + 'static>(
         &self,
         work: impl Fn() -> Result<T> + Clone + Send + Sync + 'static,
     ) -> Result<T> {

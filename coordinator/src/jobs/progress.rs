@@ -31,12 +31,20 @@ pub struct Progress {
     first_parse_error: Option<deltasplit_proto::ParseError>,
 }
 
+/// Which of a plan's splits a stage runs.
+#[derive(Clone, Copy)]
+pub enum Splits {
+    /// A rollup's first stage.
+    Aggregating,
+    /// The direct splits, and then a rollup's buckets.
+    Rows,
+}
+
 /// The splits of one stage, running.
 pub struct Stage<'a> {
     progress: &'a mut Progress,
     work: Work,
-    /// Whether the splits are the plan's, and not a rollup's buckets.
-    reads_table: bool,
+    splits: Splits,
     reports: Interval,
     out_of_workers: BoxFuture<'static, deltasplit_common::Error>,
 }
@@ -47,13 +55,13 @@ impl<'a> Stage<'a> {
         shape: JobShape,
         rows_wanted: Option<u64>,
         make_task: TaskMaker,
-        reads_table: bool,
+        splits: Splits,
     ) -> Self {
         let (leader, handle) = (progress.leader.clone(), progress.handle.clone());
         let is_done = |split: &u32| shape.done[*split as usize] && !shape.cursors.contains_key(split);
         for split in (0..shape.done.len() as u32).filter(is_done) {
             progress.counts.splits_resumed += 1;
-            progress.complete(split, reads_table);
+            progress.complete(split, splits);
         }
         let work = leader.0.dispatcher.run(&handle.id, shape, rows_wanted, make_task);
         if leader.0.dispatcher.has_workers() {
@@ -65,7 +73,7 @@ impl<'a> Stage<'a> {
         Self {
             progress,
             work,
-            reads_table,
+            splits,
             reports,
             out_of_workers: Box::pin(async move { leader.out_of_workers(&handle).await }),
         }
@@ -77,7 +85,7 @@ impl<'a> Stage<'a> {
             event = self.work.next() => match event? {
                 None => Ok(None),
                 Some(Event::Chunk { split, worker, chunk, .. }) => {
-                    self.progress.advance(split, &worker, &chunk, self.reads_table)?;
+                    self.progress.advance(split, &worker, &chunk, self.splits)?;
                     Ok(Some(Some((split, chunk))))
                 }
                 Some(Event::Retrying) => {
@@ -121,6 +129,9 @@ impl Progress {
         let counts = JobStatus {
             version: Some(plan.id.version),
             splits_total: u64::from(plan.len()) + u64::from(plan.buckets.unwrap_or(0)),
+            since_version: plan.since,
+            files_pruned: plan.tally.pruned_by_partition.files + plan.tally.pruned_by_statistics.files,
+            bytes_pruned: plan.tally.pruned_by_partition.bytes.saturating_add(plan.tally.pruned_by_statistics.bytes),
             files: plan.tally.kept.files,
             bytes_total: plan.bytes(),
             counters: plan.ingestion.as_ref().map(|_| Counters::default()),
@@ -135,6 +146,11 @@ impl Progress {
             partial: HashMap::new(),
             first_parse_error: None,
         }
+    }
+
+    /// Whether another leader could have run this job before.
+    pub fn is_durable(&self) -> bool {
+        self.leader.0.records.term().is_some()
     }
 
     pub fn counters(&self) -> Option<Counters> {
@@ -155,7 +171,7 @@ impl Progress {
         }
     }
 
-    fn advance(&mut self, split: u32, worker: &str, chunk: &Chunk, reads_table: bool) -> Result<()> {
+    fn advance(&mut self, split: u32, worker: &str, chunk: &Chunk, splits: Splits) -> Result<()> {
         let counts = &mut self.counts;
         counts.set_state(JobState::Running);
         for warning in &chunk.warnings {
@@ -172,7 +188,7 @@ impl Progress {
             *counts.splits_by_worker.entry(worker.to_owned()).or_default() += 1;
             counts.spilled_bytes +=
                 chunk.runs.iter().filter(|run| !run.file.is_empty()).filter_map(|run| run.ends.last()).sum::<u64>();
-            self.complete(split, reads_table);
+            self.complete(split, splits);
             let metrics = &self.leader.0.settings.metrics;
             metrics.splits.inc();
             metrics.rows.inc_by(chunk.staged.iter().map(|file| file.rows).sum());
@@ -182,10 +198,14 @@ impl Progress {
         self.add(0, &chunk.staged, chunk.counters)
     }
 
-    fn complete(&mut self, split: u32, reads_table: bool) {
+    fn complete(&mut self, split: u32, splits: Splits) {
         self.partial.remove(&split);
         self.counts.splits_done += 1;
-        self.counts.bytes_done += if reads_table { self.plan.split_bytes(split) } else { 0 };
+        self.counts.bytes_done += match splits {
+            Splits::Aggregating => self.plan.split_bytes(self.plan.direct + split),
+            Splits::Rows if split < self.plan.direct => self.plan.split_bytes(split),
+            Splits::Rows => 0,
+        };
     }
 
     fn report(&self) {

@@ -12,7 +12,7 @@ use deltasplit_proto::task::Rollup;
 use deltasplit_proto::{Aggregate, ByteRange, Merge, Segment, SortedRun, Task};
 use futures::{StreamExt, TryStreamExt};
 
-use super::progress::{Progress, Stage};
+use super::progress::{Progress, Splits, Stage};
 use crate::dispatch::TaskMaker;
 use crate::plan::{Digest, Plan};
 use crate::scheduler::Delivery;
@@ -44,14 +44,14 @@ impl Scratch {
         }
     }
 
-    /// Also clears away what a leader that died has left.
-    async fn prepare(&mut self) -> Result<()> {
+    /// Also clears away what a leader that died has left. Without a cluster, runs elsewhere may share the id.
+    async fn prepare(&mut self, may_have_predecessor: bool) -> Result<()> {
         if let Some(path) = self.folder.as_ref().and_then(Object::local_path) {
             std::fs::create_dir_all(&path)
                 .map_err(|error| Error::output(format_args!("cannot use {} for scratch: {error}", path.display())))?;
         }
         self.used = true;
-        self.remove(&self.job_prefix).await
+        self.remove(if may_have_predecessor { &self.job_prefix } else { &self.run_prefix }).await
     }
 
     async fn remove(&self, prefix: &str) -> Result<()> {
@@ -69,26 +69,27 @@ impl Scratch {
     }
 }
 
-/// The tasks that give a job's rows: its splits, or for a rollup, after the first stage, its buckets.
+/// The tasks that give a job's rows: its direct splits, and after a rollup's first stage its buckets.
 pub async fn row_tasks(plan: &Arc<Plan>, progress: &mut Progress, scratch: &mut Scratch) -> Result<TaskMaker> {
     let planned = plan.clone();
     let Some(buckets) = plan.buckets else { return Ok(Box::new(move |split| planned.task(Some(split)))) };
-    scratch.prepare().await?;
+    scratch.prepare(progress.is_durable()).await?;
     let scratch_folder =
         scratch.folder.as_ref().map(|folder| format!("{}/", folder.url.as_str().trim_end_matches('/')));
     let share = if scratch_folder.is_some() { plan.memory_bytes / 4 } else { plan.memory_bytes };
-    let inline_bytes = share.min(MAX_INLINE_BYTES) / u64::from(plan.len().max(1));
+    let (direct, aggregating) = (plan.direct, plan.len() - plan.direct);
+    let inline_bytes = share.min(MAX_INLINE_BYTES) / u64::from(aggregating.max(1));
     let prefix = scratch_folder.as_ref().map(|folder| format!("{folder}{}", scratch.run_prefix));
     let aggregate = move |split| {
         let scratch_prefix = prefix.as_ref().map(|prefix| format!("{prefix}{}-", random_id())).unwrap_or_default();
         Task {
             rollup: Some(Rollup::Aggregate(Aggregate { buckets, inline_bytes, scratch_prefix })),
-            ..planned.task(Some(split))
+            ..planned.task(Some(direct + split))
         }
     };
-    let mut runs = vec![Vec::new(); plan.len() as usize];
+    let mut runs = vec![Vec::new(); aggregating as usize];
     let shape = plan.shape(Delivery::Staged, vec![false; runs.len()]);
-    let mut stage = Stage::start(progress, shape, None, Box::new(aggregate), true);
+    let mut stage = Stage::start(progress, shape, None, Box::new(aggregate), Splits::Aggregating);
     while let Some(step) = stage.next().await? {
         if let Some((split, chunk)) = step.filter(|(_, chunk)| chunk.last) {
             runs[split as usize] = chunk.runs;
@@ -106,7 +107,8 @@ pub async fn row_tasks(plan: &Arc<Plan>, progress: &mut Progress, scratch: &mut 
         ));
     }
     let (planned, releases) = (plan.clone(), runs.iter().map(|run| run.release.clone()).collect::<BTreeSet<_>>());
-    Ok(Box::new(move |bucket| {
+    Ok(Box::new(move |split| {
+        let Some(bucket) = split.checked_sub(direct) else { return planned.task(Some(split)) };
         let segments = runs.iter().filter_map(|run| segment(run, bucket as usize)).collect();
         let merge = Merge {
             segments,

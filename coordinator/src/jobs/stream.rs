@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::lifecycle::{Handle, client_left};
-use super::progress::{Progress, REPORT_INTERVAL, Stage};
+use super::progress::{Progress, REPORT_INTERVAL, Splits, Stage};
 use super::rollup::{Scratch, row_tasks};
 use super::{Leader, stepped_down};
 use crate::plan::LimitBy;
@@ -83,7 +83,7 @@ async fn run(
     let shape = JobShape { cursors: resume.open, ..plan.shape(Delivery::Stream, done) };
     let rows_wanted = plan.limit.map(|limit| limit.saturating_sub(resume.rows));
     let make_task = move |split| Task { output: Some(output.clone()), ..task(split) };
-    let mut stage = Stage::start(&mut progress, shape, rows_wanted, Box::new(make_task), plan.buckets.is_none());
+    let mut stage = Stage::start(&mut progress, shape, rows_wanted, Box::new(make_task), Splits::Rows);
     while let Some(step) = stage.next().await? {
         let Some((split, chunk)) = step else { continue };
         stage.streamed(&chunk);

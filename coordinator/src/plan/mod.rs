@@ -3,6 +3,8 @@
 //! A plan is a pure function of the table's version and the job, so a new leader or a resumed
 //! export can rebuild it, and its digest tells whether they did.
 
+pub mod batches;
+mod listing;
 mod pack;
 mod scan;
 pub mod select;
@@ -11,10 +13,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::split::ScanState;
+use deltasplit_common::split::{DEFAULT_MEMORY_BYTES, ScanState};
 use deltasplit_common::{Error, Result};
 use deltasplit_ingest::Ingestion;
 use deltasplit_proto::{self as proto, DeltaSplit, PlanId, Read, ScanFile, Task};
+use listing::Route;
 use prost::Message;
 pub use scan::{Scan, as_of};
 use select::Tally;
@@ -22,7 +25,6 @@ use twox_hash::XxHash3_128;
 
 use crate::scheduler::{Delivery, JobShape};
 
-const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
 const SPLITS_PER_BUCKET: u32 = 4;
 const MAX_BUCKETS: u32 = 256;
 
@@ -34,6 +36,9 @@ pub struct Plan {
     pub rows_counted: u64,
     pub tally: Tally,
     pub ingestion: Option<Arc<Ingestion>>,
+    pub since: Option<i64>,
+    /// The splits below this number give rows. The others are a rollup's first stage.
+    pub direct: u32,
     /// For a rollup: the number of splits in its second stage.
     pub buckets: Option<u32>,
     pub memory_bytes: u64,
@@ -58,30 +63,58 @@ pub enum LimitBy {
 impl Plan {
     pub fn new(scan: &Scan, read: &Read, limit_by: LimitBy) -> Result<Self> {
         let (selected, tally) = select::select(scan, read, false)?;
-        let (mut files, mut rows_counted) = (Vec::new(), 0u64);
+        let (mut by_route, mut rows_counted) = (<[Vec<ScanFile>; 3]>::default(), 0u64);
         for selected in selected {
             match selected.rows.filter(|_| read.count && selected.all_match && selected.file.range.is_none()) {
                 Some(rows) => rows_counted = rows_counted.saturating_add(rows),
-                None => files.push(selected.file),
+                None => by_route[selected.route as usize].push(selected.file),
             }
         }
         let (mut state, limit) = (scan.state.clone(), read.limit.filter(|_| !read.count));
         let is_rollup = scan.ingestion.as_ref().is_some_and(|ingestion| ingestion.data.rollup);
         let one_writer = limit.is_some() && limit_by == LimitBy::OneSplit;
-        let splits = if one_writer && !is_rollup {
+        if one_writer && scan.since.is_some() {
+            return Err(Error::request(
+                "--limit cannot be used with an incremental read; use --version to end it earlier",
+            ));
+        }
+        by_route[Route::Feed as usize].iter_mut().for_each(|file| _ = file.partition_values.pop());
+        let (mut files, mut splits) = (Vec::new(), Vec::new());
+        let mut ends = [0; 3];
+        if one_writer && !is_rollup {
             state.limit = limit;
-            std::iter::once(0..files.len()).collect()
-        } else {
-            let (hinted_bytes, hinted_files) =
-                scan.ingestion.as_ref().and_then(|ingestion| ingestion.tuning.split_limits).unzip();
-            let (split_bytes, split_files) =
-                (read.split_size_bytes.or(hinted_bytes), read.split_files.or(hinted_files));
-            pack::pack(&mut files, pack::Limits { split_bytes, split_files, cut: hinted_bytes.is_none() })?
+        }
+        let (hinted_bytes, hinted_files) =
+            scan.ingestion.as_ref().and_then(|ingestion| ingestion.tuning.split_limits).unzip();
+        let limits = pack::Limits {
+            split_bytes: read.split_size_bytes.or(hinted_bytes),
+            split_files: read.split_files.or(hinted_files),
+            cut: hinted_bytes.is_none(),
         };
+        for (route, mut own) in by_route.into_iter().enumerate() {
+            let packed = match state.limit {
+                Some(_) if route == Route::Direct as usize => std::iter::once(0..own.len()).collect(),
+                _ => pack::pack(&mut own, limits)?,
+            };
+            splits.extend(
+                packed.into_iter().map(|split: Range<usize>| files.len() + split.start..files.len() + split.end),
+            );
+            files = if files.is_empty() { own } else { [files, own].concat() };
+            ends[route] = splits.len();
+        }
+        let [feed, direct, all] = ends;
+        let direct = if is_rollup { 0 } else { direct };
         let buckets =
-            if one_writer { 1 } else { (splits.len() as u32).div_ceil(SPLITS_PER_BUCKET).clamp(1, MAX_BUCKETS) };
-        let mut plan = Self::assemble(read, vec![(0, state)], files, splits, scan.output_schema.clone(), tally);
-        (plan.limit, plan.rows_counted, plan.buckets) = (limit, rows_counted, is_rollup.then_some(buckets));
+            if one_writer { 1 } else { ((all - direct) as u32).div_ceil(SPLITS_PER_BUCKET).clamp(1, MAX_BUCKETS) };
+        let mut states = vec![(feed, state)];
+        if feed > 0 {
+            let mut stores_change_type = states[0].1.clone();
+            stores_change_type.partition_columns.pop();
+            states.insert(0, (0, stores_change_type));
+        }
+        let mut plan = Self::assemble(read, states, files, splits, scan.output_schema.clone(), tally);
+        (plan.limit, plan.rows_counted, plan.since) = (limit, rows_counted, scan.since);
+        (plan.direct, plan.buckets) = (direct as u32, (is_rollup || direct < all).then_some(buckets));
         (plan.ingestion, plan.warnings) = (scan.ingestion.clone(), scan.warnings.clone());
         plan.id.digest =
             Digest::default().add(&plan.id.digest).add(&rows_counted).add(&plan.buckets.unwrap_or(0)).finish();
@@ -154,7 +187,7 @@ impl Plan {
             now_micros: read.now_micros,
             ..Task::default()
         };
-        let (limit, rows_counted, ingestion, buckets, warnings) = Default::default();
+        let (limit, rows_counted, ingestion, since, buckets, warnings) = Default::default();
         Self {
             id,
             output_schema,
@@ -162,6 +195,8 @@ impl Plan {
             rows_counted,
             tally,
             ingestion,
+            since,
+            direct: splits.len() as u32,
             buckets,
             memory_bytes,
             warnings,
@@ -172,9 +207,9 @@ impl Plan {
         }
     }
 
-    /// How many splits give rows: the plan's own, or a rollup's buckets.
+    /// How many splits give rows: the direct ones, and then a rollup's buckets.
     pub fn row_splits(&self) -> u32 {
-        self.buckets.unwrap_or(self.len())
+        self.direct + self.buckets.unwrap_or(0)
     }
 
     /// For one of the plan's splits, or with just the state for a rollup's bucket.

@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::Predicate;
-use deltasplit_common::schema::{Column, Schema};
+use deltasplit_common::schema::{Column, Field, Schema};
 use deltasplit_common::split::{FORMAT_VERSION, ScanState};
 use deltasplit_common::storage::Object;
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::{Error, FailureKind, Result, names};
 use deltasplit_ingest::{Ingestion, Spec};
 use deltasplit_proto::{self as proto, ColumnPath, Read};
 
 use crate::filter;
 use crate::table::{AsOf, Table};
 
+const START_OVER: &str = "`deltasplit state reset` lets the next run copy the table afresh, into an empty output";
+
 pub struct Scan {
     pub table: Table,
+    /// The commits after this one are read, and not the snapshot.
+    pub since: Option<i64>,
     pub predicate: Predicate,
     /// What is left for workers: all but the conditions on partition columns alone.
     pub residual: Predicate,
@@ -44,9 +48,17 @@ impl Scan {
     pub fn open(root: Object, read: &Read) -> Result<Self> {
         check_options(read)?;
         let spec = read.spec_json.as_deref().map(Spec::parse).transpose()?;
-        let table = Table::open(root, as_of(read)?)?;
+        let mut table = open_table(root, read)?;
         table.check_readable()?;
+        let since = since(&table, read)?;
+        let own_columns = table.schema.fields.len();
+        if read.changes {
+            table.add_change_columns()?;
+        }
         let mut projection = projection(&table.schema, &read.columns)?;
+        for column in (own_columns..table.schema.fields.len()).map(|index| table.schema.column_at(index)) {
+            projection.extend((!projection.contains(&column)).then_some(column));
+        }
         let (mut ingestion, mut spec_pruning, mut warnings) = (None, Predicate::TRUE, Vec::new());
         if let Some(spec) = spec {
             warnings.clone_from(&spec.warnings);
@@ -61,10 +73,13 @@ impl Scan {
         let needs_rows = |part: &&Predicate| part.columns().iter().any(|column| !table.is_partition(column));
         let residual = Predicate::and(predicate.conjuncts().iter().filter(needs_rows).cloned());
 
-        let schema = table.schema.pruned_to(projection.iter().chain(residual.columns()));
-        let partitions: Vec<_> = (table.partition_fields.iter().map(|index| &table.schema.fields[*index]))
-            .filter(|field| schema.fields.iter().any(|kept| kept.name == field.name))
-            .collect();
+        // Copies are told by all their columns. The change type comes last, where the feed's files can drop it.
+        let (schema, change_type) = match read.changes {
+            true => (table.schema.clone(), Some(&table.schema.fields[own_columns])),
+            false => (table.schema.pruned_to(projection.iter().chain(residual.columns())), None),
+        };
+        let is_kept = |field: &&Field| schema.fields.iter().any(|kept| kept.name == field.name);
+        let partitions: Vec<_> = table.partition_columns().filter(is_kept).chain(change_type).collect();
         let state = proto::ScanState {
             format_version: FORMAT_VERSION,
             table_root: table.root.url.to_string(),
@@ -76,12 +91,14 @@ impl Scan {
             projection: projection.iter().map(|column| ColumnPath { names: column.names.clone() }).collect(),
             residual: residual.to_nodes(),
             limit: None,
+            table_name: read.table_name.clone(),
         };
         let partition_keys = partitions.iter().map(|field| field.physical_name(table.mapping).to_owned()).collect();
         let read_schema = ScanState::new(&state)?.output_schema();
         let output_schema = ingestion.as_ref().map_or(read_schema, |ingestion| ingestion.schema().clone());
         Ok(Self {
             table,
+            since,
             predicate,
             residual,
             projection,
@@ -101,11 +118,59 @@ impl Table {
     }
 }
 
+/// For one stretch of a longer read, the table must still be the one that the earlier ones came from.
+fn open_table(root: Object, read: &Read) -> Result<Table> {
+    let opened = Table::open(root, as_of(read)?);
+    let Some(known) = read.continuation.as_ref().map(|earlier| &earlier.table_id).filter(|id| !id.is_empty()) else {
+        return opened;
+    };
+    match opened {
+        Err(error) if error.kind == FailureKind::Request => {
+            Err(Error::table(format_args!("{error}. If the state is at fault, {START_OVER}")))
+        }
+        Ok(table) if table.id() != known => Err(Error::table(format_args!(
+            "{} is not the table that the state has followed: it was replaced, or the state is another table's \
+             (its id is {}, not {known}); {START_OVER}",
+            table.root,
+            table.id()
+        ))),
+        opened => opened,
+    }
+}
+
+fn since(table: &Table, read: &Read) -> Result<Option<i64>> {
+    let (root, end) = (&table.root, table.version());
+    match (read.since_version, read.since_timestamp_micros) {
+        (Some(since), _) if since > end as i64 => Err(match (&read.continuation, as_of(read)?) {
+            (Some(earlier), AsOf::Latest) if !earlier.table_id.is_empty() => Error::table(format_args!(
+                "the state is at version {since}, but {root} ends at {end}, so it was replaced by an older copy; {START_OVER}"
+            )),
+            (_, AsOf::Latest) => {
+                Error::request(format_args!("{root} has no version {since} to start after; its latest is {end}"))
+            }
+            _ => Error::request(format_args!(
+                "the read would start after version {since} and end at {end}; raise --version"
+            )),
+        }),
+        (None, Some(micros)) => table.last_commit_by(micros).map(Some),
+        (since, _) => Ok(since),
+    }
+}
+
 fn check_options(read: &Read) -> Result<()> {
     let problem = match read.shard {
         Some(shard) if shard.index >= shard.count => "--shard I/N counts from 0, so I must be below N",
+        Some(_) if read.has_since() || read.changes || read.continuation.is_some() => {
+            "--shard divides a snapshot, and cannot divide an incremental read; use a cluster for that"
+        }
         Some(_) if read.version.is_none() => {
             "--shard needs --version, so that every shard sees one snapshot; `deltasplit describe` shows the latest"
+        }
+        _ if read.since_version.is_some_and(|since| since < -1) => {
+            "--since-version is at least -1, which starts at commit 0"
+        }
+        _ if read.changes && read.spec_json.is_some() => {
+            "a spec would count deleted rows like inserted ones; leave out --changes, and use --skip-change-commits if need be"
         }
         _ if read.split_size_bytes == Some(0) => "--split-size must be above 0",
         _ if read.split_files == Some(0) => "--split-files must be above 0",

@@ -17,8 +17,9 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::Scan;
+use super::listing::{self, Listed, Route};
+use crate::table::Table;
 use crate::table::statistics::{Labelled, Statistics};
-use crate::table::{LiveFile, Table};
 
 const MAX_REMEMBERED_PARTITIONS: usize = 100_000;
 
@@ -30,6 +31,10 @@ pub struct Selected {
     pub all_match: bool,
     /// The line that `files` prints, if it was asked for.
     pub report: Option<Box<str>>,
+    /// The commit that it comes from, or the snapshot.
+    pub version: u64,
+    pub route: Route,
+    pub stands_alone: bool,
     pruned: bool,
 }
 
@@ -75,12 +80,13 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
     let [mut partitions, mut spec_partitions] =
         [&scan.predicate, &scan.spec_pruning].map(|predicate| PartitionPruner::new(table, predicate));
     let (mut selected, mut tally) = (Vec::new(), Tally::default());
-    table.for_each_file(with_statistics, |live| {
+    listing::for_each_file(scan, read, with_statistics, |mut listed| {
+        let live = listed.file;
         if rows_wanted == Some(0) {
             return Ok(ControlFlow::Break(()));
         }
         tally.total.add(live.size_bytes());
-        let left = partitions.apply(&live).map_err(|error| error.context(format_args!("file {}", live.path())))?;
+        let left = partitions.apply(&listed).map_err(|error| error.context(format_args!("file {}", live.path())))?;
         if left.is_false() {
             tally.pruned_by_partition.add(live.size_bytes());
             return Ok(ControlFlow::Continue(()));
@@ -90,31 +96,43 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         let pruned = left.is_false()
             || (!scan.spec_pruning.is_true()
                 && spec_partitions
-                    .apply(&live)?
+                    .apply(&listed)?
                     .simplify(&mut |column| known_from(&statistics, table, column))
                     .is_false());
         if pruned && read.shard.is_none() {
             tally.pruned_by_statistics.add(live.size_bytes());
             return Ok(ControlFlow::Continue(()));
         }
+        let stands_alone = listed.stands_alone();
         let file = ScanFile {
             path: live.path().to_owned(),
             size_bytes: live.size_bytes(),
             range: None,
-            partition_values: scan.partition_keys.iter().map(|key| live.partition_value(key).to_owned()).collect(),
+            partition_values: scan.partition_keys.iter().map(|key| listed.partition_value(key).to_owned()).collect(),
             deletion_vector: live.deletion_vector().map(Box::new),
+            only_rows: listed.only_rows.take().map(Box::new),
         };
-        let all_match = left.is_true() && scan.ingestion.is_none();
+        let all_match = left.is_true() && scan.ingestion.is_none() && listed.route != Route::Cancelling;
         let deleted = file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
-        let rows = statistics.num_records.and_then(|rows| rows.checked_sub(deleted));
+        let rows =
+            statistics.num_records.and_then(|rows| rows.checked_sub(deleted)).filter(|_| file.only_rows.is_none());
         if let (Some(wanted), Some(rows), true) = (&mut rows_wanted, rows, all_match) {
             *wanted = wanted.saturating_sub(rows);
         }
-        let report = with_reports.then(|| report(table, &live, &statistics, rows).into());
-        selected.push(Selected { file, rows, all_match, report, pruned });
+        let report = with_reports.then(|| report(table, &listed, &statistics, rows).into());
+        selected.push(Selected {
+            file,
+            rows,
+            all_match,
+            report,
+            version: listed.version,
+            route: listed.route,
+            stands_alone,
+            pruned,
+        });
         Ok(ControlFlow::Continue(()))
     })?;
-    selected.sort_unstable_by(|a, b| order(&a.file).cmp(&order(&b.file)));
+    selected.sort_unstable_by(|a, b| order(a).cmp(&order(b)));
     if let Some(shard) = read.shard {
         keep_shard(&mut selected, shard, &mut tally);
     }
@@ -122,8 +140,9 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
     Ok((selected, tally))
 }
 
-fn order(file: &ScanFile) -> (&str, Option<(&str, Option<u64>)>) {
-    (&file.path, file.deletion_vector.as_ref().map(|vector| (vector.path_or_inline.as_str(), vector.offset)))
+fn order(Selected { route, version, file, .. }: &Selected) -> impl Ord {
+    let vector = file.deletion_vector.as_ref().map(|vector| (vector.path_or_inline.as_str(), vector.offset));
+    (route, version, &file.path, vector)
 }
 
 fn known_from(statistics: &Statistics, table: &Table, column: &Column) -> Known {
@@ -177,7 +196,7 @@ impl<'a> PartitionPruner<'a> {
         Self { predicate, columns: columns.collect(), remembered: HashMap::new(), key: Vec::new() }
     }
 
-    fn apply(&mut self, file: &LiveFile) -> Result<Rc<Predicate>> {
+    fn apply(&mut self, file: &Listed) -> Result<Rc<Predicate>> {
         self.key.clear();
         for (_, name) in &self.columns {
             self.key.extend_from_slice(file.partition_value(name).as_bytes());
@@ -203,7 +222,7 @@ impl<'a> PartitionPruner<'a> {
     }
 }
 
-fn report(table: &Table, file: &LiveFile, statistics: &Statistics, rows: Option<u64>) -> String {
+fn report(table: &Table, listed: &Listed, statistics: &Statistics, rows: Option<u64>) -> String {
     #[derive(Serialize)]
     struct Report<'a> {
         path: &'a str,
@@ -218,10 +237,11 @@ fn report(table: &Table, file: &LiveFile, statistics: &Statistics, rows: Option<
     }
     let partition_value = |index: &usize| {
         let field = &table.schema.fields[*index];
-        let text = file.partition_value(field.physical_name(table.mapping));
+        let text = listed.partition_value(field.physical_name(table.mapping));
         (field.name.clone(), if text.is_empty() { Json::Null } else { text.into() })
     };
     let [min_values, max_values, null_counts] = statistics.labelled(&table.schema.fields, table.mapping);
+    let file = listed.file;
     let report = Report {
         path: file.path(),
         size_bytes: file.size_bytes(),

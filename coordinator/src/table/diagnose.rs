@@ -21,6 +21,14 @@ pub(super) fn hinted_version(root: &Object) -> Option<u64> {
     serde_json::from_slice::<serde_json::Value>(&text).ok()?.get("version")?.as_u64()
 }
 
+/// The oldest version that can be opened, and the oldest commit from which all later ones are there.
+pub(super) fn oldest(root: &Object) -> Result<(Option<u64>, Option<u64>)> {
+    let Versions { commits, checkpoints } = Versions::list(root)?;
+    let unbroken =
+        commits.iter().rev().find(|commit| commit.checked_sub(1).is_none_or(|before| !commits.contains(&before)));
+    Ok((commits.get(&0).or(checkpoints.first()).copied(), unbroken.copied()))
+}
+
 /// A better error than the kernel's, if there is one.
 pub(super) fn explain(root: &Object, version: Option<u64>, error: Error) -> Error {
     if error.kind != FailureKind::Table {

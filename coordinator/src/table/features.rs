@@ -1,4 +1,4 @@
-//! What our own reader can do. The kernel approves features by its abilities, not the worker's.
+//! What our own reader and writer can do. The kernel approves features by its abilities, not the worker's.
 
 use delta_kernel::table_features::TableFeature;
 use deltasplit_common::schema::{Field, Type};
@@ -20,6 +20,28 @@ const READER_FEATURES: [&str; 11] = [
     "variantType-preview",
 ];
 
+/// Those that ask nothing of a writer that adds and removes whole files, or that the kernel sees to.
+const WRITER_FEATURES: [&str; 16] = [
+    "appendOnly",
+    "changeDataFeed",
+    "deletionVectors",
+    "domainMetadata",
+    "inCommitTimestamp",
+    "invariants",
+    "rowTracking",
+    "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantShredding",
+    "variantShredding-preview",
+    "variantType",
+    "variantType-preview",
+];
+/// What writer versions 3 to 6 each imply.
+const IMPLIED_FEATURES: [&str; 4] = ["checkConstraints", "generatedColumns", "columnMapping", "identityColumns"];
+
 pub(super) fn names(features: Option<&[TableFeature]>) -> Vec<String> {
     let name = |feature: &TableFeature| Some(serde_json::to_value(feature).ok()?.as_str()?.to_owned());
     features.unwrap_or_default().iter().map(|feature| name(feature).unwrap_or_else(|| format!("{feature:?}"))).collect()
@@ -39,6 +61,36 @@ impl Table {
             "{} needs {need}, which deltasplit does not have; upgrade deltasplit, or read a --version from before it was added",
             self.root
         )))
+    }
+
+    pub fn has_writer_feature(&self, name: &str) -> bool {
+        names(self.snapshot.table_configuration().protocol().writer_features()).iter().any(|feature| feature == name)
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.check_readable()?;
+        let protocol = self.snapshot.table_configuration().protocol();
+        let mut unknown = names(protocol.writer_features());
+        unknown.retain(|name| !WRITER_FEATURES.contains(&name.as_str()));
+        let need = match protocol.min_writer_version() {
+            version @ 3..=6 => {
+                format!("writer version {version} ({})", IMPLIED_FEATURES[..version as usize - 2].join(", "))
+            }
+            version @ 8.. => format!("writer version {version}"),
+            _ if !unknown.is_empty() => format!("the writer feature {}", unknown.join(", ")),
+            _ if self.has_field_with("delta.invariants") => "the writer feature invariants".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(Error::table(format_args!(
+            "{} needs {need}, which deltasplit cannot honour; write to another table",
+            self.root
+        )))
+    }
+
+    /// Whether a field at any depth has this key in its metadata.
+    pub fn has_field_with(&self, key: &str) -> bool {
+        let has_key = |kind: &Type| matches!(kind, Type::Struct(fields) if fields.iter().any(|field| field.metadata.contains_key(key)));
+        Type::Struct(self.schema.fields.clone()).holds(&has_key)
     }
 }
 
@@ -65,7 +117,7 @@ fn check_nested(kind: &Type) -> Result<()> {
     }
 }
 
-fn is_widening(from: &Type, to: &Type) -> bool {
+pub(super) fn is_widening(from: &Type, to: &Type) -> bool {
     use Type::*;
     match (from, to) {
         (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) => true,

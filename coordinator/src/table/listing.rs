@@ -6,11 +6,23 @@ use std::ops::ControlFlow;
 
 use arrow::array::{Array, AsArray, Int32Array, Int64Array, MapArray, RecordBatch, StringArray, StructArray};
 use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::engine_data::FilteredEngineData;
 use delta_kernel::scan::StatsOptions;
 use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::DeletionVector;
 
 use super::{Table, engine};
+
+/// A data file, as a snapshot or a commit has it.
+pub trait LoggedFile {
+    fn path(&self) -> &str;
+    fn size_bytes(&self) -> u64;
+    fn modified_ms(&self) -> i64;
+    fn statistics(&self) -> Option<&str>;
+    /// Empty for null.
+    fn partition_value(&self, physical_name: &str) -> &str;
+    fn deletion_vector(&self) -> Option<DeletionVector>;
+}
 
 pub struct LiveFile<'a> {
     columns: &'a Columns<'a>,
@@ -34,12 +46,45 @@ struct Columns<'a> {
 }
 
 impl Table {
-    /// Statistics are most of a checkpoint, so they are read only on request.
     pub fn for_each_file(
         &self,
         with_statistics: bool,
         mut visit: impl FnMut(LiveFile) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
+        for listed in self.file_batches(with_statistics)? {
+            let (data, selected) = listed?;
+            let columns = Columns::new(data.record_batch())?;
+            for row in (0..selected.len()).filter(|row| selected[*row]) {
+                if visit(LiveFile { columns: &columns, row })?.is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that are `wanted`, in the form that the kernel takes to remove them.
+    pub(super) fn pick_files(
+        &self,
+        mut wanted: impl FnMut(&LiveFile) -> Result<bool>,
+    ) -> Result<Vec<FilteredEngineData>> {
+        let pick = |listed: Result<(Box<ArrowEngineData>, Vec<bool>)>| {
+            let (data, mut selected) = listed?;
+            let columns = Columns::new(data.record_batch())?;
+            for (row, selected) in selected.iter_mut().enumerate() {
+                *selected = *selected && wanted(&LiveFile { columns: &columns, row })?;
+            }
+            let picked = selected.contains(&true).then(|| FilteredEngineData::try_new(data, selected));
+            picked.transpose().map_err(|error| engine::failure(&self.root, error))
+        };
+        self.file_batches(true)?.map(pick).filter_map(Result::transpose).collect()
+    }
+
+    /// Batches, and which of their rows are live files. Statistics are most of a checkpoint, so they are read only on request.
+    fn file_batches(
+        &self,
+        with_statistics: bool,
+    ) -> Result<impl Iterator<Item = Result<(Box<ArrowEngineData>, Vec<bool>)>>> {
         let failure = |error| engine::failure(&self.root, error);
         let statistics = match self.snapshot.table_properties().checkpoint_write_stats_as_json {
             _ if !with_statistics => StatsOptions::none(),
@@ -48,24 +93,20 @@ impl Table {
             _ => StatsOptions::json_only(),
         };
         let scan = self.snapshot.clone().scan_builder().with_stats(statistics).without_row_transforms();
-        for listed in scan.build().map_err(failure)?.scan_metadata(&*self.engine).map_err(failure)? {
-            let (data, selected) = listed.map_err(failure)?.scan_files.into_parts();
-            let data = ArrowEngineData::try_from_engine_data(data).map_err(failure)?;
-            let batch = data.record_batch();
-            let columns =
-                Columns::of(batch).ok_or_else(|| Error::internal("the kernel's file list has changed shape"))?;
+        Ok(scan.build().map_err(failure)?.scan_metadata(&*self.engine).map_err(failure)?.map(move |listed| {
+            let (data, mut selected) = listed.map_err(failure)?.scan_files.into_parts();
             // Rows past the end of a selection vector are selected.
-            for row in (0..batch.num_rows()).filter(|row| selected.get(*row) != Some(&false)) {
-                if visit(LiveFile { columns: &columns, row })?.is_break() {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
+            selected.resize(data.len(), true);
+            Ok((ArrowEngineData::try_from_engine_data(data).map_err(failure)?, selected))
+        }))
     }
 }
 
 impl<'a> Columns<'a> {
+    fn new(batch: &'a RecordBatch) -> Result<Self> {
+        Self::of(batch).ok_or_else(|| Error::internal("the kernel's file list has changed shape"))
+    }
+
     fn of(batch: &'a RecordBatch) -> Option<Self> {
         let constants = batch.column_by_name("fileConstantValues")?.as_struct_opt()?;
         let partitions = constants.column_by_name("partitionValues")?.as_map_opt()?;
@@ -88,25 +129,24 @@ impl<'a> Columns<'a> {
     }
 }
 
-impl<'a> LiveFile<'a> {
-    pub fn path(&self) -> &'a str {
+impl LoggedFile for LiveFile<'_> {
+    fn path(&self) -> &str {
         self.columns.path.value(self.row)
     }
 
-    pub fn size_bytes(&self) -> u64 {
+    fn size_bytes(&self) -> u64 {
         self.columns.size.value(self.row).max(0) as u64
     }
 
-    pub fn modified_ms(&self) -> i64 {
+    fn modified_ms(&self) -> i64 {
         self.columns.modified.value(self.row)
     }
 
-    pub fn statistics(&self) -> Option<&'a str> {
+    fn statistics(&self) -> Option<&str> {
         self.columns.statistics.is_valid(self.row).then(|| self.columns.statistics.value(self.row))
     }
 
-    /// Empty for null.
-    pub fn partition_value(&self, physical_name: &str) -> &'a str {
+    fn partition_value(&self, physical_name: &str) -> &str {
         let Columns { partitions, partition_keys, partition_values, .. } = self.columns;
         let entries = partitions.value_offsets()[self.row] as usize..partitions.value_offsets()[self.row + 1] as usize;
         let found = names::position(physical_name, entries.clone().map(|entry| partition_keys.value(entry)));
@@ -114,7 +154,7 @@ impl<'a> LiveFile<'a> {
         entry.map_or("", |entry| partition_values.value(entry))
     }
 
-    pub fn deletion_vector(&self) -> Option<DeletionVector> {
+    fn deletion_vector(&self) -> Option<DeletionVector> {
         let (columns, row) = (self.columns, self.row);
         (columns.vector.is_valid(row) && columns.vector_type.is_valid(row)).then(|| DeletionVector {
             storage_type: columns.vector_type.value(row).to_owned(),

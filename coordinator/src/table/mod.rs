@@ -2,13 +2,18 @@
 //!
 //! Everything here blocks, and belongs on a blocking thread.
 
+pub mod commits;
+pub mod definition;
 mod diagnose;
 mod engine;
 mod features;
 pub mod history;
 mod listing;
 pub mod statistics;
+mod summary;
+pub mod transaction;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use delta_kernel::history_manager::error::{LogHistoryError, NearestTimestamp};
@@ -16,12 +21,13 @@ use delta_kernel::history_manager::{HistoryCommitType, latest_version_as_of};
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{KernelError, Snapshot, SnapshotRef};
 use deltasplit_common::encode::text;
-use deltasplit_common::schema::{ColumnMapping, Schema};
+use deltasplit_common::schema::{ColumnMapping, Field, Schema, Type};
+use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result, names};
 use engine::LogEngine;
-pub use listing::LiveFile;
-use serde_json::{Value as Json, json};
+pub use engine::block_on;
+pub use listing::LoggedFile;
 
 pub struct Table {
     pub root: Object,
@@ -72,29 +78,52 @@ impl Table {
         self.snapshot.version()
     }
 
-    pub fn describe(&self) -> Json {
-        let configuration = self.snapshot.table_configuration();
-        let (metadata, protocol) = (configuration.metadata(), configuration.protocol());
-        let column = |field: &deltasplit_common::schema::Field| json!({"name": field.name, "type": field.kind.to_string(), "nullable": field.nullable, "comment": field.metadata.get("comment")});
-        json!({
-            "table": self.root.to_string(),
-            "id": metadata.id(),
-            "name": metadata.name(),
-            "description": metadata.description(),
-            "version": self.version(),
-            "timestamp": self.snapshot.get_timestamp(&*self.engine).ok().map(text::of_millis),
-            "created": metadata.created_time().map(text::of_millis),
-            "columns": self.schema.fields.iter().map(column).collect::<Vec<_>>(),
-            "partition_columns": metadata.partition_columns(),
-            "protocol": {
-                "min_reader_version": protocol.min_reader_version(),
-                "min_writer_version": protocol.min_writer_version(),
-                "reader_features": features::names(protocol.reader_features()),
-                "writer_features": features::names(protocol.writer_features()),
-            },
-            "properties": metadata.configuration().iter().collect::<std::collections::BTreeMap<_, _>>(),
-            "schema": serde_json::from_str::<Json>(metadata.schema_string()).ok(),
-        })
+    pub fn timestamp_ms(&self) -> Result<i64> {
+        self.snapshot.get_timestamp(&*self.engine).map_err(|error| engine::failure(&self.root, error))
+    }
+
+    pub fn properties(&self) -> &HashMap<String, String> {
+        self.snapshot.table_configuration().metadata().configuration()
+    }
+
+    pub fn is_enabled(&self, property: &str) -> bool {
+        self.properties().get(property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn partition_columns(&self) -> impl Iterator<Item = &Field> + Clone {
+        self.partition_fields.iter().map(|index| &self.schema.fields[*index])
+    }
+
+    /// Adds the columns of `--changes`. The commit's two are the same for a whole file, as partition values are.
+    pub fn add_change_columns(&mut self) -> Result<()> {
+        for (name, kind) in
+            [(CHANGE_TYPE, Type::String), (COMMIT_VERSION, Type::Long), (COMMIT_TIMESTAMP, Type::Timestamp)]
+        {
+            if self.schema.column(&[name]).is_ok() {
+                return Err(Error::request(format_args!(
+                    "{} has a column \"{name}\" of its own, which --changes would add; read it with --since-version alone",
+                    self.root
+                )));
+            }
+            self.partition_fields.extend((name != CHANGE_TYPE).then_some(self.schema.fields.len()));
+            self.schema.fields.push(Field::new(name, kind));
+        }
+        Ok(())
+    }
+
+    /// The last commit at or before a time, or -1 if the table is younger.
+    pub fn last_commit_by(&self, micros: i64) -> Result<i64> {
+        let millis = micros.div_euclid(1000);
+        match latest_version_as_of(&self.snapshot, &*self.engine, millis, HistoryCommitType::Published)
+            .map_err(engine::unwrapped)
+        {
+            Ok(commit) => Ok(commit.version as i64),
+            // If commit 0 has left the log, reading it will say so.
+            Err(KernelError::LogHistory(error)) if matches!(*error, LogHistoryError::TimestampOutOfRange { .. }) => {
+                Ok(-1)
+            }
+            Err(other) => Err(engine::failure(&self.root, other)),
+        }
     }
 }
 

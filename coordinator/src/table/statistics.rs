@@ -54,16 +54,20 @@ impl<'a> Statistics<'a> {
         if !kind.is_primitive() {
             return Known::NOTHING;
         }
-        let find = |members: &Option<Members<'a>>| {
-            let top = *members.as_ref()?.get(path[0])?;
-            path[1..]
-                .iter()
-                .try_fold(top, |object, name| serde_json::from_str::<Members>(object.get()).ok()?.remove(*name))
-        };
-        let min = find(&self.min_values).and_then(|raw| bound(raw.get(), kind, Side::Min));
-        let max = find(&self.max_values).and_then(|raw| bound(raw.get(), kind, Side::Max));
-        let nulls = find(&self.null_count).and_then(|raw| raw.get().parse().ok());
-        Known::from_statistics(min, max, nulls, self.num_records)
+        let [min, max] = self.bounds(path, kind).map(|bound| bound.map(|(value, _)| value));
+        Known::from_statistics(min, max, self.nulls(path), self.num_records)
+    }
+
+    /// The minimum and the maximum, each loosened and as the log has it.
+    pub fn bounds(&self, path: &[&str], kind: &Type) -> [Option<(Value, &'a str)>; 2] {
+        [(&self.min_values, Side::Min), (&self.max_values, Side::Max)].map(|(members, side)| {
+            let json = find(members, path)?;
+            Some((bound(json, kind, side)?, json))
+        })
+    }
+
+    pub fn nulls(&self, path: &[&str]) -> Option<u64> {
+        find(&self.null_count, path)?.parse().ok()
     }
 
     /// The minima, maxima and null counts, under the names that users know.
@@ -72,6 +76,12 @@ impl<'a> Statistics<'a> {
             members.as_ref().map_or(Labelled::Object(Vec::new()), |members| label(members, fields, mapping))
         })
     }
+}
+
+fn find<'a>(members: &Option<Members<'a>>, path: &[&str]) -> Option<&'a str> {
+    let top = *members.as_ref()?.get(path[0])?;
+    let member = |object: &'a RawValue, name: &&str| serde_json::from_str::<Members>(object.get()).ok()?.remove(*name);
+    path[1..].iter().try_fold(top, member).map(RawValue::get)
 }
 
 fn bound(json: &str, kind: &Type, side: Side) -> Option<Value> {

@@ -16,11 +16,11 @@ use axum::{Json as Reply, Router};
 use deltasplit_common::{Error, FailureKind, names, random_id, storage};
 use deltasplit_ingest::{MAX_SPEC_BYTES, Spec, parse_json};
 use deltasplit_proto::{Format, Job, JobStatus, Output, Read};
-use futures::StreamExt;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 use url::Url;
 
 use crate::cluster::Front;
+use crate::http::{Answer, Refusal};
 
 struct Api {
     front: Front,
@@ -29,29 +29,8 @@ struct Api {
 
 type Shared = State<Arc<Api>>;
 type Parameters = Query<HashMap<String, String>>;
-type Answer<T = Reply<Json>> = Result<T, Refusal>;
 
-struct Refusal(StatusCode, String);
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let status = match error.kind {
-            FailureKind::Busy | FailureKind::Unreachable | FailureKind::Transient => StatusCode::SERVICE_UNAVAILABLE,
-            FailureKind::Denied => StatusCode::FORBIDDEN,
-            FailureKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            _ => StatusCode::BAD_REQUEST,
-        };
-        Self(status, error.message)
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        (self.0, Reply(json!({"error": self.1}))).into_response()
-    }
-}
-
-/// Tasks write under `output`. The caller adds authentication.
+/// Tasks write under `output`.
 pub fn router(front: Front, output: Option<Url>) -> Router {
     let listing =
         |state: &'static str| get(move |api: Shared| list(api, Query([("state".to_owned(), state.to_owned())].into())));
@@ -105,11 +84,9 @@ fn read_of(spec: &Spec) -> Result<Read, Error> {
 
 impl Api {
     async fn job(&self, id: &str) -> Answer<Option<JobStatus>> {
-        let first =
-            self.front.call(|leader| async move { leader.watch_job(id.to_owned()).await?.next().await.transpose() });
-        match first.await {
+        match self.front.status(id).await {
             Err(error) if error.kind == FailureKind::Request => Ok(None),
-            status => Ok(status?),
+            status => Ok(Some(status?)),
         }
     }
 

@@ -48,7 +48,8 @@ async fn fetch(
     read: Read,
     timeout_ms: Option<u64>,
 ) -> Result<(Schema, arrow::array::RecordBatch)> {
-    let describe = InspectRequest { report: Report::Describe.into(), read: Some(read.clone()) };
+    let describe =
+        InspectRequest { report: Report::Describe.into(), read: Some(read.clone()), ..InspectRequest::default() };
     let described = leader.inspect(describe).await?.map_ok(|page| page.json).try_concat().await?.concat();
     let described: Json = serde_json::from_str(&described).map_err(Error::internal)?;
     let read = Read { version: described["version"].as_u64(), ..read };

@@ -25,6 +25,9 @@ use crate::json::Node;
 use crate::value::Value;
 use crate::vector::{Vector, any_scalar};
 
+/// Each element gets a copy of the columns that a lambda names, which may be long arrays themselves.
+const ELEMENTS_AT_ONCE: usize = 256;
+
 /// A whole expression, which knows where in the spec it came from.
 pub struct Expression {
     root: Expr,
@@ -63,7 +66,8 @@ enum Expr {
 /// The rows that an expression is evaluated on.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
-    pub column: &'a dyn Fn(&str) -> Result<Vector>,
+    /// Gives a column's values in at least these rows.
+    pub column: &'a dyn Fn(&str, &BooleanBuffer) -> Result<Vector>,
     pub this_year: i64,
 }
 
@@ -132,7 +136,10 @@ impl Expr {
             |exprs: &mut dyn Iterator<Item = &Self>| exprs.map(|expr| expr.kind(column)).fold(Type::Void, common_type);
         match self {
             Self::Literal(value) => type_of(value),
-            Self::Name(name) => widened_type(&column(name)),
+            Self::Name(name) => match column(name) {
+                Type::Decimal { scale: 0, .. } => Type::Long,
+                other => widened_type(&other),
+            },
             Self::Negate(inner) => inner.kind(column),
             Self::Not(_) | Self::Logic { .. } => Type::Long,
             Self::Binary(left, operator, right) => operator.kind(left.kind(column), right.kind(column)),
@@ -157,7 +164,7 @@ impl Expr {
         }
         match self {
             Self::Literal(value) => Ok(Vector::Constant(value.clone())),
-            Self::Name(name) => Ok((frame.column)(name)?.widened(active.len())),
+            Self::Name(name) => (frame.column)(name, active)?.widened(active).map_err(|error| error.context(name)),
             Self::Negate(inner) => operators::negate(&inner.evaluate(frame, active)?, active),
             Self::Not(inner) => {
                 let [yes, no] = truths(&inner.evaluate(frame, active)?, active);
@@ -225,7 +232,7 @@ fn evaluate_case(
     Ok(Vector::Values(values.into()))
 }
 
-/// Evaluates the body once, on all the rows' elements laid end to end.
+/// Evaluates the body on the rows' elements laid end to end.
 fn evaluate_lambda(
     keeps: bool,
     parameter: &str,
@@ -243,20 +250,21 @@ fn evaluate_lambda(
             values[row] = Value::List(Vec::new());
         }
     }
-    let elements = Vector::Values(elements.into());
-    let column = |name: &str| {
-        if name == parameter {
-            return Ok(elements.clone());
-        }
-        let outer = (frame.column)(name)?;
-        Vector::try_from_fn(owners.len(), |at| Ok(outer.value(owners[at])))
-    };
-    let results = body.evaluate(Frame { column: &column, ..frame }, &BooleanBuffer::new_set(owners.len()))?;
-    for (at, row) in owners.iter().enumerate() {
-        match (&mut values[*row], results.value(at)) {
-            (Value::List(list), result) if !keeps => list.push(result),
-            (Value::List(list), result) if result.as_truth() == Some(true) => list.push(elements.value(at)),
-            _ => {}
+    for (owners, elements) in owners.chunks(ELEMENTS_AT_ONCE).zip(elements.chunks(ELEMENTS_AT_ONCE)) {
+        let column = |name: &str, _: &BooleanBuffer| {
+            if name == parameter {
+                return Ok(Vector::Values(elements.into()));
+            }
+            let outer = (frame.column)(name, active)?;
+            Vector::try_from_fn(owners.len(), |at| Ok(outer.value(owners[at])))
+        };
+        let results = body.evaluate(Frame { column: &column, ..frame }, &BooleanBuffer::new_set(owners.len()))?;
+        for (at, row) in owners.iter().enumerate() {
+            match (&mut values[*row], results.value(at)) {
+                (Value::List(list), result) if !keeps => list.push(result),
+                (Value::List(list), result) if result.as_truth() == Some(true) => list.push(elements[at].clone()),
+                _ => {}
+            }
         }
     }
     Ok(Vector::Values(values.into()))

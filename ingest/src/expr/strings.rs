@@ -126,7 +126,7 @@ pub(super) fn find(call: &Call) -> Result<Option<Function>> {
             call.gives(Type::String, ALL, move |a| {
                 let (regex, whole) = (regex.get(a)?, text(&a[0]));
                 let replacement = replacement(&text(&a[2]), regex.captures_len());
-                Ok(Value::Text(regex.try_replacen(&whole, 0, replacement.as_str()).map_err(gave_up)?.into_owned()))
+                pattern::replace_all(&regex, &whole, &replacement).map(Value::Text)
             })
         }
         "parse_long" => call.takes(1..=2)?.gives(Type::Long, ALL, |a| {

@@ -4,7 +4,7 @@ use super::*;
 
 /// On two rows: `n` is 6 and 0, `s` is `a😀b` and null.
 fn evaluate(text: &str) -> Result<[Value; 2]> {
-    let column = |name: &str| {
+    let column = |name: &str, _: &BooleanBuffer| {
         Ok(match name {
             "n" => Vector::Long(Int64Array::from(vec![6, 0])),
             "s" => Vector::Text(StringViewArray::from(vec![Some("a😀b"), None])),

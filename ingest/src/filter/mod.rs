@@ -55,7 +55,7 @@ impl Filter {
             }
             Self::Expression(expression) => expression.truths(frame, active)?,
             Self::SameValues(names) => {
-                let columns = names.iter().map(|name| (frame.column)(name)).collect::<Result<Vec<_>>>()?;
+                let columns = names.iter().map(|name| (frame.column)(name, active)).collect::<Result<Vec<_>>>()?;
                 let yes = among(active, |row| {
                     let texts: Vec<_> = columns.iter().map(|column| texts_of(&column.value(row))).collect();
                     texts
@@ -67,7 +67,7 @@ impl Filter {
                 [yes, no]
             }
             Self::Test(name, test) => {
-                let column = (frame.column)(name)?;
+                let column = (frame.column)(name, active)?;
                 let mut outcomes = vec![None; active.len()];
                 for row in active.set_indices() {
                     outcomes[row] = match &column {

@@ -8,7 +8,7 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Float32Type, Float64
 use bytes::Buf;
 use deltasplit_common::Result;
 
-use crate::metric::{Contribution, Metric, Operation};
+use crate::metric::{Contribution, Operation};
 use crate::value::Value;
 use crate::vector::{Vector, build};
 
@@ -73,13 +73,13 @@ fn fold_doubles<T: ArrowPrimitiveType<Native: Into<f64>>>(
 }
 
 impl Accumulator {
-    pub fn new(metric: &Metric) -> Self {
-        let states = match metric.field.data_type() {
-            _ if metric.operation.picks() => States::Picked(Vec::new()),
+    pub fn new(field: &Field, operation: Operation) -> Self {
+        let states = match field.data_type() {
+            _ if operation.picks() => States::Picked(Vec::new()),
             DataType::Int64 => States::Longs(Vec::new()),
             _ => States::Doubles(Vec::new()),
         };
-        Self { field: metric.field.clone(), operation: metric.operation, seen: Vec::new(), states, text_bytes: 0 }
+        Self { field: field.clone(), operation, seen: Vec::new(), states, text_bytes: 0 }
     }
 
     /// New groups start from what changes nothing.

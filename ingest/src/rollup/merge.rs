@@ -11,9 +11,8 @@ use arrow::row::RowConverter;
 use bytes::{Buf, Bytes};
 use deltasplit_common::{Error, Result};
 
+use super::Grouping;
 use super::accumulator::Accumulator;
-use super::key_converter;
-use crate::Ingestion;
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
@@ -94,7 +93,7 @@ impl Eq for Segment {}
 
 impl Merger {
     /// `segments` must be in the order of the rows that made them.
-    pub fn new(ingestion: &Ingestion, segments: Vec<Blocks>) -> Result<Self> {
+    pub fn new(grouping: &Grouping, segments: Vec<Blocks>) -> Result<Self> {
         let mut heap = BinaryHeap::new();
         for (rank, blocks) in segments.into_iter().enumerate() {
             let mut segment = Box::new(Segment { rank, blocks, buffer: Bytes::new(), key: 0..0, record_end: 0 });
@@ -102,13 +101,8 @@ impl Merger {
                 heap.push(segment);
             }
         }
-        let accumulators = ingestion.data.metrics.iter().map(Accumulator::new).collect();
-        Ok(Self {
-            schema: ingestion.schema().clone(),
-            converter: key_converter(ingestion)?,
-            accumulators,
-            segments: heap,
-        })
+        let accumulators = grouping.accumulators();
+        Ok(Self { schema: grouping.schema.clone(), converter: grouping.key_converter()?, accumulators, segments: heap })
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {

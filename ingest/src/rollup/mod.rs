@@ -13,14 +13,47 @@ mod merge;
 mod shortcut;
 mod table;
 
+use std::sync::Arc;
+
+use accumulator::Accumulator;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use deltasplit_common::Result;
 pub use merge::{Blocks, Merger};
 pub use table::Table;
 
 use crate::Ingestion;
+use crate::metric::Operation;
 
-fn key_converter(ingestion: &Ingestion) -> Result<RowConverter> {
-    let keys = &ingestion.schema().fields()[..ingestion.key_count()];
-    Ok(RowConverter::new(keys.iter().map(|field| SortField::new(field.data_type().clone())).collect())?)
+/// What a rollup's rows consist of: the keys, and then one metric for each operation.
+pub struct Grouping {
+    schema: SchemaRef,
+    operations: Vec<Operation>,
+}
+
+impl Grouping {
+    pub fn of(ingestion: &Ingestion) -> Self {
+        let operations = ingestion.data.metrics.iter().map(|metric| metric.operation).collect();
+        Self { schema: ingestion.schema().clone(), operations }
+    }
+
+    /// The one metric is the sum of the rows' weights.
+    pub fn weighted(mut keys: Vec<FieldRef>) -> Self {
+        keys.push(Arc::new(Field::new("weight", DataType::Int64, true)));
+        Self { schema: Arc::new(Schema::new(keys)), operations: vec![Operation::Sum] }
+    }
+
+    fn keys_and_metrics(&self) -> (&[FieldRef], &[FieldRef]) {
+        self.schema.fields().split_at(self.schema.fields().len() - self.operations.len())
+    }
+
+    fn key_converter(&self) -> Result<RowConverter> {
+        let keys = self.keys_and_metrics().0.iter();
+        Ok(RowConverter::new(keys.map(|field| SortField::new(field.data_type().clone())).collect())?)
+    }
+
+    fn accumulators(&self) -> Vec<Accumulator> {
+        let metrics = self.keys_and_metrics().1.iter().zip(&self.operations);
+        metrics.map(|(field, operation)| Accumulator::new(field, *operation)).collect()
+    }
 }

@@ -9,10 +9,11 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use twox_hash::XxHash3_64;
 
+use super::Grouping;
 use super::accumulator::Accumulator;
-use super::key_converter;
 use super::shortcut::Shortcut;
-use crate::{Ingestion, Shaped};
+use crate::Shaped;
+use crate::metric::Contribution;
 
 /// A run leaves in pieces of this size, so that draining does not double the memory.
 const PIECE_BYTES: usize = 1 << 20;
@@ -44,14 +45,14 @@ impl Keys {
 }
 
 impl Table {
-    pub fn new(ingestion: &Ingestion) -> Result<Self> {
+    pub fn new(grouping: &Grouping) -> Result<Self> {
         Ok(Self {
-            converter: key_converter(ingestion)?,
+            converter: grouping.key_converter()?,
             hasher: RandomState::default(),
             keys: Keys::default(),
             index: HashTable::new(),
             shortcut: Some(Shortcut::default()),
-            accumulators: ingestion.data.metrics.iter().map(Accumulator::new).collect(),
+            accumulators: grouping.accumulators(),
         })
     }
 
@@ -83,6 +84,13 @@ impl Table {
             accumulator.add(contribution, &groups)?;
         }
         Ok(groups)
+    }
+
+    /// For `Grouping::weighted`.
+    pub fn add_weighted(&mut self, keys: &[ArrayRef], weights: ArrayRef) -> Result<()> {
+        let groups = self.find(keys)?;
+        self.accumulators[0].resize(self.keys.ends.len());
+        self.accumulators[0].add(&Contribution { values: weights, times: None }, &groups)
     }
 
     fn find(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>> {

@@ -160,7 +160,7 @@ impl DataSchema {
                 Some(_) if self.segment_granularity.is_none() => {
                     return Err(node.error("arbitrary intervals must not overlap"));
                 }
-                Some(last) => last.end = last.end.max(wide.end),
+                Some(last) => *last = last.start.min(wide.start)..last.end.max(wide.end),
                 None => self.intervals.push(wide),
             }
         }
@@ -249,7 +249,10 @@ impl DataSchema {
             (Some(Type::Date), Some((1, 1))) => Some(format!(
                 "\"{column}\" is a date, which Druid gives as seconds, so this format lands in January 1970; use the format \"posix\""
             )),
-            (Some(Type::Timestamp | Type::TimestampNtz), Some(scaling)) if scaling != (1, 1) => Some(format!(
+            (Some(Type::Date), scaling) if scaling != Some((1000, 1)) => {
+                Some(format!("\"{column}\" is a date, which Druid gives as seconds; use the format \"posix\""))
+            }
+            (Some(Type::Timestamp | Type::TimestampNtz), scaling) if scaling != Some((1, 1)) => Some(format!(
                 "\"{column}\" is a timestamp, which Druid gives as milliseconds; use the format \"millis\""
             )),
             _ => None,

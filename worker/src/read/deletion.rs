@@ -7,7 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
 use deltasplit_common::storage::{self, Storage};
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::DeletionVector;
+use deltasplit_proto::{DeletionVector, ScanFile};
 use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 use url::Url;
@@ -17,11 +17,27 @@ use super::source::storage_error;
 const MAGIC: u32 = 1_681_511_377;
 const ENCODED_UUID_LEN: usize = 20;
 
-/// Positions in the whole file.
-pub struct DeletedRows(RoaringTreemap);
+/// The rows that a file's vectors hide, by their positions in the whole file.
+pub struct DeletedRows {
+    listed: RoaringTreemap,
+    /// Whether it is the rows that are not listed that are hidden.
+    inverted: bool,
+}
 
 impl DeletedRows {
-    pub async fn load(storage: &Storage, root: &Url, vector: &DeletionVector) -> Result<Self> {
+    /// Nothing if the file has no vector.
+    pub async fn of(storage: &Storage, root: &Url, file: &ScanFile) -> Result<Option<Self>> {
+        let deleted = match &file.deletion_vector {
+            Some(vector) => Some(Self::load(storage, root, vector).await?),
+            None => None,
+        };
+        let Some(only) = &file.only_rows else { return Ok(deleted) };
+        let listed =
+            Self::load(storage, root, only).await?.listed - deleted.map(|deleted| deleted.listed).unwrap_or_default();
+        Ok(Some(Self { listed, inverted: true }))
+    }
+
+    async fn load(storage: &Storage, root: &Url, vector: &DeletionVector) -> Result<Self> {
         let url = match vector.storage_type.as_str() {
             "i" => return Self::inline(vector).map_err(|error| error.context("its inline deletion vector")),
             "p" => storage::resolve(root, &vector.path_or_inline)?,
@@ -42,11 +58,15 @@ impl DeletedRows {
     fn decode(data: &[u8], vector: &DeletionVector) -> Result<Self> {
         let bitmap = data.strip_prefix(&MAGIC.to_le_bytes()).ok_or_else(|| damaged("magic number"))?;
         let rows = RoaringTreemap::deserialize_from(bitmap).map_err(|_| damaged("bitmap"))?;
-        if rows.len() == vector.cardinality { Ok(Self(rows)) } else { Err(damaged("row count")) }
+        if rows.len() == vector.cardinality {
+            Ok(Self { listed: rows, inverted: false })
+        } else {
+            Err(damaged("row count"))
+        }
     }
 
     pub fn check_fits(&self, file_rows: u64) -> Result<()> {
-        match self.0.max() {
+        match self.listed.max() {
             Some(last) if last >= file_rows => {
                 Err(Error::table(format_args!("its deletion vector names row {last}, but it has {file_rows} rows")))
             }
@@ -56,14 +76,16 @@ impl DeletedRows {
 
     /// Which of `rows` are left, or nothing if all are.
     pub fn live(&self, rows: Range<u64>) -> Option<BooleanBuffer> {
-        let mut deleted = self.0.iter();
-        deleted.advance_to(rows.start);
-        let mut deleted = deleted.take_while(|row| *row < rows.end).peekable();
-        deleted.peek()?;
+        let mut listed = self.listed.iter();
+        listed.advance_to(rows.start);
+        let mut listed = listed.take_while(|row| *row < rows.end).peekable();
+        if listed.peek().is_none() && !self.inverted {
+            return None;
+        }
         let len = (rows.end - rows.start) as usize;
         let mut mask = BooleanBufferBuilder::new(len);
-        mask.append_n(len, true);
-        deleted.for_each(|row| mask.set_bit((row - rows.start) as usize, false));
+        mask.append_n(len, !self.inverted);
+        listed.for_each(|row| mask.set_bit((row - rows.start) as usize, self.inverted));
         Some(mask.finish())
     }
 }

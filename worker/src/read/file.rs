@@ -55,11 +55,7 @@ impl OpenFile {
             let metadata = read_footer(&source, scan.copy_to.is_some() || !scan.state.residual.is_true()).await?;
             Ok::<_, Error>((Arc::new(source), Arc::new(metadata)))
         };
-        let deleted = async {
-            let Some(vector) = &file.deletion_vector else { return Ok(None) };
-            DeletedRows::load(&scan.storage, root, vector).await.map(Some)
-        };
-        let ((source, metadata), deleted) = futures::try_join!(footer, deleted)?;
+        let ((source, metadata), deleted) = futures::try_join!(footer, DeletedRows::of(&scan.storage, root, file))?;
         let context = FileContext {
             layout: layout_of(&scan, &metadata)?,
             hybrid: Hybrid::of(metadata.file_metadata()),

@@ -1,11 +1,12 @@
 //! Evaluates a predicate on a batch. Columns are asked for only while some row can still pass.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, Scalar};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, Scalar};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::*;
 use deltasplit_common::predicate::{Op, Predicate, Test};
 use deltasplit_common::schema::{Column, Type};
+use deltasplit_common::split::ScanState;
 use deltasplit_common::value::{Value, compare_across, float_rank};
 use deltasplit_common::{Error, Result};
 
@@ -15,6 +16,26 @@ pub trait Columns {
     fn array(&mut self, column: &Column) -> Result<ArrayRef>;
     /// The rows that pass, if that can be told without the array.
     fn test_codes(&mut self, column: &Column, test: &Test) -> Result<Option<BooleanBuffer>>;
+}
+
+impl Columns for &[ArrayRef] {
+    fn array(&mut self, column: &Column) -> Result<ArrayRef> {
+        convert::descend(self[column.indexes[0]].clone(), &column.indexes[1..])
+    }
+
+    fn test_codes(&mut self, _: &Column, _: &Test) -> Result<Option<BooleanBuffer>> {
+        Ok(None)
+    }
+}
+
+/// A scan's output for rows that are decoded already, with an array for each field of its schema.
+pub fn filter_and_project(state: &ScanState, mut fields: &[ArrayRef]) -> Result<RecordBatch> {
+    let rows = fields.first().map_or(0, |field| field.len());
+    let passed = evaluate(&state.residual, BooleanBuffer::new_set(rows), &mut fields)?;
+    let columns = state.projection.iter().map(|column| fields.array(column)).collect::<Result<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    let batch = RecordBatch::try_new_with_options(state.output_schema(), columns, &options)?;
+    Ok(arrow::compute::filter_record_batch(&batch, &passed.into())?)
 }
 
 /// Returns those of the `live` rows that pass.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, TimeUnit};
 use deltasplit_common::schema::{Column, ColumnMapping, Field, Type};
-use deltasplit_common::split::ScanState;
+use deltasplit_common::split::{CHANGE_TYPE, ScanState};
 use deltasplit_common::{Error, Result};
 use parquet::arrow::{FieldLevels, PARQUET_FIELD_ID_META_KEY, ProjectionMask};
 use parquet::basic::Type as Physical;
@@ -204,7 +204,8 @@ impl<'a> Finder<'a> {
     }
 
     fn find(&self, field: &Field) -> Option<usize> {
-        if self.mapping == ColumnMapping::Id {
+        // The change data feed's column is no part of the table, and has no id.
+        if self.mapping == ColumnMapping::Id && (field.name != CHANGE_TYPE || field.mapping_id().is_some()) {
             return self.by_id.get(&field.mapping_id()?).copied();
         }
         let name = field.physical_name(self.mapping);

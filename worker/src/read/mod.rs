@@ -29,6 +29,7 @@ use deltasplit_common::storage::{self, Storage};
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{Cursor, ScanFile};
 use file::OpenFile;
+pub use filter::filter_and_project;
 use layout::Layout;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;

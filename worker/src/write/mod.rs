@@ -2,6 +2,8 @@
 
 mod part;
 mod partition;
+mod required;
+mod statistics;
 mod upload;
 mod workspace;
 
@@ -16,7 +18,8 @@ use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Format, Output, StagedFile};
 use part::Part;
 pub use part::write_error;
-use partition::Partitioner;
+use partition::{Partition, Partitioner};
+pub use required::check_required;
 pub use upload::Upload;
 pub use workspace::Workspace;
 
@@ -36,8 +39,7 @@ struct Files {
     output: Output,
     schema: SchemaRef,
     budget_bytes: usize,
-    /// By partition.
-    open: HashMap<String, Part>,
+    open: HashMap<Partition, Part>,
     closed: Vec<StagedFile>,
     /// After `open`, so that files are closed before they are removed.
     workspace: Workspace,
@@ -78,16 +80,16 @@ impl SplitWriter {
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Some(partitioner) = &mut self.partitioner else { return self.files.write("", batch) };
+        let Some(partitioner) = &mut self.partitioner else { return self.files.write(&Partition::default(), batch) };
         partitioner.push(batch)?;
         if partitioner.held_bytes() >= self.files.budget_bytes { self.flush() } else { Ok(()) }
     }
 
     pub fn copy(&mut self, chunks: Chunks, rows: u64) -> Result<()> {
         let file_bytes = self.files.output.file_size_bytes.unwrap_or(DEFAULT_FILE_BYTES);
-        let part = self.files.part("")?;
+        let part = self.files.part(&Partition::default())?;
         part.copy(chunks, rows)?;
-        if part.size_bytes() >= file_bytes { self.files.close("") } else { Ok(()) }
+        if part.size_bytes() >= file_bytes { self.files.close(&Partition::default()) } else { Ok(()) }
     }
 
     pub fn finish(&mut self) -> Result<Vec<StagedFile>> {
@@ -96,6 +98,11 @@ impl SplitWriter {
         open.sort_unstable();
         open.iter().try_for_each(|partition| self.files.close(partition))?;
         Ok(std::mem::take(&mut self.files.closed))
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let column = self.partitioner.as_ref()?.emptied_column()?;
+        Some(format!("empty strings in \"{column}\" became null, since Delta's partitions cannot tell the two apart"))
     }
 
     /// Leaves the files in place, now that the coordinator knows of them.
@@ -118,7 +125,7 @@ impl SplitWriter {
 }
 
 impl Files {
-    fn write(&mut self, partition: &str, batch: &RecordBatch) -> Result<()> {
+    fn write(&mut self, partition: &Partition, batch: &RecordBatch) -> Result<()> {
         let file_bytes = self.output.file_size_bytes.unwrap_or(DEFAULT_FILE_BYTES);
         // A small target must be checked more often than once a batch.
         let row_bytes = batch.get_array_memory_size() / batch.num_rows().max(1);
@@ -134,16 +141,21 @@ impl Files {
         Ok(())
     }
 
-    fn part(&mut self, partition: &str) -> Result<&mut Part> {
+    fn part(&mut self, partition: &Partition) -> Result<&mut Part> {
         if !self.open.contains_key(partition) {
             let (name, object) = self.workspace.new_file()?;
-            let staged = StagedFile { name, partition: partition.to_owned(), rows: 0, size_bytes: 0 };
+            let staged = StagedFile {
+                name,
+                partition: partition.folder.clone(),
+                partition_values: partition.values.clone(),
+                ..StagedFile::default()
+            };
             self.open.insert(partition.to_owned(), Part::create(object, staged, &self.output, &self.schema)?);
         }
         self.open.get_mut(partition).ok_or_else(|| Error::internal("a part was not opened"))
     }
 
-    fn close(&mut self, partition: &str) -> Result<()> {
+    fn close(&mut self, partition: &Partition) -> Result<()> {
         if let Some(part) = self.open.remove(partition) {
             self.closed.push(part.finish()?);
         }

@@ -11,6 +11,7 @@ use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{Format, Output, StagedFile};
 use parquet::errors::ParquetError;
 
+use super::statistics::Statistics;
 use super::upload::Upload;
 use crate::read::Chunks;
 
@@ -18,6 +19,7 @@ pub struct Part {
     object: Object,
     staged: StagedFile,
     body: Body,
+    statistics: Option<Statistics>,
 }
 
 enum Body {
@@ -54,7 +56,7 @@ impl Part {
     pub fn create(object: Object, staged: StagedFile, output: &Output, schema: &SchemaRef) -> Result<Self> {
         let create = || {
             let (upload, compression) = (Upload::create(&object)?, output.compression());
-            if output.format() == Format::Parquet {
+            if output.format().stored_as() == Format::Parquet {
                 let writer = ParquetWriter::new(upload, schema, compression).map_err(as_io)?;
                 return Ok(Body::Parquet(Box::new(ParquetBody { writer, group: None })));
             }
@@ -64,12 +66,18 @@ impl Part {
             Ok(Body::Pieces(encoder, out))
         };
         let body = create().map_err(|error| write_error(&object, error))?;
-        Ok(Self { object, staged, body })
+        Ok(Self {
+            object,
+            staged,
+            body,
+            statistics: (output.format() == Format::Delta).then(|| Statistics::new(schema)),
+        })
     }
 
     /// Holds at most about `buffer_bytes` in memory afterwards.
     pub fn write(&mut self, batch: &RecordBatch, buffer_bytes: usize, file_bytes: u64) -> Result<()> {
         self.staged.rows += batch.num_rows() as u64;
+        self.statistics.iter_mut().for_each(|statistics| statistics.add(batch));
         let written = match &mut self.body {
             Body::Parquet(body) => body.write(batch, buffer_bytes, file_bytes).map_err(as_io),
             Body::Pieces(encoder, out) => {
@@ -106,7 +114,8 @@ impl Part {
             Body::Pieces(encoder, mut out) => out.write_pieces(&[encoder.trailer()]).and_then(|()| out.finish()),
         };
         let size_bytes = upload.and_then(Upload::finish).map_err(|error| write_error(&self.object, error))?;
-        Ok(StagedFile { size_bytes, ..self.staged })
+        let statistics = self.statistics.map(|statistics| statistics.to_json(self.staged.rows)).unwrap_or_default();
+        Ok(StagedFile { size_bytes, statistics, ..self.staged })
     }
 }
 

@@ -5,18 +5,27 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave_record_batch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use deltasplit_common::encode::{compact, plain_text};
 use deltasplit_common::{Error, Result, names};
-use deltasplit_proto::Output;
+use deltasplit_proto::{Format, Output};
 
-const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What file systems allow in one name.
 const MAX_FOLDER_NAME_BYTES: usize = 255;
 const BATCH_ROWS: usize = 8192;
 
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    /// Empty, or ending in a slash.
+    pub folder: String,
+    /// For a Delta table, as its log spells them.
+    pub values: Vec<String>,
+}
+
 pub struct Partitioner {
+    for_delta: bool,
+    emptied_column: Option<String>,
     keys: Vec<usize>,
     stored: Vec<usize>,
     stored_schema: SchemaRef,
@@ -25,8 +34,8 @@ pub struct Partitioner {
     held_bytes: usize,
     /// From a key's bytes to its place in `partitions`.
     index: HashMap<Box<[u8]>, usize>,
-    /// Each partition's folder, and its rows as (batch, row).
-    partitions: Vec<(String, Vec<(usize, usize)>)>,
+    /// Each partition, and its rows as (batch, row).
+    partitions: Vec<(Partition, Vec<(usize, usize)>)>,
 }
 
 impl Partitioner {
@@ -37,6 +46,8 @@ impl Partitioner {
             (0..schema.fields().len()).filter(|index| output.keep_partition_columns || !keys.contains(index)).collect();
         let key_types = keys.iter().map(|key| SortField::new(schema.field(*key).data_type().clone())).collect();
         Ok(Self {
+            for_delta: output.format() == Format::Delta,
+            emptied_column: None,
             stored_schema: Arc::new(schema.project(&stored)?),
             converter: RowConverter::new(key_types)?,
             keys,
@@ -62,7 +73,8 @@ impl Partitioner {
             let partition = match self.index.get(key.data()) {
                 Some(known) => *known,
                 None => {
-                    self.partitions.push((folder(&keys, row)?, Vec::new()));
+                    let partition = self.partition_of(&keys, row)?;
+                    self.partitions.push((partition, Vec::new()));
                     *self.index.entry(key.data().into()).or_insert(self.partitions.len() - 1)
                 }
             };
@@ -77,51 +89,51 @@ impl Partitioner {
     /// Gives up the rows held, a partition at a time.
     pub fn drain(
         &mut self,
-    ) -> impl Iterator<Item = (String, impl Iterator<Item = Result<RecordBatch>> + use<>)> + use<> {
+    ) -> impl Iterator<Item = (Partition, impl Iterator<Item = Result<RecordBatch>> + use<>)> + use<> {
         let held = Arc::new(std::mem::take(&mut self.held));
         self.index.clear();
         self.held_bytes = 0;
-        std::mem::take(&mut self.partitions).into_iter().map(move |(folder, rows)| {
+        std::mem::take(&mut self.partitions).into_iter().map(move |(partition, rows)| {
             let held = held.clone();
             let batches = (0..rows.len()).step_by(BATCH_ROWS).map(move |start| {
                 let rows = &rows[start..rows.len().min(start + BATCH_ROWS)];
                 compact(&interleave_record_batch(&held.iter().collect::<Vec<_>>(), rows)?)
             });
-            (folder, batches)
+            (partition, batches)
         })
     }
-}
 
-fn folder(keys: &RecordBatch, row: usize) -> Result<String> {
-    let mut path = String::new();
-    for (field, array) in keys.schema_ref().fields().iter().zip(keys.columns()) {
-        let mut text = Vec::new();
-        if array.logical_nulls().is_none_or(|nulls| nulls.is_valid(row)) {
-            plain_text(field, array)?(row, &mut text);
-        }
-        let text = String::from_utf8_lossy(&text);
-        let name =
-            format!("{}={}", escape(field.name()), if text.is_empty() { NULL_FOLDER.into() } else { escape(&text) });
-        if name.len() > MAX_FOLDER_NAME_BYTES {
-            return Err(Error::output(format_args!(
-                "the folder name \"{}\" is longer than {MAX_FOLDER_NAME_BYTES} bytes; partition by a column with shorter values",
-                names::excerpt(&name)
-            )));
-        }
-        path = format!("{path}{name}/");
+    /// A Delta partition column in which an empty string was met.
+    pub fn emptied_column(&self) -> Option<&str> {
+        self.emptied_column.as_deref()
     }
-    Ok(path)
-}
 
-/// As Hive and Spark do.
-fn escape(text: &str) -> String {
-    let mut escaped = String::new();
-    for c in text.chars() {
-        if c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) {
-            escaped.push_str(&format!("%{:02X}", c as u8));
-        } else {
-            escaped.push(c);
+    fn partition_of(&mut self, keys: &RecordBatch, row: usize) -> Result<Partition> {
+        let mut partition = Partition::default();
+        for (field, array) in keys.schema_ref().fields().iter().zip(keys.columns()) {
+            let mut text = Vec::new();
+            if array.logical_nulls().is_none_or(|nulls| nulls.is_valid(row)) {
+                plain_text(field, array)?(row, &mut text);
+                if text.is_empty() && self.for_delta {
+                    self.emptied_column = Some(field.name().clone());
+                }
+            }
+            let mut text = String::from_utf8_lossy(&text).into_owned();
+            if self.for_delta {
+                if let DataType::Timestamp(_, None) = field.data_type() {
+                    text = text.replace('T', " ");
+                }
+                partition.values.push(text.clone());
+            }
+            let name = names::partition_folder(field.name(), &text);
+            if name.len() > MAX_FOLDER_NAME_BYTES {
+                return Err(Error::output(format_args!(
+                    "the folder name \"{}\" is longer than {MAX_FOLDER_NAME_BYTES} bytes; partition by a column with shorter values",
+                    names::excerpt(&name)
+                )));
+            }
+            partition.folder += &format!("{name}/");
         }
+        Ok(partition)
     }
-    escaped
 }

@@ -1,0 +1,130 @@
+//! Numbered entries in storage, each created only if it is absent.
+//!
+//! Whoever wrote the highest entry is the owner. An owner that was frozen, and has been replaced,
+//! finds its next number taken and stops; so locks and leases only decide when taking over is
+//! polite, and are never what keeps the output right.
+
+use chrono::{DateTime, Utc};
+use deltasplit_common::{Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::store::{PRIVATE, Store};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Holder {
+    /// New for every claim.
+    pub token: String,
+    pub job_id: String,
+    pub term: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry<C> {
+    format_version: u32,
+    /// Makes the entry unlike any other writer's.
+    token: String,
+    holder: Option<Holder>,
+    change: C,
+}
+
+pub struct Ledger {
+    pub store: Store,
+    folder: &'static str,
+    pub holder: Option<Holder>,
+    /// The highest entry's number, or 0.
+    pub top: u64,
+    /// When the highest entry was written, by the store's clock.
+    pub top_written: Option<DateTime<Utc>>,
+    /// When we last wrote one.
+    pub renewed: Instant,
+}
+
+/// Reads one of our JSON files, and refuses one from a later release.
+pub fn parse<T: DeserializeOwned>(bytes: &[u8], name: &str, remedy: &str) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format_version: u32,
+    }
+    let damaged = |error| Error::output(format_args!("{name} is damaged ({error}); {remedy}"));
+    match serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.format_version {
+        ..=FORMAT_VERSION => serde_json::from_slice(bytes).map_err(damaged),
+        newer => Err(Error::output(format_args!(
+            "{name} has format version {newer}, and this release reads up to {FORMAT_VERSION}; upgrade deltasplit"
+        ))),
+    }
+}
+
+impl Ledger {
+    /// `holder` is known once the top entry has been read.
+    pub async fn open(store: Store, folder: &'static str) -> Result<Self> {
+        let mut ledger = Self { store, folder, holder: None, top: 0, top_written: None, renewed: Instant::now() };
+        if let Some((top, written)) = ledger.list().await?.pop() {
+            (ledger.top, ledger.top_written) = (top, Some(written));
+        }
+        Ok(ledger)
+    }
+
+    fn path(&self, number: u64) -> String {
+        format!("{}/_{number:020}", self.folder)
+    }
+
+    /// The entries' numbers and times, in order.
+    async fn list(&self) -> Result<Vec<(u64, DateTime<Utc>)>> {
+        let listed = self.store.list(self.folder).await?;
+        let mut entries: Vec<_> = listed
+            .iter()
+            .filter_map(|(name, meta)| Some((name.strip_prefix('_')?.parse().ok()?, meta.last_modified)))
+            .collect();
+        entries.sort_unstable();
+        Ok(entries)
+    }
+
+    /// Whether someone has written since we did, or since the ledger was opened.
+    pub async fn has_moved(&self) -> Result<bool> {
+        Ok(self.list().await?.last().is_some_and(|(top, _)| *top != self.top))
+    }
+
+    pub async fn read<C: DeserializeOwned>(&mut self, number: u64) -> Result<C> {
+        let (store, path) = (&self.store, self.path(number));
+        let remedy = format!("delete {store}/{PRIVATE} to start over");
+        let Some(bytes) = store.get(&path).await? else {
+            // Only a running owner removes entries, and only after it has written a higher one.
+            if self.has_moved().await? {
+                return Err(super::ownership::busy(store, self.holder.as_ref()));
+            }
+            return Err(Error::output(format_args!("{store}/{path} is missing; {remedy}")));
+        };
+        let entry: Entry<C> = parse(&bytes, &format!("{store}/{path}"), &remedy)?;
+        if number == self.top {
+            self.holder = entry.holder;
+        }
+        Ok(entry.change)
+    }
+
+    /// Fails as busy if someone else has written. An entry that `restates` makes all earlier ones needless.
+    pub async fn append(&mut self, change: &impl Serialize, restates: bool) -> Result<()> {
+        let (number, token) = (self.top + 1, deltasplit_common::random_id());
+        let entry = Entry { format_version: FORMAT_VERSION, token, holder: self.holder.clone(), change };
+        let created =
+            self.store.create(&self.path(number), serde_json::to_vec(&entry).map_err(Error::internal)?.into()).await?;
+        // The number may have been free only because a later owner had cleared it away.
+        let entries = self.list().await?;
+        if !created || entries.last().is_some_and(|(top, _)| *top > number) {
+            return Err(Error::busy(format_args!(
+                "another run has taken over {}; wait for it, or use another folder",
+                self.store
+            )));
+        }
+        (self.top, self.renewed) = (number, Instant::now());
+        let needless: Vec<_> = entries
+            .iter()
+            .filter(|(older, _)| restates && *older < number)
+            .map(|(older, _)| self.path(*older))
+            .collect();
+        self.store.delete_all(needless.into_iter()).await
+    }
+}

@@ -1,0 +1,80 @@
+//! The private folder in which a job stages files for a Delta table.
+//!
+//! Each job has its own, so that many can append at once. It has a journal as any output folder
+//! does, and goes when the job has committed.
+
+use std::collections::HashMap;
+
+use chrono::{TimeDelta, Utc};
+use deltasplit_common::Result;
+use deltasplit_common::storage::Object;
+use deltasplit_proto::StagedFile;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Folder;
+use super::store::{IN_FLIGHT, PRIVATE, Store};
+use crate::delta::FILE_SUFFIX;
+use crate::plan::Digest;
+
+/// VACUUM passes over names that start with an underscore, so we clear what killed jobs leave.
+const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
+
+pub struct Workshop {
+    table: Object,
+    name: String,
+}
+
+impl Workshop {
+    pub fn new(table: Object, key: String) -> Self {
+        Self { table, name: format!("_job-{}", Digest::default().add(&key).finish()) }
+    }
+
+    pub fn folder(&self) -> Result<Object> {
+        self.table.child(&format!("{PRIVATE}/{}/", self.name))
+    }
+
+    /// Moves the winners' files into the table, where no reader looks until a commit names them. Returns their paths.
+    pub async fn deliver(&self, folder: &mut Folder) -> Result<Vec<(String, StagedFile)>> {
+        folder.check_winners().await?;
+        // A staged name is new for every attempt, as a data file's must be.
+        let with_path = |file: &StagedFile| {
+            (format!("{}part-{}{FILE_SUFFIX}", file.partition, file.name.trim_start_matches('_')), file.clone())
+        };
+        let files: Vec<_> = folder.winners().flat_map(|(_, winner)| &winner.files).map(with_path).collect();
+        let (table, staged_in) = (&Store::new(self.table.clone()), &folder.store.clone());
+        let moves = stream::iter(files.clone())
+            .map(|(path, file)| async move { table.adopt(staged_in, &file.name, &path, file.size_bytes).await });
+        folder.while_renewing(moves.buffer_unordered(IN_FLIGHT).try_collect::<()>()).await?;
+        Ok(files)
+    }
+
+    /// Removes this folder, and any that has been abandoned.
+    pub async fn clear(&self) {
+        let store = Store::new(self.table.clone());
+        let clear = async {
+            let mut folders = HashMap::<_, Vec<_>>::new();
+            for (path, meta) in store.list_below(PRIVATE).await? {
+                let folder = path
+                    .split_once('/')
+                    .map(|(folder, _)| folder.to_owned())
+                    .filter(|folder| folder.starts_with("_job-"));
+                folder
+                    .into_iter()
+                    .for_each(|folder| folders.entry(folder).or_default().push((path.clone(), meta.last_modified)));
+            }
+            folders.retain(|name, files| {
+                *name == self.name || files.iter().all(|(_, written)| Utc::now() - *written > ABANDONED_AFTER)
+            });
+            for (name, files) in folders {
+                match store.local_path(&format!("{PRIVATE}/{name}"))? {
+                    Some(path) => _ = std::fs::remove_dir_all(path),
+                    None => store.delete_all(files.into_iter().map(|(path, _)| format!("{PRIVATE}/{path}"))).await?,
+                }
+            }
+            Ok::<_, deltasplit_common::Error>(())
+        };
+        if let Err(error) = clear.await {
+            tracing::warn!(%error, "staged files were left behind");
+        }
+    }
+}

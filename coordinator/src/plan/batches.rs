@@ -1,0 +1,81 @@
+//! Divides what a table has gained into batches, and says how to read each.
+//!
+//! An offset is a version and perhaps a path in it, so it means the same whatever is pruned.
+
+use deltasplit_common::Result;
+use deltasplit_proto::{Continuation, Read};
+use serde::{Deserialize, Serialize};
+
+use super::Scan;
+use super::select::{Selected, select};
+
+/// How far a table has been read.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Offset {
+    pub version: i64,
+    /// Set while only some of the version's files are done.
+    pub partial: Option<Partial>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Partial {
+    /// Whether the files are the version's snapshot, and not its commit.
+    pub snapshot: bool,
+    pub through_path: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batches {
+    pub table_id: String,
+    /// Where the read starts, if after a commit.
+    pub since: Option<i64>,
+    /// Where each batch ends, and how many files it reads. There is at least one.
+    pub batches: Vec<(Offset, u64)>,
+}
+
+impl Offset {
+    pub fn is_in_snapshot(&self) -> bool {
+        self.partial.as_ref().is_some_and(|partial| partial.snapshot)
+    }
+
+    /// Confines `read` to what lies after `from` and up to `to`. Where either is absent, `read` says.
+    pub fn confine(mut read: Read, table_id: &str, from: Option<&Self>, to: Option<&Self>) -> Read {
+        if let Some(from) = from {
+            let since = from.version - i64::from(from.partial.is_some());
+            (read.since_version, read.since_timestamp_micros) = ((!from.is_in_snapshot()).then_some(since), None);
+        }
+        if let Some(end) = to.or(from.filter(|from| from.is_in_snapshot())) {
+            (read.version, read.timestamp_micros) = (Some(end.version as u64), None);
+        }
+        let path = |offset: Option<&Self>| Some(offset?.partial.as_ref()?.through_path.clone());
+        read.continuation =
+            Some(Continuation { table_id: table_id.to_owned(), after_path: path(from), through_path: path(to) });
+        read
+    }
+}
+
+/// A batch takes files while any of both budgets is left, so it may overshoot. Blocks.
+pub fn divide(scan: &Scan, read: &Read, max_files: Option<u64>, max_bytes: Option<u64>) -> Result<Batches> {
+    let (mut selected, _) = select(scan, read, false)?;
+    selected.sort_by_key(|selected| selected.version);
+    let (mut batches, mut files, mut bytes, mut last) = (Vec::new(), 0, 0u64, None::<&Selected>);
+    for commit in selected.chunk_by(|a, b| a.version == b.version) {
+        let divisible = commit.iter().all(|selected| selected.stands_alone);
+        for unit in commit.chunk_by(|a, b| !divisible || a.file.path == b.file.path) {
+            let is_full = max_files.is_some_and(|most| files >= most) || max_bytes.is_some_and(|most| bytes >= most);
+            if let Some(last) = last.filter(|_| is_full) {
+                let partial = || Partial { snapshot: scan.since.is_none(), through_path: last.file.path.clone() };
+                batches.push((
+                    Offset { version: last.version as i64, partial: (last.version == unit[0].version).then(partial) },
+                    files,
+                ));
+                (files, bytes) = (0, 0);
+            }
+            files += unit.len() as u64;
+            bytes = unit.iter().map(|selected| selected.file.size_bytes).fold(bytes, u64::saturating_add);
+            last = unit.last();
+        }
+    }
+    batches.push((Offset { version: scan.table.version() as i64, partial: None }, files));
+    Ok(Batches { table_id: scan.table.id().to_owned(), since: scan.since, batches })
+}

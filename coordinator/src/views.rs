@@ -1,0 +1,57 @@
+//! Jobs and workers as JSON, the same for the command line, the console and Flight.
+
+use deltasplit_common::encode::text;
+use deltasplit_proto::{JobStatus, WorkerStatus};
+use serde_json::{Value as Json, json};
+
+pub fn job(status: &JobStatus) -> Json {
+    let unless_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    json!({
+        "id": status.id,
+        "state": status.state().name(),
+        "table": unless_empty(&status.table),
+        "output": unless_empty(&status.folder),
+        "version": status.version,
+        "since_version": status.since_version,
+        "committed_version": status.committed_version,
+        "splits_total": status.splits_total,
+        "splits_done": status.splits_done,
+        "splits_resumed": status.splits_resumed,
+        "rows": status.rows,
+        "files": status.files,
+        "bytes_total": status.bytes_total,
+        "files_pruned": status.files_pruned,
+        "bytes_pruned": status.bytes_pruned,
+        "bytes_done": status.bytes_done,
+        "bytes_written": status.bytes_written,
+        "parts": status.parts,
+        "retries": status.retries,
+        "error": status.error.as_ref().map(|error| &error.message),
+        "note": unless_empty(&status.note),
+        "warnings": status.warnings,
+        "submitted": text::of_millis(status.submitted_ms),
+        "finished": status.finished_ms.map(text::of_millis),
+        "splits_by_worker": status.splits_by_worker,
+        "data_source": unless_empty(&status.data_source),
+        "counters": status.counters.map(|counters| json!({
+            "processed": counters.processed,
+            "processedWithError": counters.processed_with_error,
+            "thrownAway": counters.thrown_away,
+            "unparseable": counters.unparseable,
+        })),
+        "parse_errors": status.parse_errors.iter().map(|error| json!({"input": error.input, "message": error.message})).collect::<Json>(),
+        "spilled_bytes": status.spilled_bytes,
+    })
+}
+
+pub fn worker(worker: &WorkerStatus) -> Json {
+    json!({
+        "id": worker.id,
+        "address": worker.address,
+        "state": worker.state,
+        "slots": worker.slots,
+        "running": worker.running,
+        "splits_done": worker.splits_done,
+        "release": worker.release,
+    })
+}

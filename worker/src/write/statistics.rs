@@ -1,0 +1,170 @@
+//! A data file's statistics for a Delta log.
+//!
+//! Each bound is true as it is written, even to a reader that allows no slack. One that some
+//! reader could not parse exactly is left out, which means unknown.
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::datatypes::*;
+use deltasplit_common::encode::text;
+use deltasplit_common::schema::Type;
+use deltasplit_common::value::{MICROS_PER_DAY, Value};
+use serde_json::Value as Json;
+
+/// Delta's default for `delta.dataSkippingNumIndexedCols`.
+const MAX_COLUMNS: usize = 32;
+const MAX_STRING_CHARS: usize = 32;
+/// The years 1 to 9999.
+const DAYS: std::ops::RangeInclusive<i128> = -719_162..=2_932_896;
+/// A decimal with more digits changes on its way through a double.
+const MAX_EXACT_DECIMAL: i128 = 999_999_999_999_999;
+
+pub struct Statistics(Vec<Column>);
+
+struct Column {
+    /// Names and positions, through structs.
+    path: Vec<(String, usize)>,
+    kind: Type,
+    nulls: usize,
+    bounds: Option<(Value, Value)>,
+}
+
+impl Statistics {
+    pub fn new(schema: &Schema) -> Self {
+        fn collect(fields: &Fields, parents: &[(String, usize)], columns: &mut Vec<Column>) {
+            for (index, field) in fields.iter().enumerate() {
+                let path = [parents, &[(field.name().clone(), index)]].concat();
+                match field.data_type() {
+                    DataType::Struct(children) => collect(children, &path, columns),
+                    _ => columns.push(Column { path, kind: Type::of_arrow(field), nulls: 0, bounds: None }),
+                }
+            }
+        }
+        let mut columns = Vec::new();
+        collect(schema.fields(), &[], &mut columns);
+        columns.truncate(MAX_COLUMNS);
+        Self(columns)
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) {
+        for column in &mut self.0 {
+            let mut array = batch.column(column.path[0].1).clone();
+            for (_, index) in &column.path[1..] {
+                array = with_nulls_of(array.as_struct().column(*index), &array);
+            }
+            column.nulls += array.null_count();
+            if let Some((low, high)) = bounds(&array) {
+                column.bounds = Some(match column.bounds.take() {
+                    Some((lowest, highest)) => (low.min(lowest), high.max(highest)),
+                    None => (low, high),
+                });
+            }
+        }
+    }
+
+    pub fn to_json(&self, rows: u64) -> String {
+        let spelled: Vec<_> = self.0.iter().map(|column| column.spelled()).collect();
+        let object = |value: &dyn Fn(usize) -> Option<String>| {
+            let members: Vec<_> =
+                (self.0.iter().enumerate()).filter_map(|(at, column)| Some((&column.path[..], value(at)?))).collect();
+            nest(&members)
+        };
+        format!(
+            r#"{{"numRecords":{rows},"minValues":{},"maxValues":{},"nullCount":{}}}"#,
+            object(&|at| spelled[at].clone().map(|(low, _)| low)),
+            object(&|at| spelled[at].clone().map(|(_, high)| high)),
+            object(&|at| Some(self.0[at].nulls.to_string())),
+        )
+    }
+}
+
+/// A JSON object of values at paths, which are in the schema's order.
+fn nest(members: &[(&[(String, usize)], String)]) -> String {
+    let member = |group: &[(&[(String, usize)], String)]| {
+        let inner = || nest(&group.iter().map(|(path, value)| (&path[1..], value.clone())).collect::<Vec<_>>());
+        let (path, value) = &group[0];
+        format!("{}:{}", Json::from(path[0].0.as_str()), if path.len() == 1 { value.clone() } else { inner() })
+    };
+    format!("{{{}}}", members.chunk_by(|a, b| a.0[0] == b.0[0]).map(member).collect::<Vec<_>>().join(","))
+}
+
+fn with_nulls_of(field: &ArrayRef, parent: &ArrayRef) -> ArrayRef {
+    let nulls = NullBuffer::union(field.nulls(), parent.nulls());
+    field.to_data().into_builder().nulls(nulls).build().map_or_else(|_| field.clone(), make_array)
+}
+
+fn bounds(array: &ArrayRef) -> Option<(Value, Value)> {
+    fn whole<T: ArrowNumericType<Native: Into<i128>>>(array: &ArrayRef) -> Option<(Value, Value)> {
+        let values = array.as_primitive::<T>();
+        Some((Value::Int(min(values)?.into()), Value::Int(max(values)?.into())))
+    }
+    fn float<T: ArrowNumericType<Native: Into<f64>>>(array: &ArrayRef) -> Option<(Value, Value)> {
+        let values = array.as_primitive::<T>();
+        let (low, high): (f64, f64) = (min(values)?.into(), max(values)?.into());
+        // A NaN may have either sign, and so be at either end.
+        Some((Value::Float(low), Value::Float(if low.is_nan() { f64::NAN } else { high })))
+    }
+    match array.data_type() {
+        DataType::Int8 => whole::<Int8Type>(array),
+        DataType::Int16 => whole::<Int16Type>(array),
+        DataType::Int32 => whole::<Int32Type>(array),
+        DataType::Int64 => whole::<Int64Type>(array),
+        DataType::Decimal128(..) => whole::<Decimal128Type>(array),
+        DataType::Date32 => whole::<Date32Type>(array),
+        DataType::Timestamp(..) => whole::<TimestampMicrosecondType>(array),
+        DataType::Float32 => float::<Float32Type>(array),
+        DataType::Float64 => float::<Float64Type>(array),
+        DataType::Utf8View => {
+            let values = array.as_string_view();
+            // Enough for the characters that are kept, and to show that there were more.
+            let start = |text: &str| Value::Bytes(text[..text.floor_char_boundary(4 * MAX_STRING_CHARS + 8)].into());
+            Some((start(min_string_view(values)?), start(max_string_view(values)?)))
+        }
+        _ => None,
+    }
+}
+
+impl Column {
+    /// The bounds as JSON.
+    fn spelled(&self) -> Option<(String, String)> {
+        let quoted = |text: &str| Json::from(text).to_string();
+        let plain = |value: &Value| text::of_value(value, &self.kind);
+        let (low, high) = self.bounds.as_ref()?;
+        match (low, high, &self.kind) {
+            (Value::Float(a), Value::Float(b), _) => {
+                // Some readers tell the two zeros apart.
+                let (a, b) = (if *a == 0.0 { -0.0 } else { *a }, b + 0.0);
+                (a.is_finite() && b.is_finite()).then(|| (plain(&Value::Float(a)), plain(&Value::Float(b))))
+            }
+            (Value::Bytes(_), ..) => {
+                let low: String = plain(low).chars().take(MAX_STRING_CHARS).collect();
+                Some((quoted(&low), quoted(&above(&plain(high))?)))
+            }
+            (Value::Int(a), Value::Int(b), Type::Date) => {
+                (DAYS.contains(a) && DAYS.contains(b)).then(|| (quoted(&plain(low)), quoted(&plain(high))))
+            }
+            (Value::Int(a), Value::Int(b), Type::Timestamp | Type::TimestampNtz) => {
+                let millis = [a.div_euclid(1000), (b + 999).div_euclid(1000)].map(|millis| millis * 1000);
+                let fits = millis.iter().all(|micros| DAYS.contains(&micros.div_euclid(MICROS_PER_DAY.into())));
+                fits.then(|| millis.map(|micros| quoted(&plain(&Value::Int(micros)))).into())
+            }
+            (Value::Int(a), Value::Int(b), Type::Decimal { .. }) if a.abs().max(b.abs()) > MAX_EXACT_DECIMAL => None,
+            _ => Some((plain(low), plain(high))),
+        }
+    }
+}
+
+/// The text, or if it is long, a short one that sorts after everything that starts like it.
+fn above(text: &str) -> Option<String> {
+    let mut kept: Vec<char> = text.chars().take(MAX_STRING_CHARS + 1).collect();
+    if kept.len() <= MAX_STRING_CHARS {
+        return Some(text.to_owned());
+    }
+    kept.pop();
+    loop {
+        if let Some(next) = char::from_u32(u32::from(kept.pop()?) + 1) {
+            return Some(kept.into_iter().chain([next]).collect());
+        }
+    }
+}
