@@ -22,12 +22,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 from speed.environment import TARGET
-from speed.parts import cluster, peers, s3, scale, shapes
+from speed.parts import cluster, incremental, peers, s3, scale, shapes
 from speed.peers import PEERS
 from speed.process import RunFailed
 from speed.settings import Settings
 
-PARTS = {"peers": peers, "shapes": shapes, "cluster": cluster, "s3": s3, "scale": scale}
+PARTS = {"peers": peers, "shapes": shapes, "cluster": cluster, "s3": s3, "scale": scale, "incremental": incremental}
 
 
 def parse_arguments() -> argparse.Namespace:

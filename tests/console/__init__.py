@@ -1,0 +1,1 @@
+"""The console: its JSON API, and its page in a real browser."""

@@ -1,0 +1,1 @@
+"""Delta tables that we write, symlink manifests, and what `describe` says of a table."""

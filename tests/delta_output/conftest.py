@@ -1,0 +1,37 @@
+"""A table to write, a bucket, and a reader that has nothing in common with ours."""
+
+import pytest
+
+pytest.register_assert_rewrite("delta_output.tables")
+
+from delta_output.readers import ClickHouse  # noqa: E402
+from delta_output.tables import Sources  # noqa: E402
+from support.services import Minio  # noqa: E402
+from support.stores.s3 import S3  # noqa: E402
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def source(tmp_path):
+    return Sources(tmp_path)
+
+
+@pytest.fixture(scope="package")
+def clickhouse():
+    with ClickHouse() as reader:
+        yield reader
+
+
+@pytest.fixture(scope="package")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(minio):
+    return S3(minio)

@@ -1,0 +1,1 @@
+"""Incremental reads: ranges of commits, changes, and runs that remember their position."""
