@@ -36,10 +36,11 @@ class S3(Bucket):
         with self._files.open_output_stream(f"{self.name}/{key}", compression=None) as stream:
             stream.write(content)
 
-    def files(self, folder):
+    def files(self, folder, skip=()):
+        """`skip` is a prefix, or several, of paths to leave out."""
         base = f"{self.name}/{folder}"
         listing = self._files.get_file_info(FileSelector(base, recursive=True, allow_not_found=True))
-        paths = [info.path for info in listing if info.is_file]
+        paths = [info.path for info in listing if info.is_file and not info.path.startswith(skip, len(base) + 1)]
         return {path[len(base) + 1 :]: self._files.open_input_file(path).read() for path in paths}
 
     def temporary_credentials(self):

@@ -1,0 +1,55 @@
+"""Runs streams, exports, rollups and incremental Delta copies side by side on a cluster of its own: three etcd
+members, two coordinators, three workers and MinIO, all on loopback. Meanwhile it kills and freezes servers, kills
+clients, cuts links, and makes storage slow, throttle, truncate and lose replies.
+
+Every result is compared with delta-rs's reading. A job that fails cleanly is resumed, or rerun if it streams.
+One coordinator and one worker are never killed; they and etcd are measured at rest, after a quarter of the time
+and at the end. Exits with 1 on a wrong result, a hang, a crash or growth, and then keeps the logs.
+"""
+
+import argparse
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+from soaking import report
+from soaking.run import soak
+from support import cli
+from support.environment import isolate_this_process
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/soak", description=__doc__)
+    parser.add_argument("--deltasplit", type=Path, metavar="BIN", required=True, help="default: the release build")
+    parser.add_argument("--seconds", type=float, default=330, help="of jobs and faults; default: %(default)s")
+    parser.add_argument("--seed", type=int, default=1, help="fixes jobs and faults, not how they meet; default: 1")
+    parser.add_argument("--job-retention", type=int, metavar="SECONDS", default=15, help="default: %(default)s")
+    parser.add_argument("--keep", action="store_true", help="keep the logs and the data even if all is well")
+    args = parser.parse_args()
+    if not args.deltasplit.is_file():
+        parser.error(f"{args.deltasplit} does not exist; run `cargo build --release`, or give --deltasplit")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    isolate_this_process()
+    # So that the servers are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="deltasplit-soak-"))
+    # A copy, so that a build during the soak does not change the servers that restart.
+    cli.BINARY = Path(shutil.copy(args.deltasplit, folder))
+    print(f"soaking for {args.seconds:g} s with seed {args.seed}; follow {folder}/timeline.log", flush=True)
+    try:
+        outcome = soak(folder, args.seconds, args.seed, args.job_retention)
+    finally:
+        cli.BINARY.unlink()
+    report.show(outcome)
+    if not outcome.tally.problems and not args.keep:
+        shutil.rmtree(folder)
+    return 1 if outcome.tally.problems else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,18 @@
+"""A short run of bench/soak. Jobs are tried until they succeed, so a slow machine only makes it longer."""
+
+import sys
+
+import pytest
+from soaking.run import soak
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.timeout(900)
+def test_jobs_under_faults_are_exact_and_leave_nothing_behind(tmp_path):
+    # Memory takes longer than this to level off.
+    tally = soak(tmp_path, seconds=12, seed=1, retention_seconds=2, judge_memory=False).tally
+    assert tally.problems == [], (tmp_path / "timeline.log").read_text()
+    exact = {kind.split()[0].rstrip(",") for kind, counts in tally.jobs.items() if counts["exact"]}
+    assert exact == {"stream", "export", "rollup", "incremental"}
+    struck = {kind.partition(":")[0] for kind in tally.faults}
+    assert struck == {"worker", "coordinator", "etcd", "link", "storage", "client"}
