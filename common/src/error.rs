@@ -6,7 +6,6 @@ use std::fmt::Display;
 
 use deltasplit_proto::Failure;
 pub use deltasplit_proto::FailureKind;
-use prost::Message;
 use tonic::{Code, Status};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -20,6 +19,7 @@ pub struct Error {
 
 /// gRPC sends errors as headers, which peers cap at a few kilobytes.
 const MAX_WIRE_MESSAGE_BYTES: usize = 1500;
+const KIND_HEADER: &str = "deltasplit-failure";
 
 impl Error {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
@@ -136,18 +136,19 @@ impl From<Error> for Status {
             FailureKind::TimedOut => Code::DeadlineExceeded,
         };
         let message = error.message[..error.message.floor_char_boundary(MAX_WIRE_MESSAGE_BYTES)].to_owned();
-        let details = Failure { kind: error.kind.into(), message: message.clone() }.encode_to_vec();
-        Status::with_details(code, message, details.into())
+        // Not in the status's details, which Go's and Java's clients insist on reading in their own way.
+        let mut status = Status::new(code, message);
+        status.metadata_mut().insert(KIND_HEADER, i32::from(error.kind).into());
+        status
     }
 }
 
 impl From<Status> for Error {
-    /// Only our own servers attach details, so a status without them comes from the transport.
+    /// Only our own servers give a kind, so a status without one comes from the transport.
     fn from(status: Status) -> Self {
-        if let Ok(failure) = Failure::decode(status.details())
-            && !failure.message.is_empty()
+        if let Some(kind) = status.metadata().get(KIND_HEADER).and_then(|kind| kind.to_str().ok()?.parse::<i32>().ok())
         {
-            return failure.into();
+            return Self::new(kind.try_into().unwrap_or(FailureKind::Internal), status.message());
         }
         match status.code() {
             Code::Unauthenticated => Self::new(FailureKind::Denied, status.message()),

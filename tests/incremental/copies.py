@@ -14,7 +14,7 @@ def show(state, *flags, **options):
 
 def last_entry(state):
     """The name of a local state's newest entry, which changes whenever the state does."""
-    return max((path.name for path in (state / "_deltasplit/_state").glob("*.json")), default="")
+    return max((path.name for path in (state / "_deltasplit/_state").glob("_*")), default="")
 
 
 class Copy:

@@ -76,9 +76,9 @@ def test_a_command_that_reads_part_of_its_input_has_failed(tmp_path, state, rows
 
 
 @pytest.mark.parametrize("rows", [3, 100_000])
-def test_a_command_that_reads_nothing_has_skipped_the_batch(tmp_path, state, rows):
+def test_a_command_that_reads_nothing_is_believed_with_a_warning(tmp_path, state, rows):
     table = id_table(tmp_path / "t", range(rows))
-    assert "skip" in run("scan", table, "--state", state, "--exec", "true").stderr
+    assert "read nothing" in run("scan", table, "--state", state, "--exec", "true").stderr
     assert (show(state)["version"], bool(show(state)["pending"])) == (1, False)
 
 

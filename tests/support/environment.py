@@ -2,12 +2,15 @@
 
 import json
 import os
+from pathlib import Path
 
 _INHERITED_PREFIXES = ("DELTASPLIT_", "AWS_", "AZURE_", "GOOGLE_", "RUST_LOG", "NO_COLOR", "CLICOLOR")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 # With a key for every cloud, no client goes looking for a metadata service.
+_TARGET = Path(__file__).resolve().parents[2] / (os.environ.get("CARGO_TARGET_DIR") or "target")
 _FIXED = {
+    "XDG_STATE_HOME": str(_TARGET / "state"),
     "AWS_ACCESS_KEY_ID": "dummy-key",
     "AWS_SECRET_ACCESS_KEY": "dummy-secret",
     "AWS_REGION": "us-east-1",

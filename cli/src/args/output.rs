@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use deltasplit_common::catalog::{Catalog, may_be_name};
 use deltasplit_common::{Error, Result, encode, storage};
 use deltasplit_proto::{Compression, Format, Mode, Output, Read};
 
@@ -127,6 +128,25 @@ impl RowFormat {
 }
 
 impl OutputArgs {
+    /// A Delta table may be given by its name.
+    pub async fn locate(&mut self, catalog: Option<Catalog>) -> Result<()> {
+        if let (Some(catalog), Some(name), Some(RowFormat::Delta)) = (catalog, &mut self.output, self.format)
+            && may_be_name(name)
+        {
+            match catalog.find(name).await? {
+                Some(url) => *name = url.into(),
+                None if Path::new(name).is_dir() => {}
+                None => {
+                    return Err(Error::request(format_args!(
+                        "--output: {}. For a new folder, write ./{name}",
+                        catalog.unknown(name)
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// A count is one line of text, whatever the format. `is_piped` rows go to a command, and not to standard output.
     pub fn to_destination(&self, count: bool, is_piped: bool) -> Result<Destination> {
         let is_delta = self.format == Some(RowFormat::Delta);

@@ -221,7 +221,8 @@ impl Series {
         }
         let State { id, table_id, done, batches, .. } = self.held.get();
         let read = Offset::confine(Read { now_micros, ..self.read.clone() }, table_id, done.as_ref(), Some(&to));
-        let (batch, is_idle) = (Batch { state_id: id.clone(), number: batches + 1 }, done.as_ref() == Some(&to));
+        let batch = Batch { state_id: id.clone(), number: batches + 1, range: Offset::range_hash(done.as_ref(), &to) };
+        let is_idle = done.as_ref() == Some(&to);
         let status = match self.deliver(read, batch).await {
             Ok(status) => status,
             Err(stop) if is_repeatable => return Ok(Err(stop)),

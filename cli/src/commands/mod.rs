@@ -69,7 +69,8 @@ async fn run_spec(mut args: ScanArgs, manner: Manner) -> Outcome {
     run_read(read, args, manner).await
 }
 
-async fn run_read(read: Read, args: ScanArgs, manner: Manner) -> Outcome {
+async fn run_read(read: Read, mut args: ScanArgs, manner: Manner) -> Outcome {
+    args.job.output.locate(args.job.connection.catalog.to_catalog()?).await?;
     let is_batched = args.trigger.state.is_some() || args.trigger.follow;
     if (read.ignore_deletes || read.skip_change_commits) && !is_batched && !read.has_since() {
         return Err(Error::request(

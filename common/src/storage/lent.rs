@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::Utc;
 use object_store::CredentialProvider;
@@ -21,9 +22,11 @@ const DEFAULT_LIFE_MS: i64 = 600_000;
 
 pub struct Lender {
     unity: Unity,
-    name: String,
-    root: Url,
+    pub name: String,
+    pub root: Url,
     loan: Mutex<Loan>,
+    /// Set once the catalog will not renew, as after the table was dropped.
+    refused: AtomicBool,
 }
 
 struct Loan {
@@ -47,7 +50,12 @@ impl Lender {
         let loan = Loan::new(unity.credentials(name, root).await?);
         let kinds = ["aws_temp_credentials", "azure_user_delegation_sas", "gcp_oauth_token"];
         let has_any = kinds.iter().any(|kind| loan.credentials[kind].is_object());
-        Ok(has_any.then(|| Arc::new(Self { unity, name: name.to_owned(), root: root.clone(), loan: Mutex::new(loan) })))
+        let (name, root, loan) = (name.to_owned(), root.clone(), Mutex::new(loan));
+        Ok(has_any.then(|| Arc::new(Self { unity, name, root, loan, refused: AtomicBool::new(false) })))
+    }
+
+    pub fn has_refused(&self) -> bool {
+        self.refused.load(Ordering::Relaxed)
     }
 
     async fn current<C: FromReply>(&self) -> Result<Option<C>> {
@@ -58,7 +66,10 @@ impl Lender {
                 Ok(credentials) => *loan = Loan::new(credentials),
                 // What we have still works, so the catalog gets time to come back.
                 Err(_) if now < loan.expires_ms => loan.renew_ms = now.midpoint(loan.expires_ms),
-                Err(error) => return Err(error),
+                Err(error) => {
+                    self.refused.store(error.kind != FailureKind::Transient, Ordering::Relaxed);
+                    return Err(error);
+                }
             }
         }
         Ok(C::from_reply(&loan.credentials))

@@ -9,10 +9,11 @@ mod location;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 pub use allow::{Allowed, contains};
 pub use cloud::Options;
+use lent::Lender;
 pub use location::{append, display, parse_folder_url, parse_location, resolve};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
@@ -32,7 +33,7 @@ pub struct Storage {
     stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
     catalog: Option<Catalog>,
     /// The tables that are read with credentials from the catalog.
-    lent: std::sync::Mutex<Vec<(Url, Arc<dyn ObjectStore>)>>,
+    lent: std::sync::Mutex<Vec<(Arc<Lender>, Arc<dyn ObjectStore>)>>,
 }
 
 /// Tables and output may be in different accounts.
@@ -63,23 +64,31 @@ impl Storage {
     /// From now on, reads the table at `root` with the credentials that the catalog lends for `name`, if it does.
     pub async fn borrow_credentials(&self, name: &str, root: &Url) -> Result<()> {
         let Some(Catalog::Unity(unity)) = &self.catalog else { return Ok(()) };
-        let is_known = || self.lent.lock().expect("not poisoned").iter().any(|(known, _)| known == root);
+        let is_known = || self.lent().iter().any(|(lender, _)| lender.root == *root && lender.name == name);
         if name.is_empty() || root.scheme() == "file" || is_known() {
             return Ok(());
         }
         self.allowed.check(root)?;
-        if let Some(lender) = lent::Lender::new(unity.clone(), name, root).await? {
-            let store = cloud::connect(root, &self.options, Some(lender)).await?;
-            self.lent.lock().expect("not poisoned").push((root.clone(), store));
+        if let Some(lender) = Lender::new(unity.clone(), name, root).await? {
+            let store = cloud::connect(root, &self.options, Some(lender.clone())).await?;
+            let mut lent = self.lent();
+            lent.retain(|(earlier, _)| earlier.root != *root);
+            lent.push((lender, store));
         }
         Ok(())
+    }
+
+    fn lent(&self) -> MutexGuard<'_, Vec<(Arc<Lender>, Arc<dyn ObjectStore>)>> {
+        let mut lent = self.lent.lock().expect("not poisoned");
+        lent.retain(|(lender, _)| !lender.has_refused());
+        lent
     }
 
     pub async fn open(&self, url: &Url) -> Result<Object> {
         let url = location::normalize(url.clone())?;
         let path = location::object_path(&url)?;
         self.allowed.check(&url)?;
-        let lent = self.lent.lock().expect("not poisoned").iter().find(|(root, _)| contains(root, &url)).cloned();
+        let lent = self.lent().iter().find(|(lender, _)| contains(&lender.root, &url)).cloned();
         if let Some((_, store)) = lent {
             return Ok(Object { url, store, path, allowed: self.allowed.clone() });
         }

@@ -19,6 +19,7 @@ use deltasplit_common::{Error, FailureKind, Result, names};
 use deltasplit_proto::{ColumnPath, Job, Mode, Output, Read, StagedFile};
 use fit::Fit;
 use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectMeta;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::filter;
@@ -145,17 +146,17 @@ impl Target {
         let table = self.open()?;
         let recorded = table.as_ref().map(|table| table.transaction_version(&self.application)).transpose()?.flatten();
         match (recorded, &output.batch) {
-            (Some(number), _) if number == self.number => return Ok(None),
+            (Some(number), _) if number == self.number && self.has_same_range(table.as_ref())? => return Ok(None),
             (Some(_), None) => {
                 return Err(Error::request(format_args!(
                     "another job with this id wrote to {root}; choose a new --job-id"
                 )));
             }
-            (Some(number), Some(batch)) if number > self.number => {
+            (Some(number), Some(batch)) if number >= self.number => {
                 return Err(Error::output(format_args!(
-                    "{root} already has batch {number} of this state, which is only at batch {}; the state is an old copy, \
+                    "{root} already has batch {number} of this state, which has done only {}; the state is an old copy, \
                      so use the current one, or `deltasplit state reset` and --mode overwrite",
-                    batch.number
+                    batch.number - 1
                 )));
             }
             _ => {}
@@ -195,24 +196,37 @@ impl Target {
         Ok(Some(Draft { table, fit, scope }))
     }
 
+    /// A second `txn`, for a batch.
+    fn range(&self) -> Option<(String, i64)> {
+        self.output.batch.as_ref().map(|batch| (format!("{}:range", self.application), batch.range))
+    }
+
+    fn has_same_range(&self, table: Option<&Table>) -> Result<bool> {
+        let Some(((application, range), table)) = self.range().zip(table) else { return Ok(true) };
+        Ok(table.transaction_version(&application)? == Some(range))
+    }
+
     /// Nothing if there is no table yet, and nothing in the way of one.
     fn open(&self) -> Result<Option<Table>> {
         let root = &self.root;
-        let sample = |folder: &Object, count| {
-            let listed = folder.store.list(Some(&folder.path)).take(count).try_collect::<Vec<_>>();
-            block_on(listed).map_err(|error| {
+        let sample = |folder: &Object, count, wanted: fn(&ObjectMeta) -> bool| {
+            let listed = folder.store.list(Some(&folder.path)).try_filter(|meta| std::future::ready(wanted(meta)));
+            block_on(listed.take(count).try_collect::<Vec<_>>()).map_err(|error| {
                 folder.failure(&error, FailureKind::Output).context(format_args!("cannot list {folder}"))
             })
         };
-        let log = root.child("_delta_log")?;
-        if sample(&log, 2)?.iter().any(|meta| meta.size > 0) {
+        // Other writers leave markers in the log's folder.
+        let is_logged = |meta: &ObjectMeta| {
+            meta.location.filename().is_some_and(|name| name.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        if !sample(&root.child("_delta_log")?, 1, is_logged)?.is_empty() {
             return Table::open(root.clone(), AsOf::Latest).map(Some);
         }
         let is_foreign = |path: &&object_store::path::Path| {
             let first = path.prefix_match(&root.path).and_then(|mut parts| parts.next());
             first.is_some_and(|first| !first.as_ref().starts_with(['_', '.'])) && !path.as_ref().ends_with(FILE_SUFFIX)
         };
-        match sample(root, 1000)?.iter().map(|meta| &meta.location).find(is_foreign) {
+        match sample(root, 1000, |_| true)?.iter().map(|meta| &meta.location).find(is_foreign) {
             Some(path) => Err(Error::request(format_args!(
                 "{root} is not a Delta table, and holds files such as {}, which VACUUM would delete; use an empty folder",
                 path.filename().unwrap_or_default()
@@ -299,6 +313,7 @@ impl Target {
             root: &self.root,
             table: draft.table.as_ref(),
             id: (&self.application, self.number),
+            second_id: self.range(),
             schema: draft.fit.new_schema.as_ref(),
             partition_by: &draft.fit.partition_by,
             features,

@@ -44,6 +44,7 @@ impl Folder {
             table: storage::display(&storage::parse_folder_url(plan.table_roots().next().unwrap_or_default())?),
             table_id: run.plan.table_id.clone(),
             version: run.plan.version,
+            batch_range: output.batch.as_ref().map(|batch| batch.range),
             splits: run.winners.len() as u64,
             rows: new_parts.iter().map(|part| part.rows).sum(),
             parts: new_parts.len() as u64,

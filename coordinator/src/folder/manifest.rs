@@ -30,6 +30,9 @@ pub struct RunRecord {
     pub table: String,
     pub table_id: String,
     pub version: u64,
+    /// For a batch of an incremental read: a hash of where it starts and ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_range: Option<i64>,
     pub splits: u64,
     pub rows: u64,
     pub parts: u64,

@@ -129,7 +129,7 @@ impl Export<'_> {
             Opened::Owned(folder) => (self.to_folder(folder, output.clone(), scan.clone()).await?, true),
         };
         let wanted = scan.map(|scan| scan.table.version()).filter(|version| *version != record.version);
-        if output.batch.is_some() && wanted.is_some() {
+        if output.batch.as_ref().is_some_and(|batch| record.batch_range != Some(batch.range)) {
             return Err(Error::output(format_args!(
                 "{root} already holds another batch, up to version {}; the state is an old copy, so use the current one",
                 record.version

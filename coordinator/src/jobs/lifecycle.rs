@@ -221,13 +221,16 @@ impl Leader {
             handle.record.send_modify(|record| record.client_id.clear());
         }
         let error = outcome.err();
-        tracing::info!(
-            job = handle.id,
-            state = state.name(),
-            error = error.as_ref().map(|error| &error.message),
-            "job ended"
-        );
-        self.0.settings.metrics.job_ended(state);
+        // A stream whose client has reconnected goes on under another handle.
+        if self.0.registry.find(&handle.id).is_ok_and(|current| Arc::ptr_eq(&current, handle)) {
+            tracing::info!(
+                job = handle.id,
+                state = state.name(),
+                error = error.as_ref().map(|error| &error.message),
+                "job ended"
+            );
+            self.0.settings.metrics.job_ended(state);
+        }
         self.report(handle, |status| {
             status.set_state(state);
             status.note.clear();

@@ -15,11 +15,11 @@ mod to_table;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::storage::{Object, Stores};
+use deltasplit_common::storage::{self, Object, Stores};
 use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi, names};
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobState, JobStatus, Report, StreamEvent, StreamRequest, Timeline, WorkerInfo,
-    WorkerStatus,
+    Documents, InspectRequest, Job, JobState, JobStatus, Read, Report, StreamEvent, StreamRequest, Timeline,
+    WorkerInfo, WorkerStatus,
 };
 use futures::StreamExt;
 pub use lifecycle::fingerprint;
@@ -228,7 +228,15 @@ impl CoordinatorApi for Leader {
         } else {
             let mut read = request.read.take().unwrap_or_default();
             self.0.planner.locate(&mut read).await?;
-            self.0.planner.on_table(&Arc::new(read), move |root, read| reports::produce(&request, root, read)).await?
+            // What a catalog lends is only for reading.
+            let writable = match request.report() {
+                Report::Manifest => {
+                    Some(self.0.settings.stores.output.open(&storage::parse_folder_url(&read.table)?).await?)
+                }
+                _ => None,
+            };
+            let produce = move |root, read: &Read| reports::produce(&request, writable.clone().unwrap_or(root), read);
+            self.0.planner.on_table(&Arc::new(read), produce).await?
         };
         let pages = std::iter::from_fn(move || {
             let (mut json, mut bytes) = (Vec::new(), 0);

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result, random_id};
@@ -15,6 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::progress::{Progress, Splits, Stage};
 use crate::dispatch::TaskMaker;
 use crate::plan::{Digest, Plan};
+use crate::retry::while_transient;
 use crate::scheduler::Delivery;
 
 /// For all of a job's splits together, so that one task can still carry them.
@@ -55,6 +57,10 @@ impl Scratch {
     }
 
     async fn remove(&self, prefix: &str) -> Result<()> {
+        while_transient(Duration::from_millis(200), || self.try_removing(prefix)).await
+    }
+
+    async fn try_removing(&self, prefix: &str) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
         let failure =
             |error| folder.failure(&error, FailureKind::Output).context(format_args!("cannot clear {folder}"));

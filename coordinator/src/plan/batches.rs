@@ -2,9 +2,10 @@
 //!
 //! An offset is a version and perhaps a path in it, so it means the same whatever is pruned.
 
-use deltasplit_common::Result;
+use deltasplit_common::{FailureKind, Result};
 use deltasplit_proto::{Continuation, Read};
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use super::Scan;
 use super::select::{Selected, select};
@@ -36,6 +37,14 @@ pub struct Batches {
 impl Offset {
     pub fn is_in_snapshot(&self) -> bool {
         self.partial.as_ref().is_some_and(|partial| partial.snapshot)
+    }
+
+    /// The same for the same two ends, in every release.
+    pub fn range_hash(from: Option<&Self>, to: &Self) -> i64 {
+        let text = |end: &Self| {
+            format!("{}/{}\n", end.version, end.partial.as_ref().map_or("", |partial| &partial.through_path))
+        };
+        (XxHash3_64::oneshot(from.into_iter().chain([to]).map(text).collect::<String>().as_bytes()) >> 12) as i64
     }
 
     /// Confines `read` to what lies after `from` and up to `to`. Where either is absent, `read` says.
@@ -77,5 +86,22 @@ pub fn divide(scan: &Scan, read: &Read, max_files: Option<u64>, max_bytes: Optio
         }
     }
     batches.push((Offset { version: scan.table.version() as i64, partial: None }, files));
+    merge_until_readable(&mut batches, scan, read);
     Ok(Batches { table_id: scan.table.id().to_owned(), since: scan.since, batches })
+}
+
+/// A batch is read with the schema at its end, so none may end before a column that the read names was added.
+fn merge_until_readable(batches: &mut Vec<(Offset, u64)>, scan: &Scan, read: &Read) {
+    let is_too_early = |(end, _): &(Offset, u64)| {
+        let at_end =
+            Read { version: Some(end.version as u64), timestamp_micros: None, continuation: None, ..read.clone() };
+        let names_columns = !read.columns.is_empty() || read.where_sql.is_some() || read.filter_json.is_some();
+        names_columns
+            && end.version < scan.table.version() as i64
+            && Scan::open(scan.table.root.clone(), &at_end).is_err_and(|error| error.kind == FailureKind::Request)
+    };
+    if is_too_early(&batches[0]) {
+        let files: u64 = batches.drain(..batches.partition_point(is_too_early)).map(|(_, files)| files).sum();
+        batches[0].1 += files;
+    }
 }

@@ -146,7 +146,8 @@ fn changes(mut commit: Commit, definitions: &mut Definitions) -> Result<(Route, 
         for (change_type, only_rows, hidden) in [(DELETE, &after, &before), (INSERT, &before, &after)] {
             if only_rows.is_some() && before != after {
                 let mut file = file.clone();
-                file.deletion_vector.clone_from(hidden);
+                // The statistics may leave out the very rows that are hidden.
+                (file.deletion_vector, file.stats) = (hidden.clone(), None);
                 changes.push(Change { file, change_type, only_rows: only_rows.clone() });
             }
         }

@@ -92,6 +92,10 @@ impl Job {
         self.open.is_empty() && !self.has_fresh()
     }
 
+    pub fn size(&self) -> usize {
+        self.seen.len()
+    }
+
     pub fn wants_slot(&self) -> bool {
         self.may_start() && (self.has_fresh() || !self.ready.is_empty())
     }

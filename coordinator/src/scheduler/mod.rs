@@ -280,13 +280,14 @@ impl Scheduler {
         self.start(key, split, idle, now);
     }
 
-    /// The job that holds the fewest slots gets the next one; among equals, the one that has waited longest.
+    /// The job that holds the fewest slots gets the next one; among equals, the one that has waited
+    /// longest; and among those that have had none yet, the smallest.
     fn assign_one(&mut self, now: Time) {
         if !self.pool.has_free_slot() {
             return;
         }
         let wanting = self.jobs.iter().filter(|(_, job)| job.wants_slot());
-        let mut order: Vec<_> = wanting.map(|(key, job)| (job.running, job.last_served, *key)).collect();
+        let mut order: Vec<_> = wanting.map(|(key, job)| (job.running, job.last_served, job.size(), *key)).collect();
         order.sort_unstable();
         for (.., key) in order {
             if let Some((split, worker)) = self.jobs.get_mut(&key).and_then(|job| job.take_split(&self.pool)) {

@@ -34,7 +34,7 @@ pub struct FileAction {
     size: Option<u64>,
     modification_time: Option<i64>,
     partition_values: Option<HashMap<String, Option<String>>>,
-    stats: Option<String>,
+    pub stats: Option<String>,
     data_change: Option<bool>,
     pub deletion_vector: Option<Vector>,
 }

@@ -37,6 +37,7 @@ pub struct Transaction<'a> {
     pub table: Option<&'a Table>,
     /// The application's id and its version.
     pub id: (&'a str, i64),
+    pub second_id: Option<(String, i64)>,
     /// The whole schema, if it is new or has grown.
     pub schema: Option<&'a Json>,
     pub partition_by: &'a [String],
@@ -54,6 +55,7 @@ struct Finisher {
     properties: HashMap<String, String>,
     /// For an existing table, whose metadata changes.
     metadata: Option<Json>,
+    second_id: Option<(String, i64)>,
 }
 
 impl Transaction<'_> {
@@ -136,6 +138,7 @@ impl Transaction<'_> {
             user_metadata: self.user_metadata.map(String::from),
             properties: self.properties.clone(),
             metadata,
+            second_id: self.second_id.clone(),
         })
     }
 }
@@ -204,7 +207,12 @@ impl Committer for Finisher {
     ) -> KernelResult<CommitResponse> {
         let (actions, mut bytes) = (to_json_bytes(actions)?, Vec::new());
         let metadata = self.metadata.as_ref().map(|metadata| Ok(json!({"metaData": metadata})));
-        for action in serde_json::Deserializer::from_slice(&actions).into_iter().chain(metadata) {
+        let now = commit.in_commit_timestamp();
+        let second_id = self
+            .second_id
+            .as_ref()
+            .map(|(id, version)| Ok(json!({"txn": {"appId": id, "version": version, "lastUpdated": now}})));
+        for action in serde_json::Deserializer::from_slice(&actions).into_iter().chain(metadata).chain(second_id) {
             let mut action = action?;
             self.finish(&mut action);
             serde_json::to_writer(&mut bytes, &action)?;
@@ -214,7 +222,7 @@ impl Committer for Finisher {
         let file = self.root.child(&format!("_delta_log/{version:020}.json")).map_err(KernelError::generic_err)?;
         match block_on(file.store.put_opts(&file.path, bytes.into(), PutMode::Create.into())) {
             Ok(_) => {
-                let file_meta = FileMeta::new(commit.published_commit_path()?, commit.in_commit_timestamp(), size);
+                let file_meta = FileMeta::new(commit.published_commit_path()?, now, size);
                 Ok(CommitResponse::Committed { file_meta })
             }
             // A put that was retried may have met itself, which the transaction's id will show.
