@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
 def measure(args: argparse.Namespace, stack: ExitStack, folder: Path) -> list[str]:
     """Prints a line for each stage, and returns what went wrong."""
     servers = stack.enter_context(Servers(folder / "logs"))
-    workers = [servers.worker("--slots", args.slots) for _ in range(2)]
+    workers = [servers.worker("--slots", args.slots, http=True) for _ in range(2)]
     # One more than the crowd, for the small job.
     coordinator = servers.coordinator("--max-jobs", args.clients + 1, workers=workers, http=True)
     flags = ["--coordinator", coordinator.url]
@@ -50,6 +50,9 @@ def measure(args: argparse.Namespace, stack: ExitStack, folder: Path) -> list[st
 
     def wait_for_jobs(count: int) -> None:
         wait_until(lambda: metrics(coordinator)["deltasplit_jobs_active"] == count, f"{count} jobs", timeout=120)
+
+    def wait_for_full_buffers() -> None:
+        wait_until(lambda: not any(metrics(w)["deltasplit_worker_tasks_running"] for w in workers), "rest", timeout=300)
 
     def show(name: str, times: list[float], seconds: float) -> None:
         median = statistics.median(times)
@@ -66,7 +69,8 @@ def measure(args: argparse.Namespace, stack: ExitStack, folder: Path) -> list[st
 
     print(f"{'small jobs while':44} seconds  tries  median ms  worst ms  leader MiB  workers MiB  leader handles")
     stage("idle", lambda: time.sleep(3))
-    stage(f"{args.clients} clients arrive", lambda: crowd.arrive(args.clients), crowd.wait_for_rows)
+    stage(f"{args.clients} clients arrive", lambda: crowd.arrive(args.clients), crowd.wait_for_admission)
+    stage("their buffers fill", wait_for_full_buffers)
     stage(f"all {args.clients} stall", lambda: time.sleep(5))
 
     wait_for_jobs(args.clients)

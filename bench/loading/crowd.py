@@ -34,7 +34,8 @@ class Crowd:
         for number in range(clients):
             groups[number % len(groups)].append(self.client())
 
-    def wait_for_rows(self) -> None:
+    def wait_for_admission(self) -> None:
+        """A client prints the schema once its job is planned."""
         for client in self.readers + self.stalled + self.frozen + self.vanishing:
             client.stdout.peek(1)
 

@@ -53,7 +53,7 @@ class Cluster:
         self.servers: Servers = stack.enter_context(Servers(folder / "logs"))
         flags = ["--job-retention", f"{retention_seconds}s", "--scratch", f"{self.bucket.root}/scratch"]
         self.coordinators = [Node(self, stack, "coordinator", number, *flags) for number in (1, 2)]
-        self.workers = [Node(self, stack, "worker", number + 1, "--slots", 2) for number in range(WORKERS)]
+        self.workers = [Node(self, stack, "worker", number + 1, "--slots", 3) for number in range(WORKERS)]
         self.nodes = self.coordinators + self.workers
         self.flags = ["--coordinator", ",".join(node.inbound.url for node in self.coordinators)]
 

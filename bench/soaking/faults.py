@@ -80,12 +80,12 @@ def lanes(cluster: Cluster, clients: Clients, seed: int) -> list[Lane]:
         "link: cut all of a server's": partial(cut, lambda node: [node.inbound, node.to_storage, *node.to_etcd]),
     }
     plan: list[tuple[float, Faults]] = [
-        (2, workers),
+        (2.5, workers),
         (8, coordinators),
         (8, etcd),
         (3, links),
-        (2, {f"storage: {fault}": partial(_spoil, cluster.storage, fault) for fault in storage.FAULTS}),
-        (15, {"client: kill": partial(_kill_client, clients)}),
+        (3, {f"storage: {fault}": partial(_spoil, cluster.storage, fault) for fault in storage.FAULTS}),
+        (25, {"client: kill": partial(_kill_client, clients)}),
     ]
     return [Lane(random.Random(f"{seed} lane {n}"), pause, faults) for n, (pause, faults) in enumerate(plan)]
 

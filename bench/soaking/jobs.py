@@ -37,7 +37,7 @@ class Jobs:
 
     def series(self, seed: int) -> list[Iterator[Job]]:
         """One for each client."""
-        makers = [self._streams, self._streams, self._exports, self._exports, self._rollups, self._copies]
+        makers = [self._streams, self._exports, self._rollups, self._copies] * 2
         return [make(random.Random(f"{seed} client {n}"), _names(n)) for n, make in enumerate(makers)]
 
     def _streams(self, chance: random.Random, names: Iterator[str]) -> Iterator[Job]:
@@ -60,7 +60,7 @@ class Jobs:
 
         for name in names:
             # The small budget sends partial results through storage.
-            read: list[object] = [self._spec, "--split-files", 2, "--memory", chance.choice(["64KiB", "256MiB"])]
+            read: list[object] = [self._spec, "--split-files", 2, "--memory", chance.choice(["512KiB", "256MiB"])]
             if chance.random() < 0.5:
                 yield _streamed("rollup, streamed", name, ["run", *read], check)
             else:

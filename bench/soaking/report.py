@@ -11,7 +11,7 @@ def show(outcome: Outcome) -> None:
     tally = outcome.tally
     _table("jobs", tally.jobs, ["exact", "resumed", "rerun", "wrong", "hung"])
     if tally.job_seconds:
-        print(f"a job took {statistics.median(tally.job_seconds):.1f} s, and at most {max(tally.job_seconds):.1f} s")
+        print(f"median job {statistics.median(tally.job_seconds):.1f} s, longest {max(tally.job_seconds):.1f} s")
     _table("clean failures", tally.failures, ["tries"])
     _table("faults", tally.faults, ["struck", "during a job"])
     print(", ".join(f"{count} {effect}" for effect, count in outcome.effects.items()))

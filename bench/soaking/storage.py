@@ -10,7 +10,7 @@ from support.stores.proxy import Proxy
 from support.stores.web import Reply, Request, error
 
 # Jobs spend their time waiting, which gives faults something to strike at little cost in CPU.
-LATENCY_SECONDS = 0.03
+LATENCY_SECONDS = 0.02
 FAULTS = ("slow", "throttle", "truncate", "lose replies")
 
 
