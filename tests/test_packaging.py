@@ -17,7 +17,8 @@ SCRIPT = ROOT / "deploy/release-archive"
 
 
 def call(*command, cwd, code=0):
-    done = subprocess.run(command, cwd=cwd, env=environment(), capture_output=True, text=True)
+    # A debug binary is large, and how well it is compressed does not matter here.
+    done = subprocess.run(command, cwd=cwd, env=environment({"GZIP": "-1"}), capture_output=True, text=True)
     assert done.returncode == code, done.stderr
     return done
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import deltasplit
-from clients import stock
+from clients import adbc, stock
 from clients.lake import Lake, start_lake
 from clients.proxy import Proxy
 from clients.rows import assert_as_scan, assert_numbered
@@ -104,7 +104,12 @@ def test_the_coordinator_moves_under_a_hundredth_of_the_bytes(lake, long):
     def with_stock(seen):
         return stock.fetch_all(seen.coordinator, stock.plan(seen.coordinator, long, split_files=1))
 
+    def with_adbc(seen):
+        with adbc.connect(seen) as connection:
+            return adbc.query(connection, f"SELECT * FROM '{long}'")
+
     assert 0 < share(with_stock) < 0.01
+    assert 0 < share(with_adbc) < 0.01
     assert 0 < share(lambda seen: seen.client().scan(long, split_files=1).to_table()) < 0.01
     assert 0 < share(lambda seen: scan(long, "--direct", "--split-files", 1, *seen.flags)) < 0.01
     assert share(lambda seen: seen.client(via="coordinator").scan(long).to_table()) > 0.9

@@ -3,28 +3,18 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from adbc_driver_flightsql import DatabaseOptions, dbapi
+from adbc_driver_flightsql import dbapi
 
+from clients.adbc import connect, query
+from clients.lake import start_lake
 from clients.rows import assert_as_scan, assert_numbered
-from clients.stock import TOKEN
 from support.waiting import wait_until
-
-
-def connect(lake, token=TOKEN):
-    settings = {DatabaseOptions.AUTHORIZATION_HEADER.value: f"Bearer {token}"}
-    return dbapi.connect(f"grpc://{lake.coordinator.address}", db_kwargs=settings, autocommit=True)
 
 
 @pytest.fixture
 def connection(lake):
     with connect(lake) as connection:
         yield connection
-
-
-def query(connection, sql):
-    with connection.cursor() as cursor:
-        cursor.execute(sql)
-        return cursor.fetch_arrow_table()
 
 
 def test_every_type(connection, mixed):
@@ -76,6 +66,16 @@ def test_partitions_can_be_read_elsewhere(lake, connection, huge):
             cursor.adbc_read_partition(partition)
             parts.append(cursor.fetch_arrow_table())
     assert pa.concat_tables(parts)["id"].sort().equals(pa.chunked_array([range(480_000)]))
+
+
+def test_a_planned_query_outlives_its_first_worker(servers, many):
+    lake = start_lake(servers)
+    with connect(lake) as connection, connection.cursor() as cursor:
+        [partition], _ = cursor.adbc_execute_partitions(f"SELECT * FROM '{many}'")
+        first = min(lake.workers, key=lambda worker: partition.index(worker.address.encode()))
+        first.kill()
+        cursor.adbc_read_partition(partition)
+        assert_as_scan(cursor.fetch_arrow_table(), many)
 
 
 def listed(connection, **filters):

@@ -35,7 +35,8 @@ def test_every_call_needs_the_token(lake, many, ticket, token, tmp_path):
             lambda: stock.fetch(lake.coordinator, ticket, token=token),
             lambda: stock.fetch(lake.workers[0], ticket, token=token),
         ):
-            with pytest.raises(flight.FlightUnauthenticatedError):
+            # For GetSchema, pyarrow raises a plain OSError.
+            with pytest.raises((flight.FlightUnauthenticatedError, OSError), match="unauthenticated.*token"):
                 call()
     assert not (tmp_path / "out").exists()
 

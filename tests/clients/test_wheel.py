@@ -28,7 +28,7 @@ def test_the_wheel_runs_the_main_job_with_only_pyarrow(lake, tmp_path):
 
     shutil.copytree(ROOT / "python", tmp_path / "source", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "examples/orders", tmp_path / "orders")
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
     call(*pip, "wheel", "--no-index", "--no-deps", "--no-build-isolation", "./source")
     [wheel] = tmp_path.glob("*.whl")
     version = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]

@@ -49,13 +49,14 @@ class Browser:
         # Chromium wants its pipe on descriptors 3 and 4. With no bus address, it would go looking for the desktop's.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh", program, *_FLAGS]
         no_desktop = {"DBUS_SESSION_BUS_ADDRESS": "disabled:", "DBUS_SYSTEM_BUS_ADDRESS": "disabled:"}
+        own_home = {"HOME": folder, "XDG_CACHE_HOME": None, "XDG_CONFIG_HOME": None, "XDG_DATA_HOME": None}
         with self._log_path.open("wb") as log:
             self._process = subprocess.Popen(
                 [*command, f"--user-data-dir={folder}/profile", "about:blank"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=environment(variables | no_desktop | {"HOME": folder}),
+                env=environment(variables | no_desktop | own_home),
                 start_new_session=True,
             )
 

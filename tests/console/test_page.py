@@ -134,7 +134,7 @@ def test_users_text_is_shown_as_text(page, servers, tmp_path):
     table.append({"at": ["2025-05-01", MARKUP], "shop": ["north", "w" * 300]})
     spec = task(table.path, dataSource=MARKUP, tuning={"maxSavedParseExceptions": 1})
     ingest(spec, "--job-id", "w" * 200, *cluster.flags)
-    run("scan", table.path, "--columns", MARKUP, "--job-id", "wrong", *cluster.flags, code=2)
+    run("scan", table.path, "--columns", f"`{MARKUP}`", "--job-id", "wrong", *cluster.flags, code=2)
 
     page.open(f"{cluster.coordinator.http}/#job={MARKUP}")
     page.wait_for("#job", "no such job")
@@ -145,7 +145,7 @@ def test_users_text_is_shown_as_text(page, servers, tmp_path):
     page.click(link("w" * 200))
     page.wait_for("#warnings", MARKUP)
     assert page.texts(fact("Data source")) == [MARKUP]
-    assert page.texts(fact("Table"))[0].endswith(MARKUP.replace("<", "%3C").replace(">", "%3E").replace(" ", "%20"))
+    assert page.texts(fact("Table")) == [str(table.path)]
     assert page.evaluate("[document.images.length, document.title]") == [0, "deltasplit"]
     assert_fits_wide_and_narrow(page, tmp_path)
 
