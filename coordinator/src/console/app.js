@@ -39,7 +39,7 @@ const isActive = (job) => job.state === "queued" || job.state === "running";
 function size(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), units.length - 1);
-  return `${plain.format(Number((bytes / 1024 ** power).toFixed(power ? 1 : 0)))} ${units[power]}`;
+  return `${plain.format(Number((bytes / 1024 ** power).toFixed(power ? 1 : 0)))}\u00a0${units[power]}`;
 }
 
 function duration(ms) {
@@ -351,7 +351,9 @@ function lanesOf(attempts) {
 function describe({ split, worker, started_ms, ended_ms, outcome, error, retry }) {
   const time = ended_ms == null ? "" : ` after ${duration(ended_ms - started_ms)}`;
   const subject = `${retry ? "Retry of split" : "Split"} ${split} on ${host(worker)}`;
-  return `${subject}: ${outcome}${time}${error ? `: ${error}` : ""}`;
+  // The subject already names the worker.
+  const cause = error ? `: ${error.replace(`worker ${worker}: `, "")}` : "";
+  return `${subject}: ${outcome}${time}${cause}`;
 }
 
 function drawTimeline() {
