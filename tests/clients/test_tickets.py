@@ -36,7 +36,7 @@ def test_every_call_needs_the_token(lake, many, ticket, token, tmp_path):
             lambda: stock.fetch(lake.workers[0], ticket, token=token),
         ):
             # For GetSchema, pyarrow raises a plain OSError.
-            with pytest.raises((flight.FlightUnauthenticatedError, OSError), match="unauthenticated.*token"):
+            with pytest.raises((flight.FlightUnauthenticatedError, OSError), match=r"unauthenticated.*token"):
                 call()
     assert not (tmp_path / "out").exists()
 

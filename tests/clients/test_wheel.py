@@ -21,14 +21,14 @@ print(deltasplit.scan("orders", where="country = 'NO' AND amount > 100").to_tabl
 
 def test_the_wheel_runs_the_main_job_with_only_pyarrow(lake, tmp_path):
     def call(*command, **variables):
-        env = environment({"PYTHONPATH": None} | variables)
+        env = environment({"PYTHONPATH": None, "HOME": tmp_path} | variables)
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     shutil.copytree(ROOT / "python", tmp_path / "source", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "examples/orders", tmp_path / "orders")
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     call(*pip, "wheel", "--no-index", "--no-deps", "--no-build-isolation", "./source")
     [wheel] = tmp_path.glob("*.whl")
     version = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["package"]["version"]
