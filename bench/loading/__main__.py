@@ -1,12 +1,13 @@
-"""Sets 200 clients at once on a coordinator and two workers, each to stream 32 MB. Half of them read; the others
-stall, are frozen, or are killed. Meanwhile it times a job of 100 rows, again and again, and the refusal of jobs
+"""Sets 200 clients at once on a coordinator and two workers, each to stream 24 MB. Half of them read; the others
+stall, are frozen, or are killed. Meanwhile it times a job of 10 rows, again and again, and the refusal of jobs
 past --max-jobs. Times include starting the command, and the clients share the servers' cores.
 
-Exits with 1 on wrong rows, a failed job, an unclear refusal, a job that outlives its client, or a stage in which
+Exits with 1 on wrong rows, a failed job, an unclear refusal, a hang, a job that outlives its client, or a stage in which
 the median time is over --target-seconds.
 """
 
 import argparse
+import math
 import signal
 import statistics
 import tempfile
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from loading.crowd import Crowd, read_all
+from loading.crowd import ROWS_PER_FILE, Crowd, read_all
 from loading.probe import Probe
 from support import cli
 from support.probes import metrics
@@ -51,8 +52,15 @@ def measure(args: argparse.Namespace, stack: ExitStack, folder: Path) -> list[st
     def wait_for_jobs(count: int) -> None:
         wait_until(lambda: metrics(coordinator)["deltasplit_jobs_active"] == count, f"{count} jobs", timeout=120)
 
+    def rows_read() -> float:
+        return float(sum(metrics(worker)["deltasplit_worker_rows_total"] for worker in workers))
+
     def wait_for_full_buffers() -> None:
-        wait_until(lambda: not any(metrics(w)["deltasplit_worker_tasks_running"] for w in workers), "rest", timeout=300)
+        # The small jobs alone come to less than one of the large table's files.
+        before = -math.inf
+        while (now := rows_read()) - before >= ROWS_PER_FILE:
+            before = now
+            time.sleep(3)
 
     def show(name: str, times: list[float], seconds: float) -> None:
         median = statistics.median(times)

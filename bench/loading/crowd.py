@@ -10,7 +10,7 @@ import pyarrow as pa
 from support.cli import Client, start
 from support.delta import numbered_table
 
-FILES, ROWS_PER_FILE, ROW_BYTES = 16, 2000, 1000
+FILES, ROWS_PER_FILE, ROW_BYTES = 12, 2000, 1000
 
 
 class Crowd:

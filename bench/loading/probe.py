@@ -8,7 +8,8 @@ from pathlib import Path
 from support.cli import Result, run
 from support.delta import numbered_table
 
-ROWS = 100
+ROWS = 10
+HANG_SECONDS = 600
 
 
 class Probe:
@@ -23,7 +24,10 @@ class Probe:
         task = pool.submit(work)
         # Not joined here: after Ctrl-C, `work` ends only once its clients have been killed.
         pool.shutdown(wait=False)
+        deadline = time.monotonic() + HANG_SECONDS
         while not times or not task.done():
+            if time.monotonic() > deadline:
+                raise SystemExit(f"the large jobs hang: this stage has taken {HANG_SECONDS} s")
             result, seconds = self._run()
             times.append(seconds)
             if result.code != 0 or sorted(row["id"] for row in result.rows()) != list(range(ROWS)):

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -66,7 +67,8 @@ class Clients:
             job.check(stdout)
         except Exception as error:  # Output that cannot be read is as wrong as wrong rows.
             self._tally.count(self._tally.jobs, job.kind, "wrong")
-            self._tally.problem(f"{job.name} has a wrong result: {error!r:.500}")
+            failed_check = traceback.extract_tb(error.__traceback__)[-1].line
+            self._tally.problem(f"{job.name} has a wrong result: {error!r:.500} at `{failed_check}`")
             return False
         return True
 

@@ -45,7 +45,7 @@ def soak(folder: Path, seconds: float, seed: int, retention_seconds: int, judge_
         for measure in grown(late):
             tally.problem(f"{measure.name} grew from {early[measure]} to {late[measure]}")
         if late[growth.ETCD_KEYS] != growth.idle_keys(cluster):
-            tally.problem(f"the idle cluster's keys are {sorted(cluster.etcd[0].contents())}")
+            tally.problem(f"the idle cluster's keys include {sorted(cluster.etcd[0].contents())[:10]}")
         # A server that woke from a freeze must not have changed a result that was already checked.
         for job in stored:
             clients.is_exact(job, b"")
