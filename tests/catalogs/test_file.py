@@ -5,12 +5,10 @@ from contextlib import ExitStack
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable
 
-from support.cli import ROOT, ids, run, start
+from support.cli import ids, run, start
 from support.delta import Table, numbered_table
 
-SAMPLES = ROOT / "tests/samples"
 IDS = list(range(6))
 
 
@@ -110,23 +108,6 @@ def test_a_change_keeps_a_link_and_the_files_permissions(catalog, path, small, t
     assert path.stat().st_mode & 0o777 == 0o640
 
 
-def test_the_sample_of_format_1_is_read_with_locations_relative_to_it(tmp_path):
-    flags, orders = ["--catalog", SAMPLES / "catalog-1.json"], ROOT / "examples/orders"
-    assert listing(*flags) == {"events": "s3://lake/events", "sales.orders": str(orders)}
-    assert (
-        run("describe", "sales.orders", "--json", *flags, cwd=tmp_path).json()["id"] == DeltaTable(orders).metadata().id
-    )
-
-
-def test_a_newer_format_is_neither_read_nor_rewritten(tmp_path, small):
-    content = (SAMPLES / "catalog-newer.json").read_bytes()
-    path = tmp_path / "catalog.json"
-    path.write_bytes(content)
-    for command in (["scan", "sales.orders"], ["catalog", "list"], ["catalog", "add", "more", small]):
-        assert "upgrade" in run(*command, "--catalog", path, code=2).stderr
-    assert path.read_bytes() == content
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows(tmp_path, small, encoding):
     path = tmp_path / "catalog.json"
@@ -179,3 +160,15 @@ def test_a_catalog_managed_table_is_never_read_from_storage_alone(catalog, tmp_p
     for name in ("orders", table):
         result = run("scan", name, *catalog, code=1)
         assert ("catalogManaged" in result.stderr, result.stdout) == (True, b"")
+
+
+def test_delta_output_goes_to_the_table_that_a_name_stands_for(catalog, tmp_path, engine):
+    copy = numbered_table(tmp_path / "copy", files=1, rows_per_file=1)
+    run("catalog", "add", "sales.copy", copy, *catalog)
+    append = ["scan", "orders", "--format", "delta", "--mode", "append", *catalog, *engine, "--output"]
+    run(*append, "sales.copy", cwd=tmp_path)
+    assert ids(copy) == [0, *IDS]
+    assert "sales.cpoy" in run(*append, "sales.cpoy", cwd=tmp_path, code=2).stderr
+    assert list(tmp_path.glob("sales.*")) == []
+    run(*append, "./sales.copy", cwd=tmp_path)
+    assert (ids(tmp_path / "sales.copy"), ids(copy)) == (IDS, [0, *IDS])

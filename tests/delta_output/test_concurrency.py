@@ -187,7 +187,8 @@ def test_conflicts_commit_nothing(source, out, mode, other_writer):
     write_deltalake(out, days(mon=[1], tue=[2]), partition_by="day")
     with held(source(days(mon=[9])), [out, *mode]) as results:
         other_writer(out)
-    assert_codes(results, 1)
+    # Rows that no longer fit are refused as they would have been at the start.
+    assert_codes(results, 2 if other_writer is retype else 1)
     assert versions(out) == [0, 1]
 
 
@@ -210,9 +211,10 @@ def test_changes_elsewhere_are_no_conflict(source, out, mode, other_writer, expe
 def test_an_overwrite_never_revives_rows_that_were_compacted_under_it(source, out):
     write_deltalake(out, days(mon=[1]))
     write_deltalake(out, days(mon=[2]), mode="append")
-    with held(source(days(mon=[9])), [out, *OVERWRITE]) as [*_]:
+    with held(source(days(mon=[9])), [out, *OVERWRITE]) as results:
         assert DeltaTable(out).optimize.compact()["numFilesRemoved"] == 2
-    assert_rows(delta_rs(out), days(mon=[9]) if versions(out)[-1] == 3 else days(mon=[1, 2]))
+    assert_codes(results, 0)
+    assert_reads_back(out, days(mon=[9]))
 
 
 def test_merging_a_schema_never_drops_another_writers_column(source, out):

@@ -41,7 +41,9 @@ def test_a_property_turns_its_feature_on(source, out, clickhouse, feature):
     write(source(days(mon=[1])), out, *properties(FEATURES[feature]))
     write(source(days(tue=[2])), out, *APPEND)
 
-    assert_reads_back(out, days(mon=[1], tue=[2]), clickhouse)
+    # delta-rs refuses any table with type widening.
+    for read in [scan, clickhouse.read, *([] if feature == "typeWidening" else [delta_rs])]:
+        assert_rows(read(out), days(mon=[1], tue=[2]))
     assert FEATURES[feature].items() <= actions(out, "metaData", 0)[0]["configuration"].items()
     [protocol] = actions(out, "protocol", 0)
     assert feature in protocol.get("writerFeatures", ["appendOnly"])

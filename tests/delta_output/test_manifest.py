@@ -1,6 +1,5 @@
 """Symlink manifests list exactly the live files, or are refused."""
 
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest

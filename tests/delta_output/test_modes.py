@@ -59,6 +59,15 @@ def test_any_mode_creates_a_missing_table(source, out, mode):
     assert_reads_back(out, days(mon=[1]))
 
 
+def test_other_writers_markers_in_the_log_do_not_hide_a_table(source, out):
+    write(source(days(mon=[1])), out)
+    for number in range(30):
+        (out / f"_delta_log/.s3-optimization-{number}").touch()
+    write(source(days(tue=[2])), out, *APPEND)
+    assert versions(out) == [0, 1]
+    assert_reads_back(out, days(mon=[1], tue=[2]))
+
+
 def test_no_rows_make_an_empty_table_and_empty_a_full_one(source, out):
     table = source(days(mon=[1]))
     write(table, out, "--where", "id < 0")
@@ -88,15 +97,15 @@ def test_a_row_outside_replace_where_fails_the_job(source, out, stray):
     assert_fails(source(rows), out, "--replace-where", "day <= 'mon'", naming="--replace-where")
 
 
-def test_columns_are_matched_by_name_in_any_case_and_may_be_missing(source, out, clickhouse):
+def test_columns_are_matched_by_name_in_any_order_and_may_be_missing(source, out, clickhouse):
     write(source(pa.table({"id": [1], "a": [10], "b": [20], "c": [30]})), out)
-    write(source(pa.table({"B": [21], "id": [2], "a": [11]})), out, *APPEND)
+    write(source(pa.table({"b": [21], "id": [2], "a": [11]})), out, *APPEND)
     assert_reads_back(out, pa.table({"id": [1, 2], "a": [10, 11], "b": [20, 21], "c": [30, None]}), clickhouse)
 
 
 def test_struct_fields_are_matched_by_name(source, out):
     write(source(pa.table({"s": [{"a": 1, "b": 2}], "l": [[{"a": 1, "b": 2}]]})), out)
-    write(source(pa.table({"s": [{"B": 4, "a": 3}], "l": [[{"B": 4, "a": 3}]]})), out, *APPEND)
+    write(source(pa.table({"s": [{"b": 4, "a": 3}], "l": [[{"b": 4, "a": 3}]]})), out, *APPEND)
     both = [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
     assert_reads_back(out, pa.table({"s": both, "l": [[item] for item in both]}))
 

@@ -72,8 +72,9 @@ def test_requests_that_do_not_fit_the_table(rows, out, flags, naming):
         ({"id": pa.array([1], pa.int32())}, [], "id"),
         ({"id": [1], "box": [{"size": "large"}]}, ["--merge-schema"], "size"),
         ({"box": [{"size": 1}]}, [], "id"),
+        ({"id": [1], "box": [{"Size": 1}]}, ["--merge-schema"], "box.Size"),
     ],
-    ids=["new column", "new field", "narrower type", "other type", "missing required column"],
+    ids=["new column", "new field", "narrower type", "other type", "missing required column", "other letter case"],
 )
 def test_rows_that_do_not_fit_the_schema(source, out, columns, flags, naming):
     Table(out, [pa.field("id", pa.int64(), False), ("box", pa.struct({"size": pa.int64()}))])
@@ -112,6 +113,13 @@ def test_column_types(tmp_path, out, kind, flags):
     table = Table(tmp_path / "t", {"id": pa.int64(), "odd": kind})
     table.append({"id": [1]})
     assert_refused(table, out, *flags, naming="odd")
+
+
+@pytest.mark.parametrize("columns", [{"id": [1], "a b": [1]}, {"id": [1], "box": [{"a b": 1}]}], ids=["top", "nested"])
+def test_a_column_name_that_needs_column_mapping(source, out, columns):
+    assert "--columns" in assert_refused(source(pa.table(columns)), out, naming="a b", code=2).stderr
+    Table(out, DAYS)
+    assert_refused(source(pa.table(columns)), out, *APPEND, "--merge-schema", naming="a b", code=2)
 
 
 def test_partitioning_by_every_column(rows, out):

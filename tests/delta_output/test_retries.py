@@ -110,13 +110,13 @@ def test_a_killed_create_leaves_no_table_and_blocks_no_other_job(gate, out):
     assert_reads_back(out, ROWS)
 
 
-def test_a_resumed_overwrite_still_sees_what_was_committed_while_it_was_dead(gate, out):
+def test_a_resumed_overwrite_also_replaces_what_was_committed_while_it_was_dead(gate, out):
     write_deltalake(out, days(tue=[9]))
     with half_way(gate, out, *OVERWRITE, *JOB):
         pass
     write_deltalake(out, days(tue=[10]), mode="append")
-    result = write(gate.url, out, *OVERWRITE, *JOB, env=gate.env("later"), code=None)
-    assert_rows(delta_rs(out), ROWS if result.code == 0 else days(tue=[9, 10]))
+    write(gate.url, out, *OVERWRITE, *JOB, env=gate.env("later"))
+    assert_reads_back(out, ROWS)
 
 
 def test_leftovers_are_swept_after_a_week_and_not_before(gate, out, source):

@@ -8,10 +8,10 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 from delta_output.readers import delta_rs
-from delta_output.tables import APPEND, actions, assert_true_adds, leaves, properties, write
+from delta_output.tables import APPEND, actions, assert_true_adds, leaves, write
 from support.cli import ids, run
 from support.random_tables import VALUES, float32
 from support.schema import TIMESTAMP, TIMESTAMP_NTZ
@@ -29,6 +29,7 @@ HARD = {
     "timestamps": (TIMESTAMP, "DateTime64(6, 'UTC')", [moment.replace(tzinfo=UTC) for moment in MOMENTS]),
     "zoneless timestamps": (TIMESTAMP_NTZ, "DateTime64(6, 'UTC')", MOMENTS),
     "big decimals": (pa.decimal128(38, 10), "Decimal(38, 10)", VALUES[pa.decimal128(38, 10)]),
+    "booleans": (pa.bool_(), "Bool", [False, True]),
     "big integers": (pa.int64(), "Int64", [-(2**63), 2**53 + 1, 2**63 - 1]),
     "floats": (pa.float32(), "Float32", [float32(0.1), float32(0.7), -math.inf, math.inf]),
     "doubles": (pa.float64(), "Float64", [0.1 + 0.2, 1e-300, -math.inf, math.inf]),
@@ -40,6 +41,8 @@ def found(rows):
 
 
 def text(value):
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, datetime):
         return value.replace(tzinfo=None).isoformat(" ")
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
@@ -48,6 +51,7 @@ def text(value):
 def sql_type(kind):
     """As DataFusion's arrow_cast spells it."""
     names = {pa.string(): "Utf8", pa.int64(): "Int64", pa.float32(): "Float32", pa.float64(): "Float64"}
+    names |= {pa.bool_(): "Boolean"}
     names |= {TIMESTAMP: 'Timestamp(Microsecond, Some("UTC"))', TIMESTAMP_NTZ: "Timestamp(Microsecond, None)"}
     return names.get(kind, "Decimal128(38, 10)")
 
@@ -75,7 +79,7 @@ def test_nan_is_not_hidden_by_the_bounds_of_its_neighbours(source, out, clickhou
     assert found(delta_rs(out, "isnan(v)")) == found(clickhouse.read(out, "isNaN(v)")) == [1, 2]
     assert ids(out, "--where", "v > 5") == [1, 2]
     assert found(delta_rs(out, "v = 1")) == found(clickhouse.read(out, "v = 1")) == [0, 3]
-    assert found(DeltaTable(out).to_pyarrow_table(filters=pc.field("v") != 1.0)) == [1, 2]
+    assert found(DeltaTable(out).to_pyarrow_dataset().to_table(filter=pc.field("v") != 1.0)) == [1, 2]
 
 
 def test_bounds_are_tight_enough_to_skip_files(source, out):
@@ -105,9 +109,12 @@ def test_the_first_32_leaf_columns_have_statistics(source, out):
     assert indexed(out) == {"box.a", "box.b", *(f"c{n}" for n in range(30))}
 
 
-def test_the_table_chooses_how_many_columns_have_statistics(source, out):
-    table = source(pa.table({"a": [1], "b": [2], "c": [3]}))
-    write(table, out, *properties({"delta.dataSkippingNumIndexedCols": 2}))
-    assert indexed(out) == {"a", "b"}
-    write(table, out, *APPEND, "--columns", "c,b,a")
-    assert indexed(out) == {"a", "b"}
+@pytest.mark.parametrize("setting", [("NumIndexedCols", "-1"), ("StatsColumns", "c0,c39")], ids=lambda pair: pair[0])
+def test_a_table_that_wants_statistics_of_later_columns(source, out, setting):
+    def rows(number):
+        return pa.table({"id": [number]} | {f"c{n}": [number] for n in range(40)})
+
+    write_deltalake(out, rows(1), configuration={f"delta.dataSkipping{setting[0]}": setting[1]})
+    write(source(rows(2)), out, *APPEND)
+    assert found(DeltaTable(out).to_pyarrow_dataset().to_table(filter=pc.field("c39") == 2)) == [2]
+    assert found(delta_rs(out, "c39 = 2")) == [2]

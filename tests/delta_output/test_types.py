@@ -107,10 +107,10 @@ def test_an_empty_partition_value_becomes_null_with_a_warning(source, out, click
 
 
 def test_partition_columns_keep_their_place_and_the_order_given(source, out, clickhouse):
-    rows = pa.table({"a b": ["x", "x", None], "id": [1, 2, 3], "n=%": [1, 2, 1], "é.,;{}": [0.5, None, 1.5]})
-    write(source(rows), out, "--partition-by", "n=%,A B")
+    rows = pa.table({"a:b": ["x", "x", None], "id": [1, 2, 3], "n%": [1, 2, 1], "é": [0.5, None, 1.5]})
+    write(source(rows), out, "--partition-by", "n%,A:B")
     assert_reads_back(out, rows, clickhouse)
-    assert DeltaTable(out).metadata().partition_columns == ["n=%", "a b"]
+    assert DeltaTable(out).metadata().partition_columns == ["n%", "a:b"]
 
 
 @pytest.mark.parametrize("codec", ["gzip", "zstd", "lz4", "none"])

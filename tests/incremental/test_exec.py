@@ -1,13 +1,15 @@
 """`--exec`: each batch is piped to a command."""
 
 import json
+import os
+import time
 
 import pyarrow.parquet as pq
 import pytest
 
 from incremental.copies import show
 from incremental.tables import append, id_table
-from support.cli import run
+from support.cli import ids, run
 
 ONE_FILE = ["--max-files-per-trigger", 1]
 KEEP = 'cat > "$DELTASPLIT_BATCH_ID"'
@@ -58,8 +60,14 @@ def test_a_batch_that_failed_comes_again_with_its_name_and_rows(load, table, sta
     assert batches(loaded) == {name: rows, f"{show(state)['id']}-2": [4]}
 
 
-def test_a_batch_that_comes_again_keeps_the_value_of_now(state, loaded, tmp_path):
-    pytest.skip("written once the binary has landed")
+def test_a_batch_that_comes_again_keeps_the_value_of_now(load, table, state, loaded):
+    flags = ["--changes", "--since-version", 0, "--where", "_commit_timestamp <= now()"]
+    load("false", *flags, code=1)
+    # The commit of row 3 now lies between the two attempts.
+    os.utime(table.commit_path(2), (time.time(),) * 2)
+    load(KEEP, *flags)
+    assert list(batches(loaded).values()) == [[1, 2]]
+    assert ids(table, *flags) == [1, 2, 3]
 
 
 def test_a_batch_that_cannot_be_read_never_reaches_the_command(load, table, loaded):

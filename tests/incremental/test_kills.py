@@ -52,7 +52,7 @@ class Source:
 
 
 def kill_one_run(copy, chance, seconds):
-    """Returns whether the kill left a batch unfinished. A whole run takes about `seconds`."""
+    """Returns whether the kill left a batch unfinished, and the exit status. A whole run takes about `seconds`."""
     entry = last_entry(copy.state)
     with start(*copy.command()) as client:
         # Most kills wait for the run to touch its state, so that they are not spent on its start.
@@ -62,7 +62,6 @@ def kill_one_run(copy, chance, seconds):
         time.sleep(chance.uniform(0, seconds))
         client.process.kill()
         result = client.finish(code=None)
-    # On a cluster, the job of a killed client may hold its output a little longer.
     assert result.code in (0, -9), result.stderr
     return result.code == -9 and last_entry(copy.state) != entry and bool(show(copy.state)["pending"]), result.code
 
@@ -81,7 +80,7 @@ def copy_under_fire(copy, source, chance):
     source.move_on()
     copy.run()
     status = copy.status()
-    assert (status["version"], bool(status["pending"]), status["partial"]) == (source.table.version, False, False)
+    assert (status["version"], status["pending"], status["partial"]) == (source.table.version, None, None)
 
 
 @pytest.mark.parametrize("kind", ["folder", "delta"])

@@ -48,7 +48,7 @@ def table(tmp_path):
 def test_added_columns_and_wider_types(table, engine):
     table.alter([("id", pa.int64()), widened("stock", pa.int32(), pa.int64()), ("note", pa.string())])
     table.append({"id": [3], "stock": [2**40], "note": ["new"]})
-    assert scan(table, "--since-version", 1, *engine).sort_by("id").to_pylist() == [
+    assert sorted(scan(table, "--since-version", 1, *engine).to_pylist(), key=repr) == [
         {"id": 2, "stock": 20, "note": None},
         {"id": 3, "stock": 2**40, "note": "new"},
     ]
@@ -103,3 +103,14 @@ def test_a_delta_copy_takes_new_columns_only_when_told_to(table, tmp_path):
     assert (refused.code in (1, 2), "--merge-schema" in refused.stderr) == (True, True), refused.stderr
     copy.run("--merge-schema")
     assert sorted((row["id"], row["note"]) for row in copy.rows()) == [(1, None), (2, None), (3, "new")]
+
+
+@pytest.mark.parametrize("flags", [["--columns", "id,note"], ["--where", "note IS NULL OR note = 'new'"]], ids=str)
+def test_a_divided_range_can_name_a_column_that_is_added_inside_it(table, tmp_path, flags):
+    table.alter(COLUMNS | {"note": pa.string()})
+    table.append({"id": [3], "note": ["new"]})
+    table.append({"id": [4], "note": ["new"]})
+    copy = Copy(table, tmp_path)
+    copy.run("--since-version", 0, "--max-files-per-trigger", 1, *flags)
+    assert sorted((row["id"], row["note"]) for row in copy.rows()) == [(1, None), (2, None), (3, "new"), (4, "new")]
+    assert copy.batches()[-1] == [4]

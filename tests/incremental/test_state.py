@@ -87,10 +87,8 @@ def test_names_come_from_the_state(copy, table):
     if copy.kind == "folder":
         assert [folder.name for folder in copy.folders()] == [f"batch-{number:08}-{state}" for number in (1, 2)]
     else:
-        transactions = [action["txn"] for commit in copy.commits() for action in commit if "txn" in action]
-        assert [(txn["appId"], txn["version"]) for txn in transactions] == [
-            (f"deltasplit-state:{state}", number) for number in (1, 2)
-        ]
+        numbers = [DeltaTable(copy.out, version=n).transaction_version(f"deltasplit-state:{state}") for n in (0, 1)]
+        assert numbers == [1, 2]
 
 
 def test_a_limit_on_files_divides_snapshots_and_commits(copy, table, engine):
@@ -200,6 +198,32 @@ def test_a_table_that_went_back_stops_the_run(folder_copy, table):
     assert "state reset" in folder_copy.run(code=1).stderr
 
 
+@pytest.mark.parametrize("limit", [[], ONE_FILE], ids=["another version", "another file of one version"])
+def test_an_old_copy_of_a_state_cannot_pass_rows_that_were_never_copied(copy, table, tmp_path, limit):
+    copy.run()
+    backup = shutil.copytree(copy.state, tmp_path / "backup")
+    append(table, [4], [5])
+    if limit:
+        with hidden(table, table.adds[-1]):
+            copy.run(*limit, code=1)
+    else:
+        copy.run()
+        append(table, [6])
+    copy.state = backup
+    assert "old copy" in copy.run(code=1).stderr
+    assert copy.status()["version"] == 2
+
+
+def test_an_old_copy_of_a_state_catches_up_if_it_makes_the_same_batch(copy, table, tmp_path):
+    copy.run()
+    backup = shutil.copytree(copy.state, tmp_path / "backup")
+    append(table, [4])
+    copy.run()
+    copy.state = backup
+    copy.run()
+    assert (copy.batches(), copy.status()["version"]) == ([[1, 2, 3], [4]], 3)
+
+
 def test_a_table_may_move(folder_copy, table, tmp_path):
     folder_copy.run()
     append(table, [4])
@@ -214,7 +238,7 @@ def test_expired_history_stops_the_run(folder_copy, table):
         append(table, [number])
     expire(table, before=4)
     message = folder_copy.run(code=1).stderr
-    assert ("state set" in message, "state reset" in message) == (True, True), message
+    assert all(words in message for words in ("commit 3", "state reset", "delta.logRetentionDuration")), message
     assert (folder_copy.batches(), folder_copy.status()["version"]) == ([[1, 2, 3]], 2)
 
 

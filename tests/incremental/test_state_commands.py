@@ -1,4 +1,4 @@
-"""`state show`, `set` and `reset`, and states that other releases wrote."""
+"""`state show`, `set` and `reset`."""
 
 import shutil
 from datetime import datetime
@@ -7,9 +7,7 @@ import pytest
 
 from incremental.copies import last_entry, show
 from incremental.tables import append, id_table
-from support.cli import ROOT, ids, run
-
-SAMPLE = ROOT / "tests/samples/state"
+from support.cli import ids, run
 
 
 def test_show(table, state, engine):
@@ -19,12 +17,12 @@ def test_show(table, state, engine):
     shown = show(state, *engine)
     assert datetime.fromisoformat(shown.pop("updated")).tzinfo
     name = shown.pop("id")
-    assert shown.pop("table").rstrip("/") == table.path.as_uri()
+    assert shown.pop("table") == str(table)
     assert shown == {
         "format_version": 1,
         "table_id": table.metadata()["metaData"]["id"],
         "version": 2,
-        "partial": False,
+        "partial": None,
         "batches": 1,
         "pending": None,
         "latest_version": 4,
