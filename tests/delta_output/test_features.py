@@ -49,12 +49,12 @@ def test_a_property_turns_its_feature_on(source, out, clickhouse, feature):
     assert feature in protocol.get("writerFeatures", ["appendOnly"])
 
 
-def test_a_v2_checkpoint_stands_in_for_earlier_commits(source, out):
+def test_a_v2_checkpoint_stands_in_for_earlier_commits(source, out, clickhouse):
     write(source(days(mon=[1])), out, *properties(FEATURES["v2Checkpoint"] | {"delta.checkpointInterval": 1}))
     write(source(days(tue=[2])), out, *APPEND)
     for path in (out / "_delta_log").glob(f"{0:020}.*"):
         path.unlink()
-    assert_reads_back(out, days(mon=[1], tue=[2]))
+    assert_reads_back(out, days(mon=[1], tue=[2]), clickhouse)
 
 
 @pytest.mark.parametrize(("feature", "name"), [("appendOnly", "appendOnly"), ("changeDataFeed", "hange")])
@@ -82,7 +82,7 @@ def test_in_commit_timestamps_come_first_and_rise_even_if_the_clock_is_behind(so
     assert json.loads(line)["commitInfo"]["inCommitTimestamp"] == ahead + 1
 
 
-def test_row_ids_are_never_reused(source, out):
+def test_row_ids_are_never_reused(source, out, clickhouse):
     table = source(days(mon=[1, 2], tue=[3, 4, 5]))
     write(table, out, "--partition-by", "day", *properties(FEATURES["rowTracking"]))
     write(table, out, *APPEND)
@@ -95,7 +95,7 @@ def test_row_ids_are_never_reused(source, out):
         [domain] = actions(out, "domainMetadata", version)
         assert json.loads(domain["configuration"])["rowIdHighWaterMark"] == max(taken)
     assert sorted(taken) == list(range(15))
-    assert_reads_back(out, days(mon=[1, 2], tue=[3, 4, 5]))
+    assert_reads_back(out, days(mon=[1, 2], tue=[3, 4, 5]), clickhouse)
 
 
 def test_an_overwrite_removes_files_with_their_deletion_vectors(source, out):

@@ -68,15 +68,15 @@ def test_other_writers_markers_in_the_log_do_not_hide_a_table(source, out):
     assert_reads_back(out, days(mon=[1], tue=[2]))
 
 
-def test_no_rows_make_an_empty_table_and_empty_a_full_one(source, out):
+def test_no_rows_make_an_empty_table_and_empty_a_full_one(source, out, clickhouse):
     table = source(days(mon=[1]))
     write(table, out, "--where", "id < 0")
-    assert_reads_back(out, days())
+    assert_reads_back(out, days(), clickhouse)
     write(table, out, *APPEND)
     write(table, out, "--where", "id < 0", *APPEND)
-    assert_reads_back(out, days(mon=[1]))
+    assert_reads_back(out, days(mon=[1]), clickhouse)
     write(table, out, "--where", "id < 0", *OVERWRITE)
-    assert_reads_back(out, days())
+    assert_reads_back(out, days(), clickhouse)
 
 
 def test_replace_where_compares_typed_values_and_spares_nulls(source, out, clickhouse):
@@ -103,14 +103,14 @@ def test_columns_are_matched_by_name_in_any_order_and_may_be_missing(source, out
     assert_reads_back(out, pa.table({"id": [1, 2], "a": [10, 11], "b": [20, 21], "c": [30, None]}), clickhouse)
 
 
-def test_struct_fields_are_matched_by_name(source, out):
+def test_struct_fields_are_matched_by_name(source, out, clickhouse):
     write(source(pa.table({"s": [{"a": 1, "b": 2}], "l": [[{"a": 1, "b": 2}]]})), out)
     write(source(pa.table({"s": [{"b": 4, "a": 3}], "l": [[{"b": 4, "a": 3}]]})), out, *APPEND)
     both = [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
-    assert_reads_back(out, pa.table({"s": both, "l": [[item] for item in both]}))
+    assert_reads_back(out, pa.table({"s": both, "l": [[item] for item in both]}), clickhouse)
 
 
-def test_merge_schema_adds_columns(source, out, clickhouse):
+def test_merge_schema_adds_columns(source, out):
     write(source(days(mon=[1])), out, "--property", "owner=me")
     before = DeltaTable(out).metadata()
     write(source(pa.table({"note": ["new"], "id": [2]})), out, *APPEND, "--merge-schema")
@@ -127,6 +127,14 @@ def test_merge_schema_adds_struct_fields(source, out):
     write(source(pa.table({"s": [{"b": "x", "a": 2}], "l": [[{"b": "x"}]]})), out, *APPEND, "--merge-schema")
     structs, lists = [{"a": 1, "b": None}, {"a": 2, "b": "x"}], [[{"a": 1, "b": None}], [{"a": None, "b": "x"}]]
     assert_reads_back(out, pa.table({"s": structs, "l": lists}))
+
+
+def test_clickhouse_reads_a_merged_schema_from_its_checkpoint(source, out, clickhouse):
+    write(source(days(mon=[1])), out, "--property", "delta.checkpointInterval=1")
+    write(source(pa.table({"note": ["new"], "id": [2]})), out, *APPEND, "--merge-schema")
+    # It refuses any log in which it meets two schemas.
+    (out / f"_delta_log/{0:020}.json").unlink()
+    assert_rows(clickhouse.read(out), pa.table({"id": [1, 2], "day": ["mon", None], "note": [None, "new"]}))
 
 
 def test_user_metadata_is_in_the_history(source, out):
@@ -190,11 +198,13 @@ LOOSE = pa.schema([*DAYS, pa.field("box", pa.struct({"size": pa.int64()}))])
 GOOD_ROW = {"id": 1, "day": "mon", "box": {"size": 1}}
 
 
-def test_not_null_columns_take_rows_without_nulls(source, out):
+def test_not_null_columns_take_rows_without_nulls(source, out, clickhouse):
     Table(out, REQUIRED, partition_by=["day"])
     rows = pa.Table.from_pylist([GOOD_ROW, GOOD_ROW | {"box": None}], LOOSE)
     write(source(rows), out, *APPEND)
     assert_reads_back(out, rows)
+    # ClickHouse has no null struct.
+    assert_rows(clickhouse.read(out).drop_columns("box"), rows.drop_columns("box"))
 
 
 @pytest.mark.parametrize(

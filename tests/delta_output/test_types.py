@@ -136,11 +136,15 @@ def test_int96_timestamps_become_int64(source, out, clickhouse):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_copies_of_random_tables(tmp_path, out, seed):
+def test_copies_of_random_tables(tmp_path, out, clickhouse, seed):
     """The sources have column mapping, deletion vectors, missing columns and loose statistics."""
     made = random_table(tmp_path / "t", random.Random(seed))
     write(made.table, out, "--split-files", 2)
-    assert_reads_back(out, pa.Table.from_pylist(made.rows, made.table.schema))
+    rows = pa.Table.from_pylist(made.rows, made.table.schema)
+    assert_reads_back(out, rows)
+    # ClickHouse has no null struct, list or map.
+    flat = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
+    assert_rows(clickhouse.read(out).select(flat), rows.select(flat))
     [metadata] = actions(out, "metaData")
     assert "columnMapping" not in json.dumps(metadata)
 
