@@ -10,6 +10,9 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::{Error, Result, names};
 
+/// The leaves that our Delta output has statistics for, which is Delta's default.
+pub const INDEXED_COLUMNS: usize = 32;
+
 /// Marks the Arrow structs that hold variants, so that text formats can write them as JSON.
 const TYPE_KEY: &str = "delta.type";
 

@@ -77,9 +77,8 @@ def _installed(name, prefix):
 
 
 def _from_conda_forge(name, prefix, call):
-    call(
-        ["micromamba", "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge", _CONDA_PACKAGES[name]]
-    )
+    channel = ["--override-channels", "-c", "conda-forge"]
+    call(["micromamba", "create", "-qy", "-r", TOOLS / "mamba", "-p", prefix, *channel, _CONDA_PACKAGES[name]])
 
 
 def _from_debian(name, prefix, call):

@@ -1,20 +1,26 @@
 //! A rollup's I/O on a worker: sending runs to the coordinator or to scratch storage, and reading them back.
 
 use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use deltasplit_common::storage::{self, Storage};
+use bytes::Bytes;
+use deltasplit_common::storage::{self, Object, Storage};
 use deltasplit_common::{Error, FailureKind, RELEASE, Result};
 use deltasplit_ingest::rollup::{Blocks, Grouping, Merger, Table};
 use deltasplit_proto::{Aggregate, Cursor, Merge, Segment, SortedRun};
 use object_store::ObjectStoreExt;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::outbox::{Outbox, Pulse};
 use crate::read::SplitReader;
 use crate::write::{Upload, Workspace, write_error};
 
-const BLOCK_BYTES: std::ops::Range<u64> = 4 << 10..4 << 20;
+const BLOCK_BYTES: Range<u64> = 4 << 10..4 << 20;
+const BLOCKS_IN_FLIGHT: usize = 32;
 /// Groups are numbered in 32 bits.
 const MAX_TABLE_BYTES: u64 = 64 << 30;
 
@@ -92,26 +98,40 @@ pub fn merge(grouping: &Grouping, stage: Merge, storage: &Storage, budget_bytes:
             "a rollup cannot mix workers of releases {other} and {RELEASE}; run it again when all have the same"
         )));
     }
-    let block_bytes = (budget_bytes / stage.segments.len().max(1) as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
+    // Each segment holds one block, and has the next on its way.
+    let block_bytes = (budget_bytes / 2 / stage.segments.len().max(1) as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
+    let turns = Arc::new(Semaphore::new(BLOCKS_IN_FLIGHT));
     let blocks = |segment: Segment| -> Result<Blocks> {
         let Some(range) = segment.range else { return Ok(Box::new(std::iter::once(Ok(segment.data)))) };
         let object = Handle::current()
             .block_on(storage.open(&storage::parse_folder_url(&stage.scratch_folder)?))?
             .child(&segment.file)?;
-        let pulse = pulse.clone();
-        Ok(Box::new((range.start..range.end).step_by(block_bytes as usize).map(move |start| {
-            pulse()?;
-            let wanted = start..range.end.min(start + block_bytes);
-            let block = Handle::current().block_on(object.store.get_range(&object.path, wanted.clone()));
-            let block = block.map_err(|error| object.failure(&error, FailureKind::Output));
-            let whole = block.and_then(|block| {
-                if block.len() as u64 == wanted.end - start { Ok(block) } else { Err(Error::output("it is cut short")) }
-            });
-            whole.map_err(|error| error.context(format_args!("cannot read {object}, which all workers must share")))
+        let (pulse, turns) = (pulse.clone(), turns.clone());
+        let mut fetches = (range.start..range.end).step_by(block_bytes as usize).map(move |start| {
+            AbortOnDropHandle::new(tokio::spawn(fetch(
+                object.clone(),
+                start..range.end.min(start + block_bytes),
+                turns.clone(),
+            )))
+        });
+        let mut ahead = fetches.next();
+        Ok(Box::new(std::iter::from_fn(move || {
+            let due = std::mem::replace(&mut ahead, fetches.next())?;
+            Some(pulse().and_then(|()| Handle::current().block_on(due)?))
         })))
     };
     let segments = stage.segments.into_iter().map(blocks).collect::<Result<_>>()?;
     Merger::new(grouping, segments)
+}
+
+async fn fetch(object: Object, wanted: Range<u64>, turns: Arc<Semaphore>) -> Result<Bytes> {
+    let _turn = turns.acquire().await;
+    let whole = match object.store.get_range(&object.path, wanted.clone()).await {
+        Ok(block) if block.len() as u64 == wanted.end - wanted.start => Ok(block),
+        Ok(_) => Err(Error::output("it is cut short")),
+        Err(error) => Err(object.failure(&error, FailureKind::Output)),
+    };
+    whole.map_err(|error| error.context(format_args!("cannot read {object}, which all workers must share")))
 }
 
 /// The second stage's rows. Its cursor counts them, in the order of their keys.

@@ -118,7 +118,7 @@ impl Sink {
         } else if file.is_none() && format != RowFormat::Parquet {
             return Ok(Self::Stream(Box::new(Receiver::new(format, compression, Target::stdout()?))));
         } else if trigger.follow || trigger.max_files_per_trigger.or(trigger.max_bytes_per_trigger).is_some() {
-            return Err(Error::request("one file takes one batch; for several, give --output FOLDER/ or --exec").into());
+            return Err(Error::request("--follow, --max-files-per-trigger and --max-bytes-per-trigger make several batches, and a file, or Parquet on standard output, takes one; give --output FOLDER/ or --exec").into());
         }
         let target = scan::client_target(read, file.as_deref(), overwrite)?;
         Ok(Self::Single(Some(Box::new(Receiver::new(format, compression, target)))))

@@ -37,6 +37,17 @@ impl Fit {
                 "column \"{name}\" has the type {kind}, which deltasplit cannot write to a Delta table; leave it out with --columns"
             )));
         }
+        let is_odd = |field: &Field| field.name.contains([' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '=']);
+        let has_odd_field = |kind: &Type| matches!(kind, Type::Struct(fields) if fields.iter().any(is_odd));
+        let odd = rows.fields.iter().find(|field| is_odd(field) || field.kind.holds(&has_odd_field));
+        // Other writers make such tables all the same, and those can be added to.
+        if let Some(field) = odd.filter(|field| table.is_none_or(|table| table.schema.column(&[&field.name]).is_err()))
+        {
+            return Err(Error::request(format_args!(
+                "column \"{}\" has a space or one of ,;{{}}()= in a name, which needs column mapping in a Delta table; leave it out with --columns",
+                field.name
+            )));
+        }
         let find = |name: &String| Ok(rows.fields[rows.column(&[name])?.indexes[0]].clone());
         let given = output
             .partition_by

@@ -264,11 +264,18 @@ impl Target {
         {
             return conflict("changed the schema of".to_owned());
         }
-        if draft.scope.is_none() {
-            return Ok(());
-        }
+        let is_required = |column: &String| draft.fit.required.iter().any(|path| path.names == [column.clone()]);
         for file in files {
-            if !draft.covers(&file.partition_values)? {
+            let mut values = draft.fit.partition_by.iter().zip(&file.partition_values);
+            if let Some((column, _)) = values.find(|(column, value)| value.is_empty() && is_required(column)) {
+                return Err(Error::new(
+                    FailureKind::Rows,
+                    format_args!(
+                        "\"{column}\" is NOT NULL, and an empty partition value is null in Delta; leave those rows out with --where"
+                    ),
+                ));
+            }
+            if draft.scope.is_some() && !draft.covers(&file.partition_values)? {
                 return Err(Error::new(
                     FailureKind::Rows,
                     format_args!(
@@ -278,7 +285,7 @@ impl Target {
                 ));
             }
         }
-        let Some(table) = &draft.table else { return Ok(()) };
+        let (Some(table), Some(_)) = (&draft.table, &draft.scope) else { return Ok(()) };
         for commit in table.commits(terms.version.map_or(0, |version| version + 1)..=table.version()) {
             let commit = commit?;
             if commit.definition.is_some() {

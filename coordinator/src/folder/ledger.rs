@@ -4,6 +4,7 @@
 //! finds its next number taken and stops; so locks and leases only decide when taking over is
 //! polite, and are never what keeps the output right.
 
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use deltasplit_common::{Error, Result};
 use serde::de::DeserializeOwned;
@@ -41,6 +42,8 @@ pub struct Ledger {
     pub top_written: Option<DateTime<Utc>>,
     /// When we last wrote one.
     pub renewed: Instant,
+    /// An entry whose write failed or was dropped, and so may or may not be there.
+    unconfirmed: Option<Bytes>,
 }
 
 /// Reads one of our JSON files, and refuses one from a later release.
@@ -61,7 +64,8 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], name: &str, remedy: &str) -> Res
 impl Ledger {
     /// `holder` is known once the top entry has been read.
     pub async fn open(store: Store, folder: &'static str) -> Result<Self> {
-        let mut ledger = Self { store, folder, holder: None, top: 0, top_written: None, renewed: Instant::now() };
+        let mut ledger =
+            Self { store, folder, holder: None, top: 0, top_written: None, renewed: Instant::now(), unconfirmed: None };
         if let Some((top, written)) = ledger.list().await?.pop() {
             (ledger.top, ledger.top_written) = (top, Some(written));
         }
@@ -107,12 +111,19 @@ impl Ledger {
 
     /// Fails as busy if someone else has written. An entry that `restates` makes all earlier ones needless.
     pub async fn append(&mut self, change: &impl Serialize, restates: bool) -> Result<()> {
+        // Otherwise we would take our own entry for a rival's.
+        if let Some(earlier) = self.unconfirmed.clone()
+            && self.store.create(&self.path(self.top + 1), earlier).await?
+        {
+            self.top += 1;
+        }
         let (number, token) = (self.top + 1, deltasplit_common::random_id());
         let entry = Entry { format_version: FORMAT_VERSION, token, holder: self.holder.clone(), change };
-        let created =
-            self.store.create(&self.path(number), serde_json::to_vec(&entry).map_err(Error::internal)?.into()).await?;
+        let bytes = self.unconfirmed.insert(serde_json::to_vec(&entry).map_err(Error::internal)?.into()).clone();
+        let created = self.store.create(&self.path(number), bytes).await?;
         // The number may have been free only because a later owner had cleared it away.
         let entries = self.list().await?;
+        self.unconfirmed = None;
         if !created || entries.last().is_some_and(|(top, _)| *top > number) {
             return Err(Error::busy(format_args!(
                 "another run has taken over {}; wait for it, or use another folder",
@@ -125,6 +136,9 @@ impl Ledger {
             .filter(|(older, _)| restates && *older < number)
             .map(|(older, _)| self.path(*older))
             .collect();
-        self.store.delete_all(needless.into_iter()).await
+        if let Err(error) = self.store.delete_all(needless.into_iter()).await {
+            tracing::warn!(%error, "old entries are left for the next one to remove");
+        }
+        Ok(())
     }
 }

@@ -16,7 +16,7 @@ pub mod workshop;
 use std::collections::{BTreeMap, HashMap};
 
 use deltasplit_common::storage::Object;
-use deltasplit_common::{Error, Result, random_id};
+use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_proto::{Job, Mode, PlanId, StagedFile};
 pub use journal::Winner;
 use journal::{Journal, Run};
@@ -24,6 +24,8 @@ use ledger::Holder;
 use manifest::Manifest;
 pub use manifest::RunRecord;
 use store::Store;
+
+const MAX_REREADS: u32 = 20;
 
 pub struct Folder {
     store: Store,
@@ -47,8 +49,14 @@ impl Folder {
         let store = Store::new(root);
         let holder = Holder { token: random_id(), job_id: job.id.clone(), term };
         let is_batch = job.output.as_ref().is_some_and(|output| output.batch.is_some());
+        // A deposed leader may still be writing. Whether it is that or a rival, the next reading shows.
+        let mut rereads = 0..MAX_REREADS;
+        let mut was_overtaken = |error: &Error| error.kind == FailureKind::Busy && rereads.next().is_some();
         loop {
-            let mut journal = Journal::read(&store).await?;
+            let mut journal = match Journal::read(&store).await {
+                Err(error) if was_overtaken(&error) => continue,
+                read => read?,
+            };
             let earlier = Manifest::read(&store).await?;
             if let Some(record) = earlier.as_ref().and_then(|manifest| manifest.run_of(&job.id)) {
                 if record.fingerprint != fingerprint {
@@ -69,7 +77,10 @@ impl Folder {
                 if half_published { Vec::new() } else { check_mode(&store, job, &journal, same_job, &earlier).await? };
             // Workers make no folders.
             let lock = ownership::Lock::take(&store, &holder, store::STAGED)?;
-            journal.claim(holder.clone()).await?;
+            match journal.claim(holder.clone()).await {
+                Err(error) if was_overtaken(&error) => continue,
+                claimed => claimed?,
+            }
             let mut folder = Self { store: store.clone(), journal, earlier, warnings, _lock: lock };
             if !half_published {
                 return Ok(Opened::Owned(Box::new(folder)));

@@ -17,6 +17,7 @@ use delta_kernel::transaction::create_table::create_table;
 use delta_kernel::transaction::data_layout::DataLayout;
 use delta_kernel::transaction::{CommitResult, UpdateTableOperation};
 use delta_kernel::{Engine, EngineData, FileMeta, KernelError, KernelResult, KernelResultIterator};
+use deltasplit_common::schema::{Field, INDEXED_COLUMNS, Type};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, RELEASE, Result};
 use deltasplit_proto::StagedFile;
@@ -132,9 +133,15 @@ impl Transaction<'_> {
         if let Some((metadata, schema)) = metadata.as_mut().zip(self.schema) {
             metadata["schemaString"] = schema.to_string().into();
         }
+        // A reader that expects bounds for a column may skip a file that has them only for others.
+        let lacks_some = self.table.is_some_and(Table::may_index_later_columns);
+        let statistics = |file: &StagedFile| match lacks_some {
+            true => json!({"numRecords": file.rows}).to_string(),
+            false => file.statistics.clone(),
+        };
         Ok(Finisher {
             root: self.root.clone(),
-            statistics: files.iter().map(|(path, file)| (path.clone(), file.statistics.clone())).collect(),
+            statistics: files.iter().map(|(path, file)| (path.clone(), statistics(file))).collect(),
             user_metadata: self.user_metadata.map(String::from),
             properties: self.properties.clone(),
             metadata,
@@ -248,6 +255,16 @@ impl Table {
     /// The version that an application last recorded here.
     pub fn transaction_version(&self, application: &str) -> Result<Option<i64>> {
         self.snapshot.get_app_id_version(application, &*self.engine).map_err(|error| engine::failure(&self.root, error))
+    }
+
+    fn may_index_later_columns(&self) -> bool {
+        fn leaves(field: &Field) -> usize {
+            if let Type::Struct(fields) = &field.kind { fields.iter().map(leaves).sum() } else { 1 }
+        }
+        let count = self.properties().get("delta.dataSkippingNumIndexedCols").map(|count| count.parse::<usize>());
+        let is_set = count.is_some_and(|count| !count.is_ok_and(|count| count <= INDEXED_COLUMNS))
+            || self.properties().contains_key("delta.dataSkippingStatsColumns");
+        is_set && self.schema.fields.iter().map(leaves).sum::<usize>() > INDEXED_COLUMNS
     }
 
     pub fn checkpoint_interval(&self) -> u64 {

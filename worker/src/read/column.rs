@@ -11,15 +11,17 @@ use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::page_index::offset_index::PageLocation;
-use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::flat::FlatReader;
 use super::layout::{Leaf, StoredColumn};
+use super::pages;
 use super::source::ChunkBytes;
 
 pub struct LeafChunk {
     pub bytes: Arc<ChunkBytes>,
     pub locations: Option<Vec<PageLocation>>,
+    /// Whether all of its pages are planned, so that one can be read before it is asked for.
+    pub is_whole: bool,
 }
 
 /// The chunks of a column's leaves in one row group.
@@ -56,7 +58,7 @@ impl ColumnReader {
     /// A faster reader of the same column, if it is of a kind that has one.
     pub fn flat(&self, leaf: &Leaf) -> Option<FlatReader> {
         let chunk = self.chunks.metadata.row_group(self.chunks.group).column(leaf.index);
-        FlatReader::new(chunk, &leaf.decoded, || Some(Box::new(self.chunks.pages(leaf.index).ok()?)))
+        FlatReader::new(chunk, &leaf.decoded, || self.chunks.pages(leaf.index).ok())
     }
 
     /// `remaining` starts with `window`, and holds every row that may be asked for later.
@@ -100,11 +102,11 @@ impl ColumnReader {
 }
 
 impl Chunks {
-    fn pages(&self, leaf: usize) -> Result<SerializedPageReader<ChunkBytes>, ParquetError> {
+    fn pages(&self, leaf: usize) -> Result<Box<dyn PageReader>, ParquetError> {
         let found = self.leaves.iter().find(|(index, _)| *index == leaf);
         let (_, chunk) = found.ok_or_else(|| ParquetError::General(format!("leaf {leaf} was not planned")))?;
         let metadata = self.metadata.row_group(self.group).column(leaf);
-        SerializedPageReader::new(chunk.bytes.clone(), metadata, self.num_rows(), chunk.locations.clone())
+        pages::open(chunk, metadata, self.num_rows())
     }
 }
 
@@ -114,7 +116,7 @@ impl RowGroups for Chunks {
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
-        Ok(Box::new(OneChunk(Some(Box::new(self.pages(self.first_leaf + leaf)?)))))
+        Ok(Box::new(OneChunk(Some(self.pages(self.first_leaf + leaf)?))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

@@ -111,8 +111,9 @@ impl GroupPlan {
             dictionary.into_iter().chain(selection().scan_ranges(pages)).collect()
         };
         let chunks = context.source.plan(&leaves.iter().map(ranges).collect::<Vec<_>>());
+        let is_whole = self.row_count() as i64 == group.num_rows();
         for (leaf, bytes) in leaves.into_iter().zip(chunks) {
-            self.leaves.insert(leaf, LeafChunk { bytes, locations: locations.remove(&leaf) });
+            self.leaves.insert(leaf, LeafChunk { bytes, locations: locations.remove(&leaf), is_whole });
         }
     }
 

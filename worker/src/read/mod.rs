@@ -13,8 +13,10 @@ mod filter;
 mod flat;
 mod group;
 mod layout;
+mod pages;
 mod prune;
 mod slot;
+mod snappy;
 mod source;
 
 use std::collections::VecDeque;

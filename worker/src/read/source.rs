@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -57,6 +56,21 @@ fn local_error(error: io::Error) -> Error {
         }
         _ => Error::new(FailureKind::Transient, error),
     }
+}
+
+/// Unlike the standard library's, this does not zero its buffer first.
+fn read_at(file: &File, range: &Range<u64>) -> io::Result<Bytes> {
+    let len = (range.end - range.start) as usize;
+    let mut buffer = Vec::with_capacity(len);
+    while buffer.len() < len {
+        let offset = range.start + buffer.len() as u64;
+        if rustix::io::retry_on_intr(|| rustix::io::pread(file, rustix::buffer::spare_capacity(&mut buffer), offset))?
+            == 0
+        {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(Bytes::from(buffer).slice(..len))
 }
 
 impl Source {
@@ -123,8 +137,7 @@ impl Source {
             return Some(Ok(self.tail.slice((range.start - tail_start) as usize..(range.end - tail_start) as usize)));
         }
         let file = self.local.as_ref()?;
-        let mut buffer = vec![0; (range.end - range.start) as usize];
-        Some(file.read_exact_at(&mut buffer, range.start).map(|()| buffer.into()).map_err(local_error))
+        Some(read_at(file, range).map_err(local_error))
     }
 
     fn tail_start(&self) -> u64 {

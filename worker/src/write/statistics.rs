@@ -1,24 +1,22 @@
 //! A data file's statistics for a Delta log.
 //!
-//! Each bound is true as it is written, even to a reader that allows no slack. One that some
-//! reader could not parse exactly is left out, which means unknown.
+//! Each bound is true as it is written, even to a reader that allows no slack. If one cannot be written
+//! so, the file gets none: delta-rs skips a file that has bounds, but not for the column that it filters on.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{max, max_string_view, min, min_string_view};
+use arrow::compute::{max, max_boolean, max_string_view, min, min_boolean, min_string_view};
 use arrow::datatypes::*;
 use deltasplit_common::encode::text;
-use deltasplit_common::schema::Type;
+use deltasplit_common::schema::{INDEXED_COLUMNS, Type};
 use deltasplit_common::value::{MICROS_PER_DAY, Value};
 use serde_json::Value as Json;
 
-/// Delta's default for `delta.dataSkippingNumIndexedCols`.
-const MAX_COLUMNS: usize = 32;
 const MAX_STRING_CHARS: usize = 32;
 /// The years 1 to 9999.
 const DAYS: std::ops::RangeInclusive<i128> = -719_162..=2_932_896;
-/// A decimal with more digits changes on its way through a double.
-const MAX_EXACT_DECIMAL: i128 = 999_999_999_999_999;
+/// A decimal with more changes on its way through a double.
+const EXACT_DIGITS: u32 = 15;
 
 pub struct Statistics(Vec<Column>);
 
@@ -43,7 +41,7 @@ impl Statistics {
         }
         let mut columns = Vec::new();
         collect(schema.fields(), &[], &mut columns);
-        columns.truncate(MAX_COLUMNS);
+        columns.truncate(INDEXED_COLUMNS);
         Self(columns)
     }
 
@@ -70,11 +68,14 @@ impl Statistics {
                 (self.0.iter().enumerate()).filter_map(|(at, column)| Some((&column.path[..], value(at)?))).collect();
             nest(&members)
         };
+        let nulls = object(&|at| Some(self.0[at].nulls.to_string()));
+        if self.0.iter().zip(&spelled).any(|(column, spelled)| column.bounds.is_some() && spelled.is_none()) {
+            return format!(r#"{{"numRecords":{rows},"nullCount":{nulls}}}"#);
+        }
         format!(
-            r#"{{"numRecords":{rows},"minValues":{},"maxValues":{},"nullCount":{}}}"#,
+            r#"{{"numRecords":{rows},"minValues":{},"maxValues":{},"nullCount":{nulls}}}"#,
             object(&|at| spelled[at].clone().map(|(low, _)| low)),
             object(&|at| spelled[at].clone().map(|(_, high)| high)),
-            object(&|at| Some(self.0[at].nulls.to_string())),
         )
     }
 }
@@ -106,6 +107,10 @@ fn bounds(array: &ArrayRef) -> Option<(Value, Value)> {
         Some((Value::Float(low), Value::Float(if low.is_nan() { f64::NAN } else { high })))
     }
     match array.data_type() {
+        DataType::Boolean => {
+            let values = array.as_boolean();
+            Some((Value::Int(min_boolean(values)?.into()), Value::Int(max_boolean(values)?.into())))
+        }
         DataType::Int8 => whole::<Int8Type>(array),
         DataType::Int16 => whole::<Int16Type>(array),
         DataType::Int32 => whole::<Int32Type>(array),
@@ -149,9 +154,20 @@ impl Column {
                 let fits = millis.iter().all(|micros| DAYS.contains(&micros.div_euclid(MICROS_PER_DAY.into())));
                 fits.then(|| millis.map(|micros| quoted(&plain(&Value::Int(micros)))).into())
             }
-            (Value::Int(a), Value::Int(b), Type::Decimal { .. }) if a.abs().max(b.abs()) > MAX_EXACT_DECIMAL => None,
+            (Value::Int(a), Value::Int(b), Type::Decimal { .. }) => {
+                let bounds = [Value::Int(beyond(*a, -1)), Value::Int(beyond(*b, 1))];
+                bounds.iter().all(|bound| bound.fits(&self.kind)).then(|| bounds.each_ref().map(plain).into())
+            }
             _ => Some((plain(low), plain(high))),
         }
+    }
+}
+
+/// A decimal's digits, or if they are too many, fewer that lie well to one side of them.
+fn beyond(digits: i128, direction: i128) -> i128 {
+    match (digits.unsigned_abs().max(1).ilog10() + 1).saturating_sub(EXACT_DIGITS) {
+        0 => digits,
+        excess => (digits / 10i128.pow(excess) + 2 * direction) * 10i128.pow(excess),
     }
 }
 

@@ -1,0 +1,144 @@
+//! The embedded engine, watched for panics, hangs and huge allocations.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::fmt::Debug;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use deltasplit_common::storage::Stores;
+use deltasplit_common::{Error, FailureKind, Result, random_id, storage};
+use deltasplit_coordinator::scheduler::Policy;
+use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
+use deltasplit_proto::stream_event::Event;
+use deltasplit_proto::{Format, InspectRequest, Job, Output, Read, Report, StreamRequest};
+use deltasplit_worker::Worker;
+use futures::TryStreamExt;
+use tokio::runtime::{Builder, Runtime};
+
+/// Only a guard against hangs.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// A page may declare up to 2 GiB, which is reserved and not touched.
+const MAX_ALLOCATION_BYTES: usize = 1 << 31;
+
+static LARGEST_ALLOCATION: AtomicUsize = AtomicUsize::new(0);
+/// In our own code. The Parquet crates panic on some damage, which becomes that file's error.
+static PANICS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+struct Watched;
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+// SAFETY: every call is passed to the system's allocator as it came.
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST_ALLOCATION.fetch_max(layout.size(), Ordering::Relaxed);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+pub struct Engine {
+    runtime: Runtime,
+    leader: Leader,
+}
+
+pub fn read_of(table: &Path) -> Read {
+    Read { table: storage::parse_location(&table.to_string_lossy()).unwrap().into(), ..Read::default() }
+}
+
+impl Engine {
+    pub fn new() -> Self {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            let show = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                if panic
+                    .location()
+                    .is_some_and(|at| Path::new(at.file()).is_relative() && !at.file().starts_with("tests"))
+                {
+                    PANICS.lock().unwrap().push(panic.to_string());
+                }
+                show(panic);
+            }));
+        });
+        let runtime =
+            Builder::new_multi_thread().worker_threads(1).thread_stack_size(16 << 20).enable_all().build().unwrap();
+        let _context = runtime.enter();
+        let worker = Worker::new(Stores::default(), 1);
+        let leader = Leader::alone(Settings {
+            stores: Stores::default(),
+            policy: Policy { max_attempts: 1, ..Policy::default() },
+            max_jobs: usize::MAX,
+            job_retention: Duration::ZERO,
+            worker_wait: Duration::MAX,
+            scratch: None,
+            metrics: Default::default(),
+        });
+        leader.set_workers(vec![worker.info("embedded")], |_| Ok(Arc::new(worker.clone())));
+        Self { runtime, leader }
+    }
+
+    pub fn report(&self, report: Report, read: Read) -> Result<Vec<String>> {
+        let request = InspectRequest { report: report.into(), read: Some(read), ..InspectRequest::default() };
+        self.in_time(async { self.leader.inspect(request).await?.map_ok(|page| page.json).try_concat().await })
+    }
+
+    pub fn rows(&self, read: Read) -> Result<u64> {
+        let output = Some(Output { format: Format::Ndjson.into(), ..Output::default() });
+        let job = Some(Job { id: random_id(), read: Some(read), output, timeout_ms: None });
+        self.in_time(async {
+            let events = self.leader.stream_rows(StreamRequest { job, client_id: random_id(), resume: None }).await?;
+            let count = |rows, event: deltasplit_proto::StreamEvent| async move {
+                match event.event {
+                    Some(Event::Rows(more)) => Ok(rows + more.rows),
+                    Some(Event::Status(status)) => status.error.map_or(Ok(rows), |failure| Err(failure.into())),
+                    _ => Ok(rows),
+                }
+            };
+            events.try_fold(0, count).await
+        })
+    }
+
+    fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.runtime
+            .block_on(async { tokio::time::timeout(PATIENCE, work).await.unwrap_or(Err(Error::internal("it hangs"))) })
+    }
+}
+
+/// A fault of ours if there is one, and otherwise the last outcome.
+pub fn worst(outcomes: impl Iterator<Item = Result<u64>>) -> Result<u64> {
+    outcomes.max_by_key(|outcome| outcome.as_ref().is_err_and(|error| error.kind == FailureKind::Internal)).unwrap()
+}
+
+#[derive(Default)]
+pub struct Tally {
+    accepted: usize,
+    refused: usize,
+    faults: Vec<String>,
+}
+
+impl Tally {
+    pub fn add(&mut self, input: &impl Debug, outcome: Result<u64>) {
+        let (largest, mut faults) =
+            (LARGEST_ALLOCATION.swap(0, Ordering::Relaxed), std::mem::take(&mut *PANICS.lock().unwrap()));
+        faults.extend((largest > MAX_ALLOCATION_BYTES).then(|| format!("an allocation of {largest} bytes")));
+        match outcome {
+            Ok(_) => self.accepted += 1,
+            Err(error) if error.kind == FailureKind::Internal => faults.push(error.message),
+            Err(_) => self.refused += 1,
+        }
+        self.faults.extend(faults.into_iter().map(|fault| format!("{fault}\n  on or beside {input:.2000?}")));
+    }
+
+    /// If every input were refused, or none, the mutations would be showing nothing.
+    pub fn assert_mixed(&self) {
+        assert!(self.faults.is_empty(), "{}", self.faults.join("\n"));
+        assert!(self.accepted > 0 && self.refused > 0, "{} accepted, {} refused", self.accepted, self.refused);
+    }
+}
