@@ -58,8 +58,8 @@ def spark(lake, tmp_path_factory):
         patch.delenv("SPARK_HOME", raising=False)
         for name, value in variables.items():
             patch.setenv(name, str(value))
-        # Four tasks at once for two slots, and two attempts for each.
-        session = SparkSession.builder.master("local[4,2]").config(map=settings).getOrCreate()
+        # Three tasks at once for two slots, and two attempts for each.
+        session = SparkSession.builder.master("local[3,2]").config(map=settings).getOrCreate()
     yield session
     session.stop()
     # The JVM ends when its standard input does.
