@@ -2,8 +2,8 @@
 stall, are frozen, or are killed. Meanwhile it times a job of 10 rows, again and again, and the refusal of jobs
 past --max-jobs. Times include starting the command, and the clients share the servers' cores.
 
-Exits with 1 on wrong rows, a failed job, an unclear refusal, a hang, a job that outlives its client, or a stage in which
-the median time is over --target-seconds.
+Exits with 1 on wrong rows, a failed job, an unclear refusal, a hang, a job that outlives its client, or a stage in
+which the median time is over --target-seconds.
 """
 
 import argparse
