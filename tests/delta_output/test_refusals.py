@@ -115,11 +115,12 @@ def test_column_types(tmp_path, out, kind, flags):
     assert_refused(table, out, *flags, naming="odd")
 
 
-@pytest.mark.parametrize("columns", [{"id": [1], "a b": [1]}, {"id": [1], "box": [{"a b": 1}]}], ids=["top", "nested"])
-def test_a_column_name_that_needs_column_mapping(source, out, columns):
-    assert "--columns" in assert_refused(source(pa.table(columns)), out, naming="a b", code=2).stderr
+@pytest.mark.parametrize(("name", "value"), [("a b", 1), ("box", {"a=b": 1})], ids=["column", "field"])
+def test_a_column_name_that_needs_column_mapping(source, out, name, value):
+    table = source(pa.table({"id": [1], name: [value]}))
+    assert "--columns" in assert_refused(table, out, naming=f'"{name}"', code=2).stderr
     Table(out, DAYS)
-    assert_refused(source(pa.table(columns)), out, *APPEND, "--merge-schema", naming="a b", code=2)
+    assert_refused(table, out, *APPEND, "--merge-schema", naming=f'"{name}"', code=2)
 
 
 def test_partitioning_by_every_column(rows, out):

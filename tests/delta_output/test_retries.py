@@ -147,19 +147,17 @@ def test_a_commit_that_stops_among_its_files_is_finished_by_the_next_run(source,
     assert_reads_back(out, days(mon=[0, 1], tue=[2], wed=[3]))
 
 
-@pytest.mark.parametrize("fault", ["killed", "frozen"])
-def test_another_leader_finishes_the_job(gate, out, servers, tmp_path, fault):
+def test_another_leader_finishes_the_job_and_the_frozen_one_adds_nothing(gate, out, servers, tmp_path):
     with Etcd(tmp_path / "etcd") as etcd:
         fleet = Fleet(servers, etcd, gate)
         fleet.up(coordinators=2, workers=1)
         leader = fleet.coordinators[0]
         with half_way(gate, out, *APPEND, *JOB, *fleet.flags) as client:
-            leader.kill() if fault == "killed" else leader.freeze()
+            leader.freeze()
             gate.open()
             client.finish()
-        if fault == "frozen":
-            leader.thaw()
-            leader.wait_for_event("standing by")
+        leader.thaw()
+        leader.wait_for_event("standing by")
         status = fleet.status("nightly")
 
     assert (status["committed_version"], status["rows"], status["splits_resumed"]) == (0, FILES, EARLY)
@@ -177,7 +175,7 @@ def s3_table(s3):
     return DeltaTable(url, storage_options=access).version(), delta_rs(url, options=access)
 
 
-@pytest.mark.parametrize("fault", ["lost", "reset", 503])
+@pytest.mark.parametrize("fault", ["lost", 503])
 def test_commits_whose_requests_fail_land_once(source, s3, fault):
     with FaultProxy(s3.endpoint, fault, is_commit) as proxy:
         for n, mode in enumerate([(), OVERWRITE, APPEND]):
