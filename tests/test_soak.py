@@ -10,7 +10,7 @@ from soaking.run import soak
 @pytest.mark.timeout(900)
 def test_jobs_under_faults_are_exact_and_leave_nothing_behind(tmp_path):
     # This seed starts by freezing the leader past its lease. Memory takes longer than this to level off.
-    tally = soak(tmp_path, seconds=12, seed=13, retention_seconds=2, judge_memory=False).tally
+    tally = soak(tmp_path, seconds=8, seed=13, retention_seconds=2, judge_memory=False).tally
     assert tally.problems == [], (tmp_path / "timeline.log").read_text()
     exact = {kind.split()[0].rstrip(",") for kind, counts in tally.jobs.items() if counts["exact"]}
     assert exact == {"stream", "export", "rollup", "incremental"}

@@ -3,6 +3,7 @@
 import random
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class Lane:
                 tally.count(tally.faults, kind, "struck")
                 if was_busy:
                     tally.count(tally.faults, kind, "during a job")
-                stop.wait(self.chance.choice(LASTS_SECONDS))
+                time.sleep(self.chance.choice(LASTS_SECONDS))
             tally.note(f"healed {kind}: {target}")
             if stop.wait(self.chance.uniform(0.5, 1.5) * self.mean_pause_seconds):
                 return

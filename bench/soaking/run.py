@@ -39,8 +39,10 @@ def soak(folder: Path, seconds: float, seed: int, retention_seconds: int, judge_
 
         stored = _storm(seconds * WARM_UP, series, lanes, clients, tally)
         early = growth.at_rest(cluster)
+        tally.note("at rest")
         stored += _storm(seconds * (1 - WARM_UP), series, lanes, clients, tally)
         late = growth.at_rest(cluster, lambda sample: not grown(sample))
+        tally.note("at rest")
 
         for measure in grown(late):
             tally.problem(f"{measure.name} grew from {early[measure]} to {late[measure]}")
