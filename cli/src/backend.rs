@@ -1,5 +1,6 @@
 //! Who does a client's work: an engine in this process, or whichever of a cluster's coordinators answers.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +13,8 @@ use deltasplit_coordinator::cluster::RemoteCoordinator;
 use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
 use deltasplit_proto::{InspectRequest, Read};
 use deltasplit_worker::Worker;
-use futures::{FutureExt, TryStreamExt};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use serde::de::DeserializeOwned;
 
 use crate::args::Connection;
@@ -139,11 +141,9 @@ impl Backend {
         Ok(read)
     }
 
-    /// A whole report, so that half of one is never taken for all.
     pub async fn inspect(&self, request: InspectRequest) -> Result<Vec<String>> {
         let request = &request;
-        self.call(|api| async move { api.inspect(request.clone()).await?.map_ok(|page| page.json).try_concat().await })
-            .await
+        self.call(|api| async move { api.whole_report(request.clone()).await }).await
     }
 
     /// A report that is one document.
@@ -191,13 +191,24 @@ impl Backend {
         if let [only] = &self.coordinators[..] {
             return Ok(only.clone());
         }
-        let probes = self.coordinators.iter().map(|coordinator| {
-            coordinator.list_workers().map(|answer| match answer {
-                Err(error) if error.kind == FailureKind::Unreachable => Err(error),
-                answer => Ok(answer.map(|_| coordinator.clone())),
-            })
-        });
-        futures::future::select_ok(probes).await?.0
+        let probe = |at: usize, delay| async move {
+            tokio::time::sleep(delay).await;
+            (at, self.coordinators[at].list_workers().await)
+        };
+        let mut unheard: BTreeSet<_> = (0..self.coordinators.len()).collect();
+        let mut probes: FuturesUnordered<_> = unheard.iter().map(|at| probe(*at, Duration::ZERO)).collect();
+        loop {
+            match probes.next().await.ok_or_else(|| Error::internal("there is no coordinator"))? {
+                (at, Err(error)) if error.kind == FailureKind::Unreachable => {
+                    unheard.remove(&at);
+                    if unheard.is_empty() {
+                        return Err(error);
+                    }
+                    probes.push(probe(at, RETRY_DELAY));
+                }
+                (at, answer) => return answer.map(|_| self.coordinators[at].clone()),
+            }
+        }
     }
 }
 

@@ -25,7 +25,7 @@ pub fn bytes(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).map_err(|error| unreadable(path, error))?;
     if bytes.len() as u64 > MAX_TEXT_BYTES {
-        return Err(unreadable(path, "it is larger than the limit of 4 MiB of text"));
+        return Err(unreadable(path, "it is larger than the limit of 16 MiB"));
     }
     Ok(bytes)
 }
@@ -37,7 +37,11 @@ pub fn text(path: &Path) -> Result<String> {
 
 /// An argument, or for `@file` that file's text.
 pub fn inline_or_file(argument: &str) -> Result<String> {
-    argument.strip_prefix('@').map_or_else(|| Ok(argument.to_owned()), |path| text(Path::new(path)))
+    let Some(name) = argument.strip_prefix('@') else { return Ok(argument.to_owned()) };
+    // No shell expands a tilde after the @.
+    let in_home = name.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let text = text(&in_home.unwrap_or(name.into()))?;
+    Ok(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }
 
 /// What `plan` printed. A state that repeats the one before is left out, as `Read.splits` allows.

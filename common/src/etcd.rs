@@ -111,7 +111,7 @@ impl Etcd {
     }
 
     pub async fn grant_lease(&self) -> i64 {
-        let seconds = self.lease_ttl.as_secs().max(2) as i64;
+        let seconds = self.lease_ttl.as_secs() as i64;
         persist("get a lease", || async { call(self.client().lease_grant(seconds, None)).await }).await.id()
     }
 

@@ -2,6 +2,7 @@
 
 use deltasplit_common::{Replies, Result};
 use deltasplit_proto::{Documents, InspectRequest, Job, JobStatus, StreamEvent, StreamRequest, Timeline, WorkerStatus};
+use futures::TryStreamExt;
 
 /// The calls of `coordinator.proto`, which describes them.
 #[async_trait::async_trait]
@@ -16,4 +17,9 @@ pub trait CoordinatorApi: Send + Sync {
     async fn list_workers(&self) -> Result<Vec<WorkerStatus>>;
     async fn get_timeline(&self, id: String) -> Result<Timeline>;
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>>;
+
+    /// All of it or an error, so that half of one is never taken for all.
+    async fn whole_report(&self, request: InspectRequest) -> Result<Vec<String>> {
+        self.inspect(request).await?.map_ok(|page| page.json).try_concat().await
+    }
 }

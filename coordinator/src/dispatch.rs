@@ -18,6 +18,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::scheduler::{AttemptId, Effect, JobKey, JobShape, Policy, Scheduler, Time, WorkerId};
 use crate::timeline::Timelines;
 
+/// The state of a worker that takes new splits.
+pub const READY: &str = "ready";
 const QUEUE_BYTES: u32 = 8 << 20;
 /// Charged for every chunk, so that empty ones are bounded too.
 const CHUNK_OVERHEAD_BYTES: usize = 1024;
@@ -157,6 +159,13 @@ impl Dispatcher {
                 match connect(&info) {
                     Ok(api) => {
                         tracing::info!(worker = info.address, slots = info.slots, "worker joined");
+                        if info.release != deltasplit_common::RELEASE {
+                            tracing::warn!(
+                                worker = info.address,
+                                release = info.release,
+                                "the worker is of another release"
+                            );
+                        }
                         *keys_made += 1;
                         scheduler.add_worker(WorkerId(*keys_made), info.slots);
                         members.insert(WorkerId(*keys_made), Member { info, api });
@@ -174,7 +183,7 @@ impl Dispatcher {
             let name = match (load.draining, load.set_aside) {
                 (true, _) => "draining",
                 (_, true) => "set-aside",
-                _ => "ready",
+                _ => READY,
             };
             WorkerStatus {
                 id: info.id.clone(),

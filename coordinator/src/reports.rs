@@ -10,10 +10,10 @@ use crate::delta::symlinks;
 use crate::plan::{LimitBy, Plan, Scan, as_of, batches, select};
 use crate::table::{AsOf, Table, history};
 
-pub type Documents = Box<dyn Iterator<Item = String> + Send>;
+pub type Lines = Box<dyn Iterator<Item = String> + Send>;
 
 /// `request.read` is not used, but `read`.
-pub fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Documents> {
+pub fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Lines> {
     let one = |document: Json| Box::new(std::iter::once(document.to_string()));
     Ok(match request.report() {
         Report::Describe => one(Table::open(root, as_of(read)?)?.describe()?),
@@ -62,7 +62,7 @@ pub fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Do
     })
 }
 
-pub async fn catalog(storage: &Storage) -> Result<Documents> {
+pub async fn catalog(storage: &Storage) -> Result<Lines> {
     let catalog = storage
         .catalog()
         .ok_or_else(|| Error::request("there is no catalog; give --catalog or set DELTASPLIT_CATALOG"))?;

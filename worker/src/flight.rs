@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use arrow_flight::FlightData;
+use arrow_flight::{FlightData, SchemaAsIpc};
 use bytes::Bytes;
-use deltasplit_common::flight::{Bookmark, FlightApi, TicketKey, schema_message};
-use deltasplit_common::split::{DEFAULT_MEMORY_BYTES, ScanState};
-use deltasplit_common::{Error, Replies, Result, WorkerApi, encode};
+use deltasplit_common::flight::{FlightApi, TicketCursor, TicketKey, schema_of};
+use deltasplit_common::split::DEFAULT_MEMORY_BYTES;
+use deltasplit_common::{Error, Replies, Result, encode};
 use deltasplit_proto::Task;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
@@ -34,14 +34,14 @@ type Client = mpsc::Sender<Result<FlightData>>;
 
 #[async_trait::async_trait]
 impl FlightApi for Flights {
-    async fn rows(&self, ticket: Bytes, from: Bookmark) -> Result<Replies<FlightData>> {
+    async fn rows(&self, ticket: Bytes, from: TicketCursor) -> Result<Replies<FlightData>> {
         let ticket = self.key.open(&ticket)?;
+        self.worker.check_open()?;
         let split = ticket.split.unwrap_or_default();
         if from.cursor.file as usize > split.files.len() {
-            return Err(Bookmark::refusal(&from.to_string()));
+            return Err(TicketCursor::refusal(&from.to_string()));
         }
-        let schema = ScanState::of(&split)?.output_schema();
-        let schema = if ticket.views { schema } else { encode::plain_schema(&schema) };
+        let schema = schema_of(&split, ticket.views)?;
         let task = Task {
             limit: split.state.as_ref().and_then(|state| state.limit),
             split: Some(split),
@@ -51,13 +51,14 @@ impl FlightApi for Flights {
             ..Task::default()
         };
         let ((client, batches), flights) = (mpsc::channel(1), self.clone());
-        let work = tokio::spawn(async move {
+        // Tracked, so that draining waits for a stream that is queued or parked too.
+        let work = self.worker.tasks.spawn(async move {
             tokio::select! {
                 outcome = flights.send_all(task, from, &client) => outcome,
                 () = client.closed() => Ok(()),
             }
         });
-        let first = stream::iter([Ok(schema_message(&schema))]);
+        let first = stream::iter([Ok(SchemaAsIpc::new(&schema, &Default::default()).into())]);
         Ok(first.chain(deltasplit_common::replies_of(batches, work)).boxed())
     }
 }
@@ -67,7 +68,7 @@ impl Flights {
         Self { slots: Arc::new(Semaphore::new(worker.slots as usize)), worker, key, waiting: Arc::default() }
     }
 
-    async fn send_all(&self, task: Task, mut position: Bookmark, client: &Client) -> Result<()> {
+    async fn send_all(&self, task: Task, mut position: TicketCursor, client: &Client) -> Result<()> {
         while let Some(held) = self.send_while_read(&task, &mut position, client).await? {
             // Waiting for room for one more keeps an unread stream from taking a slot only to park again.
             client.send(Ok(held)).await.map_err(Error::internal)?;
@@ -80,7 +81,7 @@ impl Flights {
     async fn send_while_read(
         &self,
         task: &Task,
-        position: &mut Bookmark,
+        position: &mut TicketCursor,
         client: &Client,
     ) -> Result<Option<FlightData>> {
         let _slot = {
@@ -88,11 +89,11 @@ impl Flights {
             self.slots.acquire().await.map_err(Error::internal)?
         };
         let limit = task.limit.map(|limit| limit.saturating_sub(position.rows_sent));
-        let mut chunks = self.worker.run(Task { cursor: Some(position.cursor), limit, ..task.clone() }).await?;
+        let mut chunks = self.worker.start(Task { cursor: Some(position.cursor), limit, ..task.clone() }).await?;
         loop {
             let chunk = chunks.try_next().await?.ok_or_else(|| Error::internal("the task ended early"))?;
             if let Some(cursor) = chunk.cursor.filter(|_| !chunk.data.is_empty()) {
-                *position = Bookmark { cursor, rows_sent: limit.map_or(0, |_| position.rows_sent + chunk.rows) };
+                *position = TicketCursor { cursor, rows_sent: limit.map_or(0, |_| position.rows_sent + chunk.rows) };
                 let (data_header, data_body) = encode::unframe(&chunk.data);
                 self.worker.metrics.flight_bytes.inc_by(data_body.len() as u64);
                 let app_metadata = position.to_string().into();

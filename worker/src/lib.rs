@@ -98,9 +98,17 @@ impl Worker {
 #[async_trait::async_trait]
 impl WorkerApi for Worker {
     async fn run(&self, task: Task) -> Result<Replies<Chunk>> {
-        if self.is_draining() {
-            return Err(Error::busy("the worker is draining"));
-        }
+        self.check_open()?;
+        self.start(task).await
+    }
+}
+
+impl Worker {
+    fn check_open(&self) -> Result<()> {
+        if self.is_draining() { Err(Error::busy("the worker is draining")) } else { Ok(()) }
+    }
+
+    async fn start(&self, task: Task) -> Result<Replies<Chunk>> {
         let admitted = self.admission.clone().acquire_owned().await.map_err(Error::internal)?;
         // Room for one chunk: a reader that stops taking them stops the decoding, and so the fetching.
         let (sender, receiver) = mpsc::channel(1);

@@ -199,7 +199,7 @@ pub struct ScanArgs {
     pub trigger: TriggerArgs,
     /// Fetch the rows straight from a cluster's workers, over Arrow Flight
     #[arg(long, help_heading = "Cluster")]
-    #[arg(conflicts_with_all = ["since", "changes", "state", "follow", "count", "job_id", "report"])]
+    #[arg(conflicts_with_all = ["since", "changes", "state", "follow", "count", "job_id", "report", "memory"])]
     pub direct: bool,
     #[command(flatten)]
     pub job: JobArgs,

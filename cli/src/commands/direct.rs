@@ -5,9 +5,9 @@ use std::io::IsTerminal;
 use arrow_flight::{FlightData, FlightDescriptor, FlightEndpoint, FlightInfo};
 use bytes::Bytes;
 use deltasplit_common::encode::{self, Encoder, IpcDecoder};
-use deltasplit_common::flight::{Bookmark, Fetcher, url_of};
+use deltasplit_common::flight::TicketCursor;
 use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_coordinator::flight::Command;
+use deltasplit_coordinator::flight::{Command, Fetcher, url_of};
 use deltasplit_proto::{Compression, Format, JobStatus, Output, Read};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -31,9 +31,7 @@ pub async fn run(read: Read, args: ScanArgs) -> Outcome {
     let table_rows = format.limit_rows(&mut read);
     let target = client_target(&read, file.as_deref(), overwrite)?;
     let security = args.connection.credentials.to_security()?;
-    let with_scheme =
-        |url: &String| if url.contains("://") { url.clone() } else { format!("{}://{url}", security.scheme()) };
-    let coordinators: Vec<_> = backend.urls().iter().map(with_scheme).collect();
+    let coordinators = backend.urls().iter().map(|url| security.full_url(url)).collect();
     let source = Source { fetcher: Fetcher::new(security, args.connection.reconnect_timeout), coordinators };
     let progress = Progress::new(args.quiet, format != RowFormat::Table && target.file()?.is_terminal());
 
@@ -115,7 +113,8 @@ impl Source {
         let urls: Vec<_> =
             workers.filter(|url| !only_tls || url.starts_with("https:")).chain(self.coordinators.clone()).collect();
         let ticket = endpoint.ticket.unwrap_or_default().ticket;
-        let messages = self.fetcher.fetch(ticket, Bookmark::default(), move || std::future::ready(Ok(urls.clone())));
+        let messages =
+            self.fetcher.fetch(ticket, TicketCursor::default(), move || std::future::ready(Ok(urls.clone())));
         messages
             .try_filter(|message| std::future::ready(!message.app_metadata.is_empty()))
             .map_ok(Some)

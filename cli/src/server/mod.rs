@@ -7,7 +7,7 @@ mod ticket_key;
 use std::time::Duration;
 
 use deltasplit_common::etcd::Etcd;
-use deltasplit_common::flight::{Fetcher, flight_service};
+use deltasplit_common::flight::flight_service;
 use deltasplit_common::{Result, storage};
 use deltasplit_coordinator::cluster::{self, Front, Peers, Role};
 use deltasplit_coordinator::scheduler::Policy;
@@ -93,7 +93,8 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         key: ticket_key::find(&args.server, &security.token)?,
         ticket_ttl: args.ticket_ttl,
         via: args.flight_via,
-        fetcher: Fetcher::new(security.clone(), args.worker_wait),
+        has_catalog: ports.stores.tables.catalog().is_some(),
+        fetcher: flight::Fetcher::new(security.clone(), args.worker_wait),
         metrics: settings.metrics.clone(),
     };
     let routes =

@@ -1,32 +1,29 @@
 //! Arrow Flight, as far as workers, coordinators and our own client all speak it.
 
-mod fetch;
 mod service;
 mod ticket;
 
 use std::fmt;
 
-use arrow::datatypes::Schema;
-use arrow::ipc::writer::IpcWriteOptions;
-use arrow_flight::{FlightData, SchemaAsIpc};
-use deltasplit_proto::Cursor;
-pub use fetch::{Fetcher, location_of, url_of};
+use arrow::datatypes::SchemaRef;
+use deltasplit_proto::{Cursor, DeltaSplit};
 pub use service::{FlightApi, flight_service};
 pub use ticket::TicketKey;
 
-use crate::{Error, Result, names};
+use crate::split::ScanState;
+use crate::{Error, Result, encode, names};
 
-const CURSOR_HEADER: &str = "deltasplit-cursor";
+pub const CURSOR_HEADER: &str = "deltasplit-cursor";
 
 /// How far a client has read a ticket. Each batch carries the one after it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Bookmark {
+pub struct TicketCursor {
     pub cursor: Cursor,
     /// Counted only under a limit.
     pub rows_sent: u64,
 }
 
-impl Bookmark {
+impl TicketCursor {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let text = String::from_utf8_lossy(text);
         let numbers: Option<Vec<u64>> = text.split(':').map(|number| number.parse().ok()).collect();
@@ -48,16 +45,17 @@ impl Bookmark {
     }
 }
 
-impl fmt::Display for Bookmark {
+impl fmt::Display for TicketCursor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.cursor.file, self.cursor.row)?;
         if self.rows_sent > 0 { write!(f, ":{}", self.rows_sent) } else { Ok(()) }
     }
 }
 
-/// The first message of every stream.
-pub fn schema_message(schema: &Schema) -> FlightData {
-    SchemaAsIpc::new(schema, &IpcWriteOptions::default()).into()
+/// What a plan promises, and each of its tickets gives.
+pub fn schema_of(split: &DeltaSplit, views: bool) -> Result<SchemaRef> {
+    let schema = ScanState::of(split)?.output_schema();
+    Ok(if views { schema } else { encode::plain_schema(&schema) })
 }
 
 #[cfg(test)]
@@ -65,12 +63,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_bookmark_survives_being_text() {
+    fn a_cursor_survives_being_text() {
         for text in ["0:0", "7:18446744073709551615", "1:2:3"] {
-            assert_eq!(Bookmark::parse(text.as_bytes()).unwrap().to_string(), text);
+            assert_eq!(TicketCursor::parse(text.as_bytes()).unwrap().to_string(), text);
         }
         for text in ["", "7", "a:b", "-1:0", "4294967296:0", "1:2:3:4"] {
-            assert!(Bookmark::parse(text.as_bytes()).is_err(), "{text}");
+            assert!(TicketCursor::parse(text.as_bytes()).is_err(), "{text}");
         }
     }
 }

@@ -10,7 +10,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Bookmark, CURSOR_HEADER};
+use super::{CURSOR_HEADER, TicketCursor};
 use crate::net::MAX_REQUEST_BYTES;
 use crate::{Error, Replies, Result, names};
 
@@ -19,7 +19,7 @@ pub trait FlightApi: Send + Sync + 'static {
     /// Names and descriptions.
     const ACTIONS: &[(&str, &str)] = &[];
 
-    async fn rows(&self, ticket: Bytes, from: Bookmark) -> Result<Replies<FlightData>>;
+    async fn rows(&self, ticket: Bytes, from: TicketCursor) -> Result<Replies<FlightData>>;
 
     /// Without `endpoints`, only the schema is needed.
     async fn plan(&self, _descriptor: &FlightDescriptor, _endpoints: bool) -> Result<FlightInfo> {
@@ -73,7 +73,8 @@ impl<T: FlightApi> FlightService for Front<T> {
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let from = request.metadata().get(CURSOR_HEADER).map(|text| Bookmark::parse(text.as_bytes())).transpose()?;
+        let from =
+            request.metadata().get(CURSOR_HEADER).map(|text| TicketCursor::parse(text.as_bytes())).transpose()?;
         let messages = self.0.rows(request.into_inner().ticket, from.unwrap_or_default()).await?;
         Ok(Response::new(messages.map_err(Status::from).boxed()))
     }

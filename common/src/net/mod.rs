@@ -68,8 +68,7 @@ impl Security {
     pub fn endpoint(&self, url: &str) -> Result<Endpoint> {
         let invalid =
             || Error::request(format_args!("\"{url}\" is not a server's URL; write it like http://127.0.0.1:7070"));
-        let full = if url.contains("://") { url.to_owned() } else { format!("{}://{url}", self.scheme()) };
-        let endpoint = Endpoint::from_shared(full).map_err(|_| invalid())?;
+        let endpoint = Endpoint::from_shared(self.full_url(url)).map_err(|_| invalid())?;
         let endpoint = match endpoint.uri().scheme_str() {
             Some("http") => endpoint,
             Some("https") => endpoint.tls_config(self.tls.for_client()).map_err(tls_error)?,
@@ -98,9 +97,10 @@ impl Security {
         server.tls_config(config).map_err(tls_error)
     }
 
-    /// For addresses given without one.
-    pub fn scheme(&self) -> &'static str {
-        if self.tls.identity.is_some() || self.tls.ca.is_some() { "https" } else { "http" }
+    /// Adds the scheme to an address that was given without one.
+    pub fn full_url(&self, url: &str) -> String {
+        let scheme = if self.tls.identity.is_some() || self.tls.ca.is_some() { "https" } else { "http" };
+        if url.contains("://") { url.to_owned() } else { format!("{scheme}://{url}") }
     }
 }
 

@@ -9,7 +9,7 @@ use deltasplit_common::predicate::{MAX_DEPTH, Predicate};
 use deltasplit_common::schema::Schema;
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::Read;
-pub use sql::Conditions;
+pub use sql::tokenize;
 
 pub const MAX_FILTER_BYTES: usize = 4 << 20;
 /// The SQL parser makes a chain of conditions into a tree as deep as the chain is long, and drops

@@ -11,7 +11,7 @@ use sqlparser::ast::{
 };
 use sqlparser::dialect::Dialect;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::compare::{Period, compare, compare_period, complement, junction};
 use super::constant::Literal;
@@ -22,7 +22,7 @@ const MAX_WORDS: usize = 300_000;
 
 /// Plain SQL, with names in backticks or double quotes.
 #[derive(Debug)]
-pub struct Conditions;
+struct Conditions;
 
 impl Dialect for Conditions {
     fn is_identifier_start(&self, c: char) -> bool {
@@ -38,11 +38,24 @@ pub fn bind(text: &str, schema: &Schema, now_micros: i64) -> Result<Predicate> {
     Binder { schema, now: Literal::Timestamp(i128::from(now_micros) * 1000) }.when(&parse(text)?, true, 0)
 }
 
+pub fn tokenize(text: &str, unescape: bool) -> Result<Vec<TokenWithSpan>, String> {
+    let tokens = Tokenizer::new(&Conditions, text)
+        .with_unescape(unescape)
+        .tokenize_with_location()
+        .map_err(|error| error.to_string())?;
+    // Spark ends a comment there, and the tokenizer would drop the conditions after it.
+    let runs_on = |token: &TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'));
+    if tokens.iter().any(runs_on) {
+        return Err("a -- comment ends in a carriage return without a line feed".to_owned());
+    }
+    Ok(tokens)
+}
+
 fn parse(text: &str) -> Result<Expr> {
     let invalid = |why: &dyn std::fmt::Display| {
         Error::request(format_args!("{why}; write a SQL condition such as \"n > 5 AND s = 'x'\""))
     };
-    let tokens = Tokenizer::new(&Conditions, text).tokenize_with_location().map_err(|error| invalid(&error))?;
+    let tokens = tokenize(text, true).map_err(|why| invalid(&why))?;
     let (mut words, mut depth) = (0, 0usize);
     for token in &tokens {
         match token.token {

@@ -54,6 +54,11 @@ fn job_of(body: &[u8]) -> Result<Job> {
     let (export, mut members): (Export, BTreeMap<String, &RawValue>) =
         (parse(body)?, serde_json::from_slice(body).map_err(Error::request)?);
     members.retain(|name, _| !EXPORT_MEMBERS.contains(&name.as_str()));
+    if let Some(member) = ["views", "via"].iter().find(|member| members.contains_key(**member)) {
+        return Err(Error::request(format_args!(
+            "\"{member}\" is about fetching rows, and a job writes them; leave it out"
+        )));
+    }
     let command: Command = parse(&serde_json::to_vec(&members).map_err(Error::internal)?)?;
     let output = Output {
         folder: absolute("output", &export.output)?,

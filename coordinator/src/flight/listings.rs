@@ -10,12 +10,13 @@ use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder};
 use arrow_flight::sql::{Command as Listing, CommandGetTables, SqlInfo};
 use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
+use deltasplit_common::flight::schema_of;
 use deltasplit_common::{Error, FailureKind, RELEASE, Replies, Result};
 use deltasplit_proto::{Read, Report};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-use super::{Flights, schema_of};
+use super::Flights;
 
 const TABLE_TYPE: &str = "TABLE";
 const TABLES_OPENED_AT_ONCE: usize = 4;
@@ -47,11 +48,7 @@ async fn names(flights: &Flights) -> Result<Vec<(Parts, SchemaRef)>> {
     struct Listed {
         name: String,
     }
-    let lines = match flights.report(Report::Catalog, None).await {
-        // Having no catalog is no fault of a client that only asks what there is.
-        Err(error) if error.kind == FailureKind::Request => Vec::new(),
-        lines => lines?,
-    };
+    let lines = if flights.has_catalog { flights.report(Report::Catalog, None).await? } else { Vec::new() };
     let parse = |line: &String| {
         let Listed { name } = serde_json::from_str(line).map_err(Error::internal)?;
         let mut backwards = name.rsplitn(3, '.');
@@ -61,19 +58,22 @@ async fn names(flights: &Flights) -> Result<Vec<(Parts, SchemaRef)>> {
     lines.iter().map(parse).collect()
 }
 
-/// Opens only the tables that the command selects. One that cannot be opened is listed without columns.
+/// Opens only the tables that the command selects. One that is missing or unreadable is listed without columns.
 async fn with_schemas(flights: &Flights, command: &CommandGetTables) -> Result<Vec<(Parts, SchemaRef)>> {
     let brief = Listing::CommandGetTables(CommandGetTables { include_schema: false, ..command.clone() });
     let selected = build(brief, names(flights).await?)?;
     let parts = |row| std::array::from_fn(|column| selected.column(column).as_string::<i32>().value(row).to_owned());
     let open = |parts: Parts| async move {
         let read = Read { table_name: parts.join(".").trim_start_matches('.').to_owned(), ..Read::default() };
-        let splits = flights.splits(read, Report::Schema).await.unwrap_or_default();
+        let splits = match flights.splits(read, Report::Schema).await {
+            Err(error) if matches!(error.kind, FailureKind::Transient | FailureKind::Unreachable) => return Err(error),
+            splits => splits.unwrap_or_default(),
+        };
         let schema = splits.first().and_then(|split| schema_of(split, false).ok());
-        (parts, schema.unwrap_or_else(|| Arc::new(Schema::empty())))
+        Ok((parts, schema.unwrap_or_else(|| Arc::new(Schema::empty()))))
     };
     let selected: Vec<Parts> = (0..selected.num_rows()).map(parts).collect();
-    Ok(stream::iter(selected).map(open).buffered(TABLES_OPENED_AT_ONCE).collect().await)
+    stream::iter(selected).map(open).buffered(TABLES_OPENED_AT_ONCE).try_collect().await
 }
 
 fn build(listing: Listing, tables: Vec<(Parts, SchemaRef)>) -> Result<RecordBatch> {

@@ -4,6 +4,7 @@
 
 mod actions;
 mod command;
+mod fetch;
 mod listings;
 mod statement;
 
@@ -14,10 +15,11 @@ use arrow_flight::sql::{Any, Command as SqlCommand};
 use arrow_flight::{Action, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
 pub use command::{Command, Via};
-use deltasplit_common::flight::{Bookmark, Fetcher, FlightApi, TicketKey, location_of};
-use deltasplit_common::split::ScanState;
-use deltasplit_common::{Error, Replies, Result, encode};
+use deltasplit_common::flight::{FlightApi, TicketCursor, TicketKey, schema_of};
+use deltasplit_common::{Error, Replies, Result};
 use deltasplit_proto::{DeltaSplit, InspectRequest, Read, Report};
+use fetch::location_of;
+pub use fetch::{Fetcher, url_of};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use rand::seq::SliceRandom;
@@ -25,6 +27,7 @@ use serde_json::json;
 
 use crate::Metrics;
 use crate::cluster::Front;
+use crate::dispatch::READY;
 
 const LOCATIONS_PER_ENDPOINT: usize = 3;
 const THIS_COORDINATOR: &str = "arrow-flight-reuse-connection://?";
@@ -35,6 +38,7 @@ pub struct Flights {
     pub ticket_ttl: Duration,
     /// `Coordinator` overrides what commands ask for.
     pub via: Via,
+    pub has_catalog: bool,
     pub fetcher: Fetcher,
     pub metrics: Metrics,
 }
@@ -60,7 +64,7 @@ impl FlightApi for Flights {
         Ok(if endpoints { info.with_endpoints(self.endpoints(splits, &command).await?) } else { info })
     }
 
-    async fn rows(&self, ticket: Bytes, from: Bookmark) -> Result<Replies<FlightData>> {
+    async fn rows(&self, ticket: Bytes, from: TicketCursor) -> Result<Replies<FlightData>> {
         if let Some(listing) = sql_command(&ticket) {
             return listings::rows(self, listing).await;
         }
@@ -78,7 +82,7 @@ impl FlightApi for Flights {
 impl Flights {
     async fn report(&self, report: Report, read: Option<Read>) -> Result<Vec<String>> {
         let request = &InspectRequest { report: report.into(), read, ..InspectRequest::default() };
-        self.front.call(|leader| async move { leader.inspect(request.clone()).await?.map_ok(|page| page.json).try_concat().await }).await
+        self.front.call(|leader| async move { leader.whole_report(request.clone()).await }).await
     }
 
     async fn splits(&self, read: Read, report: Report) -> Result<Vec<DeltaSplit>> {
@@ -109,16 +113,11 @@ impl Flights {
     }
 }
 
-fn schema_of(split: &DeltaSplit, views: bool) -> Result<arrow::datatypes::SchemaRef> {
-    let schema = ScanState::of(split)?.output_schema();
-    Ok(if views { schema } else { encode::plain_schema(&schema) })
-}
-
 /// In random order, so that small reads do not all start on the same one.
 async fn ready_workers(front: Front) -> Result<Vec<String>> {
     let mut workers = front.call(|leader| async move { leader.list_workers().await }).await?;
     workers.shuffle(&mut rand::rng());
-    Ok(workers.into_iter().filter(|worker| worker.state == "ready").map(|worker| worker.address).collect())
+    Ok(workers.into_iter().filter(|worker| worker.state == READY).map(|worker| worker.address).collect())
 }
 
 fn sql_command(bytes: &Bytes) -> Option<SqlCommand> {

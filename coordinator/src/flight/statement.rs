@@ -1,10 +1,10 @@
 //! Flight SQL's one statement, as a command. The condition is passed on as text.
 
 use deltasplit_common::{Error, Result, names};
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::Token;
 
 use super::Command;
-use crate::filter::{Conditions, MAX_FILTER_BYTES, too_large};
+use crate::filter::{MAX_FILTER_BYTES, tokenize, too_large};
 
 /// Words that can only start more of a query than we run.
 const OTHER_CLAUSES: [&str; 5] = ["SELECT", "UNION", "INTERSECT", "EXCEPT", "BY"];
@@ -17,10 +17,8 @@ pub fn parse(sql: &str) -> Result<Command> {
         return Err(too_large());
     }
     // With escapes left in, the tokens of the condition spell it as it came.
-    let tokens = Tokenizer::new(&Conditions, sql)
-        .with_unescape(false)
-        .tokenize()
-        .map_err(|error| refusal(&error.to_string()))?;
+    let tokens: Vec<_> =
+        tokenize(sql, false).map_err(|why| refusal(&why))?.into_iter().map(|token| token.token).collect();
     let mut rest = Rest(&tokens);
     rest.statement().filter(|_| rest.peek().is_none()).ok_or_else(|| match rest.peek() {
         Some(token) => refusal(&format!("{} was not expected", names::excerpt(&token.to_string()))),

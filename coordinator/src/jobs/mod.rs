@@ -129,7 +129,7 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::request(format_args!(
-        "\"{}\" cannot be a job's id; use up to 255 letters, digits and - _ . : + = @",
+        "\"{}\" cannot be a job's id; use up to 255 letters, digits and - _ . : + = @, not starting with a dot",
         names::excerpt(id)
     )))
 }

@@ -3,6 +3,7 @@
 //! While etcd is away the latest state of each job waits here, and the jobs carry on.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use tokio::time::timeout;
 pub const FORMAT_VERSION: u32 = 1;
 /// etcd takes 1.5 MiB and 128 operations in one request.
 const MAX_JOB_BYTES: usize = 1 << 20;
+const MAX_RECORD_BYTES: usize = 128 << 10;
 const BATCH_BYTES: usize = 256 << 10;
 const BATCH_OPERATIONS: usize = 100;
 /// How long progress may wait. What a client is waiting on does not.
@@ -100,7 +102,7 @@ impl Records {
 
     pub fn save(&self, id: &str, record: &JobRecord, packed_job: Option<Bytes>) {
         let request = packed_job.map(|packed| ("request", Some(packed)));
-        self.change(id, [("record", Some(record.encode_to_vec().into()))].into_iter().chain(request));
+        self.change(id, [("record", Some(within_limit(record).into()))].into_iter().chain(request));
     }
 
     pub fn delete(&self, id: &str) {
@@ -132,6 +134,19 @@ impl Records {
     /// Writes until etcd says that another coordinator leads.
     pub async fn write_until_deposed(&self) {
         let Some(durable) = &self.0 else { return std::future::pending().await };
+        let (Fence { etcd, key, term }, tries) = (&durable.fence, AtomicU64::new(0));
+        let commit = |txn: Txn| async { etcd::call(etcd.client().txn(txn)).await };
+        // A write that timed out may still land. Each try has a higher stamp, so that it cannot undo a later one.
+        let stamped = etcd.key("written");
+        let absent = Compare::create_revision(stamped.as_str(), CompareOp::Equal, 0);
+        let create = Txn::new().when([absent]).and_then([TxnOp::put(stamped.as_str(), "0", None)]);
+        etcd::persist("save the jobs", || commit(create.clone())).await;
+        let fenced = |batch: &[TxnOp]| {
+            let stamp = format!("{term:020}-{:020}", tries.fetch_add(1, Ordering::Relaxed));
+            let leading = Compare::create_revision(key.as_str(), CompareOp::Equal, *term);
+            let newest = Compare::value(stamped.as_str(), CompareOp::Less, stamp.as_str());
+            Txn::new().when([leading, newest]).and_then([batch, &[TxnOp::put(stamped.as_str(), stamp, None)]].concat())
+        };
         loop {
             _ = timeout(BATCH_DELAY, durable.urgent.notified()).await;
             let round = *durable.requested.lock().expect("not poisoned");
@@ -141,19 +156,30 @@ impl Records {
                 batches.push(Vec::new());
             }
             for batch in batches {
-                let Fence { etcd, key, term } = &durable.fence;
-                let txn =
-                    Txn::new().when([Compare::create_revision(key.as_str(), CompareOp::Equal, *term)]).and_then(batch);
-                if !etcd::persist("save the jobs", || async { etcd::call(etcd.client().txn(txn.clone())).await })
-                    .await
-                    .succeeded()
-                {
+                if !etcd::persist("save the jobs", || commit(fenced(&batch))).await.succeeded() {
                     return;
                 }
             }
             durable.confirmed.send_replace(round);
         }
     }
+}
+
+/// A record that etcd refused would hold up all others, so users' text in a large one is cut.
+fn within_limit(record: &JobRecord) -> Vec<u8> {
+    if record.encoded_len() <= MAX_RECORD_BYTES {
+        return record.encode_to_vec();
+    }
+    let mut record = record.clone();
+    let status = record.status.get_or_insert_default();
+    status.parse_errors.clear();
+    status.splits_by_worker.clear();
+    status.warnings.truncate(20);
+    let texts = [&mut record.client_id, &mut status.table, &mut status.folder, &mut status.note].into_iter();
+    for text in texts.chain(status.error.as_mut().map(|error| &mut error.message)).chain(&mut status.warnings) {
+        text.truncate(text.floor_char_boundary(4096));
+    }
+    record.encode_to_vec()
 }
 
 /// A job's record and its request, which sorts next, always go in one transaction.
@@ -173,4 +199,21 @@ fn into_batches(unsaved: BTreeMap<String, Option<Bytes>>) -> Vec<Vec<TxnOp>> {
         batches.last_mut().expect("one was pushed").push(operation);
     }
     batches
+}
+
+#[cfg(test)]
+mod tests {
+    use deltasplit_proto::JobStatus;
+
+    use super::*;
+
+    #[test]
+    fn a_huge_record_is_cut_to_fit() {
+        let huge = "é".repeat(1 << 20);
+        let (error, warnings) = (Some(Error::table(&huge).into()), vec![huge.clone(); 30]);
+        let status = JobStatus { id: "a".to_owned(), table: huge, error, warnings, ..JobStatus::default() };
+        let stored = within_limit(&JobRecord { status: Some(status), ..JobRecord::default() });
+        assert!(stored.len() <= MAX_RECORD_BYTES);
+        assert_eq!(JobRecord::decode(&stored[..]).unwrap().status.unwrap().id, "a");
+    }
 }

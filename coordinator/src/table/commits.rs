@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
+use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result, names};
 use deltasplit_proto::DeletionVector;
 use futures::{StreamExt, stream};
@@ -13,7 +14,8 @@ use serde_json::Value as Json;
 use super::definition::Definition;
 use super::{AsOf, LoggedFile, Table, block_on, diagnose};
 
-const COMMITS_IN_FLIGHT: usize = 16;
+pub(super) const EMPTY_COMMIT: &str = "it is empty; restore it, or wait if it is still being copied";
+pub(super) const COMMITS_IN_FLIGHT: usize = 16;
 
 /// Holds only the actions that change data, so a compaction is empty.
 #[derive(Default)]
@@ -59,10 +61,14 @@ struct Action {
     commit_info: Option<Json>,
 }
 
+pub(super) fn commit_file(root: &Object, version: u64) -> Result<Object> {
+    root.child(&format!("_delta_log/{version:020}.json"))
+}
+
 impl Table {
     pub fn commits(&self, versions: RangeInclusive<u64>) -> impl Iterator<Item = Result<Commit>> {
         let fetch = move |version: u64| async move {
-            let file = self.root.child(&format!("_delta_log/{version:020}.json"))?;
+            let file = commit_file(&self.root, version)?;
             let read = async {
                 let reply = file.store.get(&file.path).await?;
                 Ok((reply.meta.last_modified.timestamp_millis(), reply.bytes().await?))
@@ -120,6 +126,9 @@ impl Table {
 }
 
 fn parse(version: u64, modified_ms: i64, bytes: &[u8]) -> Result<Commit> {
+    if bytes.trim_ascii().is_empty() {
+        return Err(Error::table(EMPTY_COMMIT));
+    }
     let mut commit = Commit { version, timestamp_ms: modified_ms, ..Commit::default() };
     let changes_data = |file: &FileAction| file.data_change != Some(false);
     for action in serde_json::Deserializer::from_slice(bytes).into_iter::<Action>() {

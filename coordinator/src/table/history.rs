@@ -8,10 +8,9 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
+use super::commits::COMMITS_IN_FLIGHT;
 use super::diagnose::{not_a_table, split_name};
 use super::engine::{block_on, list_log};
-
-const COMMITS_IN_FLIGHT: usize = 16;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -12,6 +12,7 @@ mod listing;
 pub mod statistics;
 mod summary;
 pub mod transaction;
+mod upkeep;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -53,6 +54,16 @@ impl Table {
             AsOf::Version(version) => load(&root, Some(version))?,
             AsOf::TimestampMicros(micros) => load(&root, Some(version_at(&root, micros.div_euclid(1000))?))?,
         };
+        // The kernel takes such a file for a commit that changed nothing.
+        if let Some(empty) =
+            snapshot.log_segment().listed.ascending_commit_files.iter().find(|commit| commit.location.size == 0)
+        {
+            return Err(Error::table(format_args!(
+                "commit {} of {root} is damaged: {}",
+                empty.version,
+                commits::EMPTY_COMMIT
+            )));
+        }
         let configuration = snapshot.table_configuration();
         let schema = Schema::parse(configuration.metadata().schema_string())?;
         let partition_field = |name: &String| {

@@ -17,17 +17,15 @@ use delta_kernel::transaction::create_table::create_table;
 use delta_kernel::transaction::data_layout::DataLayout;
 use delta_kernel::transaction::{CommitResult, UpdateTableOperation};
 use delta_kernel::{Engine, EngineData, FileMeta, KernelError, KernelResult, KernelResultIterator};
-use deltasplit_common::schema::{Field, INDEXED_COLUMNS, Type};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, RELEASE, Result};
 use deltasplit_proto::StagedFile;
 use object_store::PutMode;
 use serde_json::{Value as Json, json};
 
+use super::commits::commit_file;
 use super::engine::{self, LogEngine};
 use super::{LoggedFile, Table, block_on};
-
-const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
 /// Says which of a table's files a commit removes.
 pub type Scope<'a> = &'a mut dyn FnMut(&dyn LoggedFile) -> Result<bool>;
@@ -226,7 +224,7 @@ impl Committer for Finisher {
             bytes.push(b'\n');
         }
         let (version, size) = (commit.version(), bytes.len() as u64);
-        let file = self.root.child(&format!("_delta_log/{version:020}.json")).map_err(KernelError::generic_err)?;
+        let file = commit_file(&self.root, version).map_err(KernelError::generic_err)?;
         match block_on(file.store.put_opts(&file.path, bytes.into(), PutMode::Create.into())) {
             Ok(_) => {
                 let file_meta = FileMeta::new(commit.published_commit_path()?, now, size);
@@ -248,33 +246,5 @@ impl Committer for Finisher {
 
     fn publish(&self, _: &dyn Engine, _: PublishMetadata) -> KernelResult<()> {
         Ok(())
-    }
-}
-
-impl Table {
-    /// The version that an application last recorded here.
-    pub fn transaction_version(&self, application: &str) -> Result<Option<i64>> {
-        self.snapshot.get_app_id_version(application, &*self.engine).map_err(|error| engine::failure(&self.root, error))
-    }
-
-    fn may_index_later_columns(&self) -> bool {
-        fn leaves(field: &Field) -> usize {
-            if let Type::Struct(fields) = &field.kind { fields.iter().map(leaves).sum() } else { 1 }
-        }
-        let count = self.properties().get("delta.dataSkippingNumIndexedCols").map(|count| count.parse::<usize>());
-        let is_set = count.is_some_and(|count| !count.is_ok_and(|count| count <= INDEXED_COLUMNS))
-            || self.properties().contains_key("delta.dataSkippingStatsColumns");
-        is_set && self.schema.fields.iter().map(leaves).sum::<usize>() > INDEXED_COLUMNS
-    }
-
-    pub fn checkpoint_interval(&self) -> u64 {
-        self.snapshot.table_properties().checkpoint_interval.map_or(DEFAULT_CHECKPOINT_INTERVAL, u64::from)
-    }
-
-    pub fn checkpoint_if_due(&self) -> Result<()> {
-        if self.version() == 0 || !self.version().is_multiple_of(self.checkpoint_interval()) {
-            return Ok(());
-        }
-        self.snapshot.checkpoint(&*self.engine, None).map(drop).map_err(|error| engine::failure(&self.root, error))
     }
 }

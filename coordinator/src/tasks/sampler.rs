@@ -50,7 +50,7 @@ async fn fetch(
 ) -> Result<(Schema, arrow::array::RecordBatch)> {
     let describe =
         InspectRequest { report: Report::Describe.into(), read: Some(read.clone()), ..InspectRequest::default() };
-    let described = leader.inspect(describe).await?.map_ok(|page| page.json).try_concat().await?.concat();
+    let described = leader.whole_report(describe).await?.concat();
     let described: Json = serde_json::from_str(&described).map_err(Error::internal)?;
     let read = Read { version: described["version"].as_u64(), ..read };
     let job = Job { id: format!("sample-{}", random_id()), read: Some(read), output: None, timeout_ms };

@@ -27,7 +27,7 @@ pub(super) fn format(pattern: &str, arguments: &[Value]) -> Result<String> {
                 .parse()
                 .ok()
                 .filter(|number| *number <= MAX_DIGITS)
-                .ok_or_else(|| invalid("a number after % is wrong"))
+                .ok_or_else(|| invalid(&format!("a number after % is wrong, or above the limit of {MAX_DIGITS}")))
         };
         let (position, options) = match options.split_once('$') {
             Some((position, options)) => (number(position)?, options),

@@ -25,7 +25,7 @@ pub struct LeafChunk {
 }
 
 /// The chunks of a column's leaves in one row group.
-pub struct Chunks {
+pub struct LeafChunks {
     pub metadata: Arc<ParquetMetaData>,
     pub group: usize,
     pub first_leaf: usize,
@@ -34,7 +34,7 @@ pub struct Chunks {
 }
 
 pub struct ColumnReader {
-    chunks: Chunks,
+    chunks: LeafChunks,
     window_rows: usize,
     /// Made at the first window that is wanted, so that the pages before it are skipped.
     started: Option<Started>,
@@ -47,7 +47,7 @@ struct Started {
 }
 
 impl ColumnReader {
-    pub fn new(chunks: Chunks, window_rows: usize) -> Self {
+    pub fn new(chunks: LeafChunks, window_rows: usize) -> Self {
         Self { chunks, window_rows, started: None }
     }
 
@@ -101,7 +101,7 @@ impl ColumnReader {
     }
 }
 
-impl Chunks {
+impl LeafChunks {
     fn pages(&self, leaf: usize) -> Result<Box<dyn PageReader>, ParquetError> {
         let found = self.leaves.iter().find(|(index, _)| *index == leaf);
         let (_, chunk) = found.ok_or_else(|| ParquetError::General(format!("leaf {leaf} was not planned")))?;
@@ -110,7 +110,7 @@ impl Chunks {
     }
 }
 
-impl RowGroups for Chunks {
+impl RowGroups for LeafChunks {
     fn num_rows(&self) -> usize {
         self.metadata.row_group(self.group).num_rows() as usize
     }

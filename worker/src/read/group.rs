@@ -14,7 +14,7 @@ use deltasplit_common::schema::Column;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::page_index::offset_index::PageLocation;
 
-use super::column::{Chunks, ColumnReader, LeafChunk};
+use super::column::{ColumnReader, LeafChunk, LeafChunks};
 use super::file::FileContext;
 use super::slot::{Selection, Slot, Window};
 use super::source::ChunkBytes;
@@ -156,7 +156,7 @@ impl GroupReader {
             let stored = context.layout.columns[index].as_ref().filter(|_| plan.fields.binary_search(&index).is_ok());
             let reader = stored.map(|stored| {
                 let leaves = stored.leaves.iter().filter_map(|leaf| plan.leaves.remove_entry(leaf)).collect();
-                let chunks = Chunks {
+                let chunks = LeafChunks {
                     metadata: context.metadata.clone(),
                     group: plan.index,
                     first_leaf: stored.first_leaf,

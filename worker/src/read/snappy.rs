@@ -175,7 +175,7 @@ pub fn as_one_literal(input: &[u8]) -> Option<&[u8]> {
 fn split_length(input: &[u8]) -> Option<(usize, &[u8])> {
     let (length, rest) = input.split_at(input.iter().take(5).position(|byte| *byte < 0x80)? + 1);
     let len = length.iter().rev().fold(0, |len, byte| len << 7 | usize::from(byte & 0x7f));
-    (len <= rest.len() * MAX_EXPANSION).then_some((len, rest))
+    (len <= (rest.len() * MAX_EXPANSION).min(i32::MAX as usize)).then_some((len, rest))
 }
 
 /// An element's length, and its offset unless it is a literal.

@@ -20,12 +20,12 @@ use hybrid::Hybrid;
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
-use values::Storage;
+use values::Form;
 pub use values::{Piece, Values};
 
 pub struct FlatReader {
     pages: Box<dyn PageReader>,
-    storage: Storage,
+    form: Form,
     is_optional: bool,
     /// What its pieces are to be made into.
     pub kind: DataType,
@@ -53,16 +53,16 @@ impl FlatReader {
         pages: impl FnOnce() -> Option<Box<dyn PageReader>>,
     ) -> Option<Self> {
         use DataType::*;
-        let (storage, kind) = match (chunk.column_type(), decoded) {
-            (Physical::INT32, Int8 | Int16) => (Storage::Four, Int32),
+        let (form, kind) = match (chunk.column_type(), decoded) {
+            (Physical::INT32, Int8 | Int16) => (Form::Four, Int32),
             (Physical::INT32, Int32 | Date32 | Decimal128(..)) | (Physical::FLOAT, Float32) => {
-                (Storage::Four, decoded.clone())
+                (Form::Four, decoded.clone())
             }
             (Physical::INT64, Int64 | Timestamp(..) | Decimal128(..)) | (Physical::DOUBLE, Float64) => {
-                (Storage::Eight, decoded.clone())
+                (Form::Eight, decoded.clone())
             }
-            (Physical::BYTE_ARRAY, Utf8View) => (Storage::Text, Utf8View),
-            (Physical::BYTE_ARRAY, BinaryView) => (Storage::Binary, BinaryView),
+            (Physical::BYTE_ARRAY, Utf8View) => (Form::Text, Utf8View),
+            (Physical::BYTE_ARRAY, BinaryView) => (Form::Binary, BinaryView),
             _ => return None,
         };
         let column = chunk.column_descr();
@@ -71,7 +71,7 @@ impl FlatReader {
         }
         Some(Self {
             pages: pages()?,
-            storage,
+            form,
             is_optional: column.max_def_level() == 1,
             kind,
             dictionary: None,
@@ -106,7 +106,7 @@ impl FlatReader {
                 Some(page) => {
                     let values = page.next_levels(rows)?.map_or(rows, |present| present.count_set_bits());
                     return match &mut page.body {
-                        Body::Plain(data) => Values::skip(data, values, self.storage),
+                        Body::Plain(data) => Values::skip(data, values, self.form),
                         Body::Coded(codes) => codes.skip(values),
                     };
                 }
@@ -131,7 +131,7 @@ impl FlatReader {
         let present = page.next_levels(rows)?;
         let count = present.as_ref().map_or(rows, BooleanBuffer::count_set_bits);
         let (values, mut codes) = match &mut page.body {
-            Body::Plain(data) => (Arc::new(Values::take(data, count, self.storage)?), None),
+            Body::Plain(data) => (Arc::new(Values::take(data, count, self.form)?), None),
             Body::Coded(hybrid) => {
                 let (dictionary, mut codes) = (self.dictionary.clone()?, vec![0; count]);
                 hybrid.read(&mut codes)?;
@@ -162,7 +162,7 @@ impl FlatReader {
                 encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY,
                 ..
             } => {
-                self.dictionary = Some(Arc::new(Values::take(&mut buf, num_values as usize, self.storage)?));
+                self.dictionary = Some(Arc::new(Values::take(&mut buf, num_values as usize, self.form)?));
                 return Some(());
             }
             Page::DataPage { buf, num_values, encoding, .. } if !self.is_optional => (buf, num_values, encoding, 0),

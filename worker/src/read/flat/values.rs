@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 /// The physical types that this reader takes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Storage {
+pub enum Form {
     Four,
     Eight,
     Text,
@@ -20,7 +20,7 @@ pub enum Storage {
 pub enum Values {
     Four(Bytes),
     Eight(Bytes),
-    /// If they were read as `Storage::Text`, each is valid UTF-8.
+    /// If they were read as `Form::Text`, each is valid UTF-8.
     Views(ScalarBuffer<u128>, Option<Buffer>),
 }
 
@@ -36,19 +36,19 @@ pub struct Piece {
 
 impl Values {
     /// Takes `count` plain values off the front of `data`. Nothing if they are damaged.
-    pub fn take(data: &mut Bytes, count: usize, storage: Storage) -> Option<Self> {
+    pub fn take(data: &mut Bytes, count: usize, form: Form) -> Option<Self> {
         let mut fixed = |width: usize| (count * width <= data.len()).then(|| data.split_to(count * width));
-        match storage {
-            Storage::Four => fixed(4).map(Self::Four),
-            Storage::Eight => fixed(8).map(Self::Eight),
-            Storage::Text | Storage::Binary => take_views(data, count, storage == Storage::Text),
+        match form {
+            Form::Four => fixed(4).map(Self::Four),
+            Form::Eight => fixed(8).map(Self::Eight),
+            Form::Text | Form::Binary => take_views(data, count, form == Form::Text),
         }
     }
 
-    pub fn skip(data: &mut Bytes, count: usize, storage: Storage) -> Option<()> {
-        let len = match storage {
-            Storage::Four => count * 4,
-            Storage::Eight => count * 8,
+    pub fn skip(data: &mut Bytes, count: usize, form: Form) -> Option<()> {
+        let len = match form {
+            Form::Four => count * 4,
+            Form::Eight => count * 8,
             _ => (0..count)
                 .try_fold(0, |at, _| Some(at + 4 + u32::from_le_bytes(*data.get(at..)?.first_chunk()?) as usize))?,
         };
@@ -63,7 +63,7 @@ impl Values {
         }
     }
 
-    /// The values at `places`, which must be in range, or all of them. `kind` must suit the storage.
+    /// The values at `places`, which must be in range, or all of them. `kind` must suit the form.
     pub fn gather(&self, places: Option<&[u32]>, nulls: Option<NullBuffer>, kind: &DataType) -> Option<ArrayRef> {
         let len = places.map_or(self.len(), <[u32]>::len);
         let is_decimal = matches!(kind, DataType::Decimal128(..));
@@ -83,7 +83,7 @@ impl Values {
                 // zero view is the empty string.
                 let array =
                     unsafe { BinaryViewArray::new_unchecked(views, Vec::from_iter(data.clone()).into(), nulls) };
-                // SAFETY: this type goes only with `Storage::Text`, for which `take_views` checked each value.
+                // SAFETY: this type goes only with `Form::Text`, for which `take_views` checked each value.
                 return Some(if *kind == DataType::Utf8View {
                     Arc::new(unsafe { array.to_string_view_unchecked() })
                 } else {

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{FlightData, Ticket};
 use bytes::Bytes;
+use deltasplit_common::flight::{CURSOR_HEADER, TicketCursor};
+use deltasplit_common::net::{Connection, MAX_ROWS_MESSAGE_BYTES, Security};
+use deltasplit_common::{Error, FailureKind, Replies, Result, replies_of};
 use tokio::sync::mpsc;
 use tonic::Request;
-
-use super::{Bookmark, CURSOR_HEADER};
-use crate::net::{Connection, MAX_ROWS_MESSAGE_BYTES, Security};
-use crate::{Error, FailureKind, Replies, Result};
 
 /// A server that failed this recently is tried last, so that not every ticket waits for it again.
 const SUSPICION: Duration = Duration::from_secs(30);
@@ -53,7 +52,7 @@ struct Server {
 
 struct Transfer {
     ticket: Bytes,
-    position: Bookmark,
+    position: TicketCursor,
     has_schema: bool,
     failing_since: Option<Instant>,
     out: mpsc::Sender<Result<FlightData>>,
@@ -81,7 +80,7 @@ impl Fetcher {
     pub fn fetch<F>(
         &self,
         ticket: Bytes,
-        from: Bookmark,
+        from: TicketCursor,
         urls: impl Fn() -> F + Send + Sync + 'static,
     ) -> Replies<FlightData>
     where
@@ -96,7 +95,7 @@ impl Fetcher {
                 () = out.closed() => Ok(()),
             }
         });
-        crate::replies_of(messages, work)
+        replies_of(messages, work)
     }
 
     async fn persist<F: Future<Output = Result<Vec<String>>>>(
@@ -104,19 +103,23 @@ impl Fetcher {
         transfer: &mut Transfer,
         urls: impl Fn() -> F,
     ) -> Result<()> {
-        let mut last = Error::unreachable("there are no workers");
+        let (mut last, mut known) = (Error::unreachable("there are no workers"), Vec::new());
         loop {
-            let mut urls = urls().await?;
-            urls.sort_by_cached_key(|url| self.failed_at(url).filter(|when| when.elapsed() < SUSPICION));
-            for url in urls {
-                match transfer.attempt(self.client(&url)?).await {
+            match urls().await {
+                // Without a leader, the workers that we knew of may well still be there.
+                Err(error) if error.kind == FailureKind::Unreachable => last = error,
+                listed => known = listed?,
+            }
+            known.sort_by_cached_key(|url| self.failed_at(url).filter(|when| when.elapsed() < SUSPICION));
+            for url in &known {
+                match transfer.attempt(self.client(url)?).await {
                     Err(error)
                         if matches!(
                             error.kind,
                             FailureKind::Unreachable | FailureKind::Busy | FailureKind::Transient
                         ) =>
                     {
-                        if let Some(server) = self.servers.lock().expect("not poisoned").get_mut(&url) {
+                        if let Some(server) = self.servers.lock().expect("not poisoned").get_mut(url) {
                             server.failed_at = Some(Instant::now());
                         }
                         last = error.context(url);
@@ -143,7 +146,7 @@ impl Transfer {
         let mut messages = client.do_get(request).await?.into_inner();
         while let Some(message) = messages.message().await? {
             if !message.app_metadata.is_empty() {
-                (self.position, self.failing_since) = (Bookmark::parse(&message.app_metadata)?, None);
+                (self.position, self.failing_since) = (TicketCursor::parse(&message.app_metadata)?, None);
             } else if std::mem::replace(&mut self.has_schema, true) {
                 continue;
             }
