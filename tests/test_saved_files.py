@@ -101,6 +101,11 @@ def test_a_filter_as_it_was_typed(cities, flag, text):
     assert ids(cities, flag, "@-", stdin=text.encode()) == [3]
 
 
+def test_a_comment_cannot_swallow_conditions_where_line_ends_are_mixed(cities):
+    mixed = CONDITION.replace("\n", "\r", 1)
+    assert "carriage return" in run("scan", cities, "--where", "@-", stdin=mixed.encode(), code=2).stderr
+
+
 def test_splits_that_were_indented(splits):
     indented = "\n".join(json.dumps(json.loads(line), indent=2) for line in splits.splitlines())
     assert sorted(row["id"] for row in run("read-split", stdin=indented.encode()).rows()) == CITIES["id"]
