@@ -1,5 +1,6 @@
 //! The `deltasplit` command: flags, wiring, progress and printing.
 
+mod allocator;
 mod args;
 mod backend;
 mod commands;
@@ -13,15 +14,13 @@ mod status;
 use clap::Parser;
 use deltasplit_common::Error;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// They only move bytes: decoding has threads of its own.
 const MAX_ASYNC_THREADS: usize = 16;
 /// Filters and expressions are evaluated recursively, up to their limits on nesting.
 const STACK_BYTES: usize = 16 << 20;
 
 fn main() {
+    allocator::keep_freed_buffers();
     forget_empty_settings();
     let command = args::Cli::parse().command;
     // A panic while decoding a damaged file is caught, and reported as that file's error.

@@ -22,8 +22,9 @@ spec:
         - name: deltasplit
           args: [coordinator]
           resources:
-            requests: { cpu: 500m, memory: 2Gi }
-            limits: { cpu: "2", memory: 2Gi }
+            # Enough for --max-jobs stalled streams.
+            requests: { cpu: 500m, memory: 4Gi }
+            limits: { cpu: "2", memory: 4Gi }
           lifecycle:
             # Keeps serving until the Service has stopped sending it clients.
             preStop:

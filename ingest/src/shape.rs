@@ -173,6 +173,15 @@ impl Ingestion {
     fn floored(&self, time: &Int64Array, kept: &BooleanBuffer) -> TimestampMicrosecondArray {
         let micros: Vec<i64> = if matches!(self.data.query_granularity, Granularity::Fixed { millis: 1, .. }) {
             time.values().iter().map(|millis| millis.wrapping_mul(1000)).collect()
+        } else if let (Granularity::Fixed { millis, origin }, Some(Granularity::Fixed { millis: chunk, origin: start })) =
+            (&self.data.query_granularity, &self.data.segment_granularity)
+            && chunk % millis == 0
+            && (start - origin) % millis == 0
+        {
+            // No bucket starts before its chunk. What a null time holds is arbitrary.
+            let floor = |at: i64| at - (at - origin).rem_euclid(*millis);
+            let start = |at: &i64| floor((*at).clamp(RANGE.start, RANGE.end));
+            time.values().iter().map(start).map(|start| if start > RANGE.start { start * 1000 } else { 0 }).collect()
         } else {
             let (mut floor, mut chunk) = (
                 self.data.query_granularity.floorer(),

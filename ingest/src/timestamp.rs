@@ -84,7 +84,13 @@ impl TimestampSpec {
                 let scaled = |number: i64| {
                     in_range(number.checked_mul(times).map(|number| if over == 1 { number } else { number / over }))
                 };
+                let (least, most) = numbers
+                    .values()
+                    .iter()
+                    .fold((0i64, 0i64), |(least, most), number| (least.min(*number), most.max(*number)));
+                let all_fit = over == 1 && scaled(least).and(scaled(most)).is_some();
                 match self.missing {
+                    None if all_fit => numbers.unary(|number| number * times),
                     None => numbers.unary_opt(scaled),
                     missing => numbers.iter().map(|number| number.map_or(missing, scaled)).collect(),
                 }

@@ -147,7 +147,7 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
     }
     if let Sink::Folder(writer) = &mut sink {
         outbox.chunk.staged = writer.finish()?;
-        outbox.chunk.warnings.extend(writer.warning());
+        outbox.chunk.warnings.extend(writer.warnings());
     }
     outbox.send_last(source.position())?;
     if let Sink::Folder(writer) = sink {

@@ -60,7 +60,7 @@ pub struct ReadArgs {
     /// Pass over commits that update or delete rows, and over all that they add
     #[arg(long, help_heading = "Incremental")]
     skip_change_commits: bool,
-    /// The most data in one split [default: 8MiB to 128MiB, by the table's size]
+    /// The most data in one split [default: 8MiB to 128MiB, by the table's size; from 32MiB for a rollup]
     #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Tuning")]
     split_size: Option<u64>,
     /// The most files in one split [default: 256]

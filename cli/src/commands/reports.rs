@@ -1,5 +1,7 @@
 //! `plan`, `explain`, `describe`, `files`, `history` and the like: JSON from the coordinator, printed as it is or for eyes.
 
+use std::collections::HashMap;
+
 use bytesize::ByteSize;
 use deltasplit_common::Error;
 use deltasplit_proto::{InspectRequest, Read, Report};
@@ -84,11 +86,12 @@ fn describe(mut table: Json) -> Outcome {
     print_pairs(&table)?;
     print("\n")?;
     let columns = columns.as_array_mut().map_or(&mut [][..], Vec::as_mut_slice);
+    let by_name: HashMap<_, _> =
+        by_column.as_array().into_iter().flatten().map(|found| (&found["name"], found)).collect();
     for column in &mut *columns {
-        let found = by_column.as_array().into_iter().flatten().find(|found| found["name"] == column["name"]);
-        found
-            .into_iter()
-            .for_each(|found| ["min", "max", "nulls"].into_iter().for_each(|key| column[key] = found[key].clone()));
+        if let Some(found) = by_name.get(&column["name"]).copied() {
+            ["min", "max", "nulls"].into_iter().for_each(|key| column[key] = found[key].clone());
+        }
     }
     print_grid(&["name", "type", "nullable", "min", "max", "nulls", "comment"], columns)?;
     if properties.as_object().is_some_and(|properties| !properties.is_empty()) {

@@ -9,6 +9,8 @@ use super::text;
 use crate::schema::{is_json, is_variant};
 use crate::{Error, Result};
 
+const PADDED_KEY_BYTES: usize = 32;
+
 pub(super) fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     let object = object(batch.schema_ref().fields(), batch.columns())?;
     let mut out = Vec::new();
@@ -39,7 +41,16 @@ fn value<'a>(field: &Field, array: &'a ArrayRef) -> Result<Cell<'a>> {
         DataType::Null => Box::new(|_, _| ()),
         DataType::Utf8View if !is_json(field) => {
             let values = array.as_string_view();
-            Box::new(|row, out| string(values.value(row).as_bytes(), out))
+            Box::new(|row, out| {
+                // A view holds a short string itself, after its length.
+                let view = values.views()[row];
+                let (len, short) = (view as u32 as usize, (view >> 32 << 8 | u128::from(b'"')).to_le_bytes());
+                if len <= 12 && specials(&short) == 16 - len {
+                    text::put(&short, 1 + len, out);
+                    return out.push(b'"');
+                }
+                string(values.value(row).as_bytes(), out)
+            })
         }
         DataType::Struct(_) if is_variant(field) => variants(array)?,
         DataType::Struct(fields) => object(fields, array.as_struct().columns())?,
@@ -79,12 +90,17 @@ fn object<'a>(fields: &Fields, columns: &'a [ArrayRef]) -> Result<Cell<'a>> {
         let mut key = if members.is_empty() { Vec::new() } else { vec![b','] };
         string(field.name().as_bytes(), &mut key);
         key.push(b':');
-        members.push((key, cell(field, column)?));
+        let len = key.len();
+        key.resize(len.max(PADDED_KEY_BYTES), 0);
+        members.push((key, len, cell(field, column)?));
     }
     Ok(Box::new(move |row, out| {
         out.push(b'{');
-        for (key, value) in &members {
-            out.extend_from_slice(key);
+        for (key, len, value) in &members {
+            match key.as_array::<PADDED_KEY_BYTES>() {
+                Some(padded) => text::put(padded, *len, out),
+                None => out.extend_from_slice(key),
+            }
             value(row, out);
         }
         out.push(b'}');
@@ -122,12 +138,25 @@ fn quote_unless_finite(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     }
 }
 
+#[inline(always)]
+fn is_special(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+}
+
+/// Has no early exit, so that it is vectorized.
+#[inline(always)]
+fn specials(bytes: &[u8; 16]) -> usize {
+    bytes.iter().map(|byte| u8::from(is_special(*byte))).sum::<u8>().into()
+}
+
 #[inline]
 fn string(text: &[u8], out: &mut Vec<u8>) {
-    let special = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
     out.push(b'"');
-    // Without an early exit this check is vectorized.
-    if !text.iter().fold(false, |found, byte| found | special(*byte)) {
+    let is_plain = match text.last_chunk() {
+        Some(last) => text.as_chunks().0.iter().chain([last]).all(|chunk| specials(chunk) == 0),
+        None => !text.iter().copied().any(is_special),
+    };
+    if is_plain {
         out.extend_from_slice(text);
     } else {
         for &byte in text {

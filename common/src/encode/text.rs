@@ -5,9 +5,37 @@ use base64::prelude::*;
 use crate::schema::Type;
 use crate::value::{MICROS_PER_DAY, Value};
 
+const ZEROS: u128 = u128::from_le_bytes([b'0'; 16]);
+
+/// Appends the first `len` of `bytes`. Copying them all is much faster than copying some.
+#[inline(always)]
+pub(super) fn put<const N: usize>(bytes: &[u8; N], len: usize, out: &mut Vec<u8>) {
+    let end = out.len() + len;
+    out.extend_from_slice(bytes);
+    out.truncate(end);
+}
+
+/// A number below 100,000,000 as eight digits, one to a byte, the first in the lowest.
+#[inline(always)]
+fn eight_digits(value: u64) -> u64 {
+    // Each step halves every field at once, dividing by a multiplication and a shift.
+    let fours = (value / 10_000) | (value % 10_000) << 32;
+    let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
+    let twos = hundreds | (fours - 100 * hundreds) << 16;
+    let tens = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+    tens | (twos - 10 * tens) << 8
+}
+
 #[inline]
-pub fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+pub fn integer(value: impl Into<i64>, out: &mut Vec<u8>) {
+    let value: i64 = value.into();
+    if let Ok(small @ 0..100_000_000) = u64::try_from(value) {
+        let digits = eight_digits(small);
+        let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+        put(&((digits | ZEROS as u64) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize, out);
+    } else {
+        out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    }
 }
 
 /// The shortest text that reads back as the same float.
@@ -27,17 +55,25 @@ pub fn decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
     if unscaled < 0 {
         out.push(b'-');
     }
+    let (magnitude, scale) = (unscaled.unsigned_abs(), usize::from(scale));
+    if let (Ok(narrow @ 0..10_000_000_000_000_000), 1..16) = (u64::try_from(magnitude), scale) {
+        let upper = if narrow < 100_000_000 { 0 } else { eight_digits(narrow / 100_000_000) };
+        let digits = u128::from(upper) | u128::from(eight_digits(narrow % 100_000_000)) << 64;
+        let zeros = (digits.trailing_zeros() as usize / 8).min(15 - scale);
+        put(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 16 - scale - zeros, out);
+        return put(&((digits | ZEROS) >> (8 * (16 - scale)) << 8 | u128::from(b'.')).to_le_bytes(), 1 + scale, out);
+    }
+    long_decimal(magnitude, scale, out);
+}
+
+fn long_decimal(magnitude: u128, scale: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
-    let magnitude = unscaled.unsigned_abs();
-    let digits = match u64::try_from(magnitude) {
-        Ok(narrow) => buffer.format(narrow),
-        Err(_) => buffer.format(magnitude),
-    };
-    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale.into()));
+    let digits = buffer.format(magnitude);
+    let (whole, fraction) = digits.as_bytes().split_at(digits.len().saturating_sub(scale));
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
     if scale > 0 {
         out.push(b'.');
-        out.extend(std::iter::repeat_n(b'0', usize::from(scale) - fraction.len()));
+        out.extend(std::iter::repeat_n(b'0', scale - fraction.len()));
         out.extend_from_slice(fraction);
     }
 }
@@ -47,11 +83,12 @@ pub fn decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
 pub fn civil(days: i64) -> (i64, u32, u32) {
     // Counting from 1 March of year 0 puts the leap day last.
     let (cycle, day) = ((days + 719_468).div_euclid(146_097), (days + 719_468).rem_euclid(146_097) as u32);
-    let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
-    let day_of_year = day - (365 * year + year / 4 - year / 100);
-    let month = (5 * day_of_year + 2) / 153;
-    let day_of_month = day_of_year - (153 * month + 2) / 5 + 1;
-    (cycle * 400 + i64::from(year) + i64::from(month >= 10), (month + 2) % 12 + 1, day_of_month)
+    // In quarter days, a century and a year each have one length.
+    let (century, of_century) = ((4 * day + 3) / 146_097, ((4 * day + 3) % 146_097) | 3);
+    let (year, day_of_year) = (100 * century + of_century / 1461, of_century % 1461 / 4);
+    let (month, day_of_month) = ((5 * day_of_year + 2) / 153, (5 * day_of_year + 2) % 153 / 5 + 1);
+    let is_next_year = u32::from(month >= 10);
+    (cycle * 400 + i64::from(year + is_next_year), month + 3 - 12 * is_next_year, day_of_month)
 }
 
 #[inline]
@@ -62,10 +99,10 @@ fn pair(value: u32) -> [u8; 2] {
 #[inline]
 pub fn date(days: i64, out: &mut Vec<u8>) {
     let (year, month, day) = civil(days);
-    let ([m0, m1], [d0, d1]) = (pair(month), pair(day));
     if let Ok(year @ 0..=9999) = u32::try_from(year) {
-        let ([y0, y1], [y2, y3]) = (pair(year / 100), pair(year % 100));
-        out.extend_from_slice(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]);
+        let digits = u128::from(eight_digits((year * 10_000 + month * 100 + day).into()));
+        let spread = digits & 0xffff_ffff | (digits & 0xffff << 32) << 8 | digits >> 48 << 64;
+        put(&(spread | u128::from_le_bytes(*b"0000-00-00      ")).to_le_bytes(), 10, out);
     } else {
         out.extend_from_slice(format!("{year:+05}-{month:02}-{day:02}").as_bytes());
     }
@@ -122,6 +159,21 @@ mod tests {
         for days in (-800_000..3_000_000).step_by(13) {
             let expected = chrono::NaiveDate::from_epoch_days(days).unwrap().to_string();
             assert_eq!(of_value(&Value::Int(days.into()), &Type::Date), expected);
+        }
+    }
+
+    #[test]
+    fn numbers_agree_with_the_plain_way() {
+        let edges = (0..19).flat_map(|power| [-1, 0, 1].map(|step| 10i64.pow(power) + step));
+        let scattered = (0..20_000u64).map(|n| (n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (1 + n % 63)) as i64);
+        for value in edges.chain(scattered).chain(0..11_000).flat_map(|value| [value, -value]) {
+            let (scale, mut ours, mut plain) =
+                ((value.unsigned_abs() % 19) as u8, Vec::new(), value.to_string().into_bytes());
+            integer(value, &mut ours);
+            decimal(value.into(), scale, &mut ours);
+            plain.extend((value < 0).then_some(b'-'));
+            long_decimal(value.unsigned_abs().into(), scale.into(), &mut plain);
+            assert_eq!(ours, plain, "{value} at scale {scale}");
         }
     }
 

@@ -90,6 +90,7 @@ impl Plan {
             split_bytes: read.split_size_bytes.or(hinted_bytes),
             split_files: read.split_files.or(hinted_files),
             cut: hinted_bytes.is_none(),
+            is_rollup,
         };
         for (route, mut own) in by_route.into_iter().enumerate() {
             let packed = match state.limit {

@@ -13,6 +13,7 @@ const DEFAULT_SPLIT_FILES: u64 = 256;
 /// The default size aims at this many splits, within these sizes.
 const AIM_SPLITS: u64 = 64;
 const DEFAULT_SPLIT_BYTES: Range<u64> = 8 << 20..128 << 20;
+const MIN_ROLLUP_SPLIT_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -20,13 +21,18 @@ pub struct Limits {
     pub split_files: Option<u64>,
     /// Whether a file over `split_bytes` is cut, or goes alone.
     pub cut: bool,
+    /// Each split of a rollup pays again for every key that it meets, so those are larger.
+    pub is_rollup: bool,
 }
 
 /// Replaces `files` by their pieces, and returns the run of pieces in each split.
-pub fn pack(files: &mut Vec<ScanFile>, Limits { split_bytes, split_files, cut }: Limits) -> Result<Vec<Range<usize>>> {
+pub fn pack(
+    files: &mut Vec<ScanFile>,
+    Limits { split_bytes, split_files, cut, is_rollup }: Limits,
+) -> Result<Vec<Range<usize>>> {
     let total_bytes = files.iter().map(ScanFile::range_bytes).fold(0, u64::saturating_add);
-    let target =
-        split_bytes.unwrap_or((total_bytes / AIM_SPLITS).clamp(DEFAULT_SPLIT_BYTES.start, DEFAULT_SPLIT_BYTES.end));
+    let least = if is_rollup { MIN_ROLLUP_SPLIT_BYTES } else { DEFAULT_SPLIT_BYTES.start };
+    let target = split_bytes.unwrap_or((total_bytes / AIM_SPLITS).clamp(least, DEFAULT_SPLIT_BYTES.end));
     // A file a little over our own target is probably one row group, and cutting it would gain nothing.
     let largest_whole = if split_bytes.is_some() { target } else { 2 * target };
     let pieces_of = |file: &ScanFile| {
@@ -91,9 +97,11 @@ mod tests {
             let originals: Vec<_> = (0..20).map(file).collect();
             let (max_bytes, max_files) = (random.random_range(1..500), random.random_range(1..6));
             let mut files = originals.clone();
-            let splits =
-                pack(&mut files, Limits { split_bytes: Some(max_bytes), split_files: Some(max_files), cut: true })
-                    .unwrap();
+            let splits = pack(
+                &mut files,
+                Limits { split_bytes: Some(max_bytes), split_files: Some(max_files), cut: true, is_rollup: false },
+            )
+            .unwrap();
 
             assert!(splits.iter().cloned().flatten().eq(0..files.len()));
             for split in splits {

@@ -32,12 +32,18 @@ enum States {
 /// As Java's `Math.min` has it: NaN wins, and -0.0 is below 0.0.
 #[inline]
 fn least(a: f64, b: f64) -> f64 {
-    if a < b || a.is_nan() || (a == b && a.is_sign_negative()) { a } else { b }
+    either((a < b) | a.is_nan() | ((a == b) & a.is_sign_negative()), a, b)
 }
 
 #[inline]
 fn greatest(a: f64, b: f64) -> f64 {
-    if a > b || a.is_nan() || (a == b && a.is_sign_positive()) { a } else { b }
+    either((a > b) | a.is_nan() | ((a == b) & a.is_sign_positive()), a, b)
+}
+
+/// Without a branch, which small groups would often mispredict.
+#[inline]
+fn either(first: bool, a: f64, b: f64) -> f64 {
+    f64::from_bits(std::hint::select_unpredictable(first, a.to_bits(), b.to_bits()))
 }
 
 #[inline]

@@ -14,8 +14,8 @@ use super::convert;
 
 pub trait Columns {
     fn array(&mut self, column: &Column) -> Result<ArrayRef>;
-    /// The rows that pass, if that can be told without the array.
-    fn test_codes(&mut self, column: &Column, test: &Test) -> Result<Option<BooleanBuffer>>;
+    /// The rows that pass all of `tests`, if that can be told without the array.
+    fn test_codes(&mut self, column: &Column, tests: &[&Test]) -> Result<Option<BooleanBuffer>>;
 }
 
 impl Columns for &[ArrayRef] {
@@ -23,7 +23,7 @@ impl Columns for &[ArrayRef] {
         convert::descend(self[column.indexes[0]].clone(), &column.indexes[1..])
     }
 
-    fn test_codes(&mut self, _: &Column, _: &Test) -> Result<Option<BooleanBuffer>> {
+    fn test_codes(&mut self, _: &Column, _: &[&Test]) -> Result<Option<BooleanBuffer>> {
         Ok(None)
     }
 }
@@ -38,13 +38,35 @@ pub fn filter_and_project(state: &ScanState, mut fields: &[ArrayRef]) -> Result<
     Ok(arrow::compute::filter_record_batch(&batch, &passed.into())?)
 }
 
+/// A test that no null passes.
+fn of_values(predicate: &Predicate) -> Option<(&Column, &Test)> {
+    match predicate {
+        Predicate::Test(column, test) if !matches!(test, Test::IsNull | Test::IsNotNull) => Some((column, test)),
+        _ => None,
+    }
+}
+
 /// Returns those of the `live` rows that pass.
 pub fn evaluate(predicate: &Predicate, mut live: BooleanBuffer, columns: &mut impl Columns) -> Result<BooleanBuffer> {
     if !live.has_true() {
         return Ok(live);
     }
     match predicate {
-        Predicate::And(operands) => operands.iter().try_fold(live, |live, operand| evaluate(operand, live, columns)),
+        Predicate::And(operands) => {
+            // A range is two tests of one column, and one pass over its codes.
+            let same_column = |a: &Predicate, b: &Predicate| {
+                of_values(a).zip(of_values(b)).is_some_and(|(a, b)| a.0.indexes == b.0.indexes)
+            };
+            for run in operands.chunk_by(same_column) {
+                let tests: Vec<_> = run.iter().filter_map(of_values).map(|(_, test)| test).collect();
+                let column = of_values(&run[0]).filter(|_| run.len() > 1 && live.has_true());
+                live = match column.map(|(column, _)| columns.test_codes(column, &tests)).transpose()?.flatten() {
+                    Some(passed) => &passed & &live,
+                    None => run.iter().try_fold(live, |live, operand| evaluate(operand, live, columns))?,
+                };
+            }
+            Ok(live)
+        }
         Predicate::Or(operands) => {
             let all = live.clone();
             for operand in operands {
@@ -53,8 +75,8 @@ pub fn evaluate(predicate: &Predicate, mut live: BooleanBuffer, columns: &mut im
             Ok(&all ^ &live)
         }
         Predicate::Test(column, test) => {
-            if !matches!(test, Test::IsNull | Test::IsNotNull)
-                && let Some(passed) = columns.test_codes(column, test)?
+            if of_values(predicate).is_some()
+                && let Some(passed) = columns.test_codes(column, &[test])?
             {
                 return Ok(&passed & &live);
             }

@@ -145,8 +145,8 @@ impl filter::Columns for Fields<'_> {
         convert::descend(self.slots[column.indexes[0]].array(&self.window, None)?, &column.indexes[1..])
     }
 
-    fn test_codes(&mut self, column: &Column, test: &Test) -> Result<Option<BooleanBuffer>> {
-        self.slots[column.indexes[0]].test_codes(test, &self.window)
+    fn test_codes(&mut self, column: &Column, tests: &[&Test]) -> Result<Option<BooleanBuffer>> {
+        self.slots[column.indexes[0]].test_codes(tests, &self.window)
     }
 }
 

@@ -15,7 +15,7 @@ use super::column::ColumnReader;
 use super::convert;
 use super::file::FileContext;
 use super::filter;
-use super::flat::{FlatReader, Piece, Values};
+use super::flat::{FlatReader, Piece, Values, gather};
 use super::layout::{Shape, StoredColumn};
 
 /// Each takes a byte for every dictionary entry.
@@ -44,9 +44,11 @@ pub struct Slot {
     pieces: Option<Vec<Piece>>,
     /// All of the window's rows. A constant keeps its array for all windows.
     array: Option<ArrayRef>,
-    /// For a test, known by its address, which entries of the dictionary pass.
-    verdicts: Vec<(usize, Arc<Values>, Vec<bool>)>,
+    verdicts: Vec<Verdicts>,
 }
+
+/// For some tests, known by the first one's address and their number, which entries of a dictionary pass.
+type Verdicts = ((usize, usize), Arc<Values>, Vec<bool>);
 
 impl Selection {
     pub fn new(mask: BooleanBuffer) -> Self {
@@ -98,13 +100,14 @@ impl Slot {
         }
     }
 
-    /// Which rows pass `test`, if the window is all dictionary codes. `test` must not move between calls.
-    pub fn test_codes(&mut self, test: &Test, window: &Window) -> Result<Option<BooleanBuffer>> {
+    /// Which rows pass all of `tests`, if the window is all dictionary codes. They must not move between calls.
+    pub fn test_codes(&mut self, tests: &[&Test], window: &Window) -> Result<Option<BooleanBuffer>> {
         self.decode(window)?;
         let Some(pieces) = self.pieces.as_ref().filter(|pieces| pieces.iter().all(|piece| piece.is_dictionary)) else {
             return Ok(None);
         };
-        let (address, mut passed) = (std::ptr::from_ref(test).addr(), BooleanBufferBuilder::new(window.rows.len()));
+        let (address, mut passed) =
+            ((std::ptr::from_ref(tests[0]).addr(), tests.len()), BooleanBufferBuilder::new(window.rows.len()));
         for piece in pieces {
             let known = self
                 .verdicts
@@ -114,10 +117,12 @@ impl Slot {
                 if self.verdicts.len() == MAX_TESTS_REMEMBERED || piece.values.len() == 0 {
                     return Ok(None);
                 }
-                let entries = self
-                    .conform(self.flat.as_ref().and_then(|flat| piece.values.gather(None, None, &flat.kind)), window)?;
+                let entries = self.join(&[Piece::of_entries(piece.values.clone())], None, window)?;
                 let kind = &window.context.scan.state.schema.fields[self.field].kind;
-                let verdicts = filter::test_values(test, &entries, kind, &BooleanBuffer::new_set(entries.len()))?;
+                let narrow = |left: BooleanBuffer, test| {
+                    filter::test_values(test, &entries, kind, &left).map(|passed| &passed & &left)
+                };
+                let verdicts = tests.iter().copied().try_fold(BooleanBuffer::new_set(entries.len()), narrow)?;
                 self.verdicts.push((address, piece.values.clone(), verdicts.iter().collect()));
             }
             let verdicts = &self.verdicts[known.unwrap_or(self.verdicts.len() - 1)].2;
@@ -151,29 +156,10 @@ impl Slot {
         Ok(())
     }
 
-    fn join(&self, pieces: &[Piece], mut wanted: Option<&[u32]>, window: &Window) -> Result<ArrayRef> {
-        let (mut arrays, mut start) = (Vec::new(), 0);
-        for piece in pieces {
-            let end = start + piece.rows as u32;
-            let own = wanted.as_mut().and_then(|rest| rest.split_off(..rest.partition_point(|row| *row < end)));
-            let rebased: Option<Vec<_>> =
-                own.filter(|_| start > 0).map(|rows| rows.iter().map(|row| row - start).collect());
-            arrays.push(self.conform(
-                self.flat.as_ref().and_then(|flat| piece.to_array(rebased.as_deref().or(own), &flat.kind)),
-                window,
-            )?);
-            start = end;
-        }
-        match &arrays[..] {
-            [only] => Ok(only.clone()),
-            several => Ok(arrow::compute::concat(&several.iter().map(|array| &**array).collect::<Vec<_>>())?),
-        }
-    }
-
-    fn conform(&self, array: Option<ArrayRef>, window: &Window) -> Result<ArrayRef> {
-        let (array, stored) = array
-            .zip(window.context.layout.columns[self.field].as_ref())
-            .ok_or_else(|| Error::internal("a page does not fit its type"))?;
+    fn join(&self, pieces: &[Piece], wanted: Option<&[u32]>, window: &Window) -> Result<ArrayRef> {
+        let array = self.flat.as_ref().and_then(|flat| gather(pieces, wanted, &flat.kind));
+        let stored = window.context.layout.columns[self.field].as_ref();
+        let (array, stored) = array.zip(stored).ok_or_else(|| Error::internal("a page does not fit its type"))?;
         convert::conform(&array, &stored.shape, &self.target, window.context.hybrid)
     }
 }

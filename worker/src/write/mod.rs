@@ -33,6 +33,8 @@ const MAX_OPEN_FILES: usize = 32;
 pub(crate) struct SplitWriter {
     partitioner: Option<Partitioner>,
     files: Files,
+    /// Whether parts were ended because memory was full.
+    has_closed_early: bool,
 }
 
 struct Files {
@@ -76,13 +78,16 @@ impl SplitWriter {
             workspace: Workspace::open(storage, prefix)?,
             pulse,
         };
-        Ok(Self { partitioner, files })
+        Ok(Self { partitioner, files, has_closed_early: false })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let Some(partitioner) = &mut self.partitioner else { return self.files.write(&Partition::default(), batch) };
         partitioner.push(batch)?;
-        if partitioner.held_bytes() >= self.files.budget_bytes { self.flush() } else { Ok(()) }
+        if partitioner.held_bytes() >= self.files.budget_bytes {
+            self.has_closed_early |= self.flush()?;
+        }
+        Ok(())
     }
 
     pub fn copy(&mut self, chunks: Chunks, rows: u64) -> Result<()> {
@@ -100,9 +105,16 @@ impl SplitWriter {
         Ok(std::mem::take(&mut self.files.closed))
     }
 
-    pub fn warning(&self) -> Option<String> {
-        let column = self.partitioner.as_ref()?.emptied_column()?;
-        Some(format!("empty strings in \"{column}\" became null, since Delta's partitions cannot tell the two apart"))
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let emptied = self.partitioner.as_ref().and_then(Partitioner::emptied_column).map(|column| {
+            format!("empty strings in \"{column}\" became null, since Delta's partitions cannot tell the two apart")
+        });
+        let crowded = || {
+            format!(
+                "a split had more than {MAX_OPEN_FILES} partitions and did not fit in memory, so parts are small; raise --memory"
+            )
+        };
+        emptied.into_iter().chain(self.has_closed_early.then(crowded))
     }
 
     /// Leaves the files in place, now that the coordinator knows of them.
@@ -110,17 +122,20 @@ impl SplitWriter {
         self.files.workspace.hand_over();
     }
 
-    fn flush(&mut self) -> Result<()> {
-        let Some(partitioner) = &mut self.partitioner else { return Ok(()) };
+    /// Returns whether there were too many partitions to keep open.
+    fn flush(&mut self) -> Result<bool> {
+        let Some(partitioner) = &mut self.partitioner else { return Ok(false) };
+        let mut is_crowded = false;
         for (partition, batches) in partitioner.drain() {
             for batch in batches {
                 self.files.write(&partition, &batch?)?;
             }
             if self.files.open.len() > MAX_OPEN_FILES {
+                is_crowded = true;
                 self.files.close(&partition)?;
             }
         }
-        Ok(())
+        Ok(is_crowded)
     }
 }
 

@@ -3,8 +3,11 @@
 //! It starts with a dictionary, and turns to plain pages as soon as that proves not to pay. It
 //! writes statistics for the chunk, and no page index.
 
+use std::cell::RefCell;
+
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::datatypes::DataType;
+use bytes::Bytes;
 use parquet::basic::{Compression as Codec, Encoding, Type as Physical};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::errors::{ParquetError, Result};
@@ -16,10 +19,14 @@ use super::leaf::{Integers, Leaf, Texts};
 use super::{EncodedChunk, hybrid};
 
 const PAGE_ROWS: usize = 32_768;
-const PAGE_BYTES: usize = 512 << 10;
+const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = 1 << 20;
 /// How many values show whether they repeat.
 const TRIAL_VALUES: usize = 6000;
+
+thread_local! {
+    static SNAPPY: RefCell<(snap::raw::Encoder, Vec<u8>)> = RefCell::new((snap::raw::Encoder::new(), Vec::new()));
+}
 
 pub trait FlatEncoder: Send {
     fn write(&mut self, array: &ArrayRef) -> Result<()>;
@@ -181,17 +188,22 @@ impl<L: Leaf> FlatEncoder for Chunk<L> {
     }
 }
 
-fn compress(data: Vec<u8>, codec: Codec) -> Result<bytes::Bytes> {
+fn compress(data: Vec<u8>, codec: Codec) -> Result<Bytes> {
     if i32::try_from(data.len()).is_err() {
         return Err(ParquetError::General("a page would be larger than 2 GiB".to_owned()));
     }
-    let compressed = match codec {
-        Codec::SNAPPY => {
-            snap::raw::Encoder::new().compress_vec(&data).map_err(|error| ParquetError::External(error.into()))?
-        }
-        Codec::ZSTD(level) => zstd::bulk::compress(&data, level.compression_level())?,
-        _ => data,
-    };
-    // A compressor's buffer is as large as its input.
-    Ok(bytes::Bytes::copy_from_slice(&compressed))
+    // A compressor's buffer is as large as its input, so only the result is kept.
+    Ok(match codec {
+        Codec::SNAPPY => SNAPPY.with_borrow_mut(|(encoder, buffer)| {
+            buffer.resize(buffer.len().max(snap::raw::max_compress_len(data.len())), 0);
+            let len = encoder.compress(&data, buffer).map_err(|error| ParquetError::External(error.into()))?;
+            let compressed = Bytes::copy_from_slice(&buffer[..len]);
+            if buffer.len() > 4 * DICTIONARY_BYTES {
+                *buffer = Vec::new();
+            }
+            Ok::<_, ParquetError>(compressed)
+        })?,
+        Codec::ZSTD(level) => Bytes::copy_from_slice(&zstd::bulk::compress(&data, level.compression_level())?),
+        _ => Bytes::copy_from_slice(&data),
+    })
 }

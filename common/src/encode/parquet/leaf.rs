@@ -11,6 +11,28 @@ use parquet::file::statistics::Statistics;
 
 /// Longer bounds would swell the footer for little gain.
 const MAX_BOUND_BYTES: usize = 256;
+const RECENT_INTEGERS: Range<usize> = 1024..16_384;
+const RECENT_TEXTS: usize = 512;
+
+/// The codes of recent values. A hit spares the hash table, and values that lie close together never collide.
+struct Recent<K>(Vec<(K, u32)>);
+
+impl<K: Copy + PartialEq> Recent<K> {
+    /// `size` is a power of two. `known` is any value with its code, which fills the unused places.
+    fn new(size: usize, known: (K, u32)) -> Self {
+        Self(vec![known; size])
+    }
+
+    #[inline(always)]
+    fn code(&mut self, key: K, place: usize, look_up: impl FnOnce() -> u32) -> u32 {
+        let mask = self.0.len() - 1;
+        let entry = &mut self.0[place & mask];
+        if entry.0 != key {
+            *entry = (key, look_up());
+        }
+        entry.1
+    }
+}
 
 /// Arrays given to it have no nulls.
 pub trait Leaf: Send + 'static {
@@ -25,6 +47,7 @@ pub trait Leaf: Send + 'static {
 pub struct Integers<const BYTES: usize> {
     hasher: RandomState,
     codes: HashTable<(i64, u32)>,
+    recent: Recent<i64>,
     bounds: (i64, i64),
     widened: Vec<i64>,
 }
@@ -34,6 +57,7 @@ impl<const BYTES: usize> Integers<BYTES> {
         Self {
             hasher: RandomState::default(),
             codes: HashTable::new(),
+            recent: Recent(Vec::new()),
             bounds: (i64::MAX, i64::MIN),
             widened: Vec::new(),
         }
@@ -56,15 +80,20 @@ impl<const BYTES: usize> Integers<BYTES> {
 impl<const BYTES: usize> Leaf for Integers<BYTES> {
     fn intern(&mut self, array: &ArrayRef, codes: &mut Vec<u32>, dictionary: &mut Vec<u8>) {
         self.load(array);
-        let Self { hasher, codes: known, bounds, widened } = self;
-        codes.extend(widened.iter().map(|value| {
+        let Self { hasher, codes: known, recent, bounds, widened } = self;
+        let places = (4 * known.len()).next_power_of_two().clamp(RECENT_INTEGERS.start, RECENT_INTEGERS.end);
+        let mut look_up = |value: i64| {
             let hash = hasher.hash_one(value);
-            known.find(hash, |entry| entry.0 == *value).map(|entry| entry.1).unwrap_or_else(|| {
-                *bounds = (bounds.0.min(*value), bounds.1.max(*value));
+            known.find(hash, |entry| entry.0 == value).map(|entry| entry.1).unwrap_or_else(|| {
+                *bounds = (bounds.0.min(value), bounds.1.max(value));
                 dictionary.extend_from_slice(&value.to_le_bytes()[..BYTES]);
-                known.insert_unique(hash, (*value, known.len() as u32), |entry| hasher.hash_one(entry.0)).get().1
+                known.insert_unique(hash, (value, known.len() as u32), |entry| hasher.hash_one(entry.0)).get().1
             })
-        }));
+        };
+        if let Some(first) = widened.first().filter(|_| recent.0.len() < places) {
+            *recent = Recent::new(places, (*first, look_up(*first)));
+        }
+        codes.extend(widened.iter().map(|value| recent.code(*value, *value as usize, || look_up(*value))));
     }
 
     fn plain(&mut self, array: &ArrayRef, out: &mut Vec<u8>) {
@@ -129,7 +158,7 @@ fn widen(bounds: &mut Option<(Vec<u8>, Vec<u8>)>, value: &[u8]) {
 impl Leaf for Texts {
     fn intern(&mut self, array: &ArrayRef, codes: &mut Vec<u32>, dictionary: &mut Vec<u8>) {
         let (Self { hasher, short, long, bounds }, array) = (self, as_bytes(array));
-        codes.extend(array.views().iter().enumerate().map(|(row, view)| {
+        let mut look_up = |row: usize, view: &u128| {
             let is_short = *view as u32 <= 12;
             let hash = if is_short { hasher.hash_one(view) } else { hasher.hash_one(array.value(row)) };
             let known = match is_short {
@@ -148,6 +177,13 @@ impl Leaf for Texts {
                 }
                 code
             })
+        };
+        // Within one array, equal views are equal values, however long.
+        let Some(first) = array.views().first() else { return };
+        let mut recent = Recent::new(RECENT_TEXTS.min(array.len().next_power_of_two()), (*first, look_up(0, first)));
+        codes.extend(array.views().iter().enumerate().map(|(row, view)| {
+            let place = (*view as u64 ^ (*view >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+            recent.code(*view, place as usize, || look_up(row, view))
         }));
     }
 

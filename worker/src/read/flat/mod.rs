@@ -5,6 +5,7 @@
 //! anything that it does not understand, damage included, it gives up, and the parquet crate's
 //! reader takes over from the same row.
 
+mod gather;
 mod hybrid;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use bytes::{Buf, Bytes};
+pub use gather::gather;
 use hybrid::Hybrid;
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::{Page, PageReader};

@@ -1,7 +1,7 @@
 //! The fast reader against the parquet crate's, on random files.
 
 use arrow::array::*;
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::properties::{WriterProperties, WriterVersion};
@@ -78,16 +78,11 @@ fn it_reads_what_the_parquet_crate_reads() {
             if window.end < rows && random.random_bool(0.4) {
                 continue;
             }
-            let (mut first, mut arrays, mut all_wanted) = (window.start as u32, Vec::new(), Vec::new());
-            for piece in reader.read(&window).unwrap() {
-                let some = random.random_bool(0.5);
-                let wanted: Vec<_> = (0..piece.rows as u32).filter(|_| !some || random.random()).collect();
-                arrays.push(piece.to_array(some.then_some(&wanted), &reader.kind).unwrap());
-                all_wanted.extend(wanted.iter().map(|row| first + row));
-                first += piece.rows as u32;
-            }
-            arrays.iter().for_each(|array| array.to_data().validate_full().unwrap());
-            let found = concat(&arrays.iter().map(|array| &**array).collect::<Vec<_>>()).unwrap();
+            let some = random.random_bool(0.5);
+            let wanted: Vec<_> = (0..window.len() as u32).filter(|_| !some || random.random()).collect();
+            let found = gather(&reader.read(&window).unwrap(), some.then_some(&wanted), &reader.kind).unwrap();
+            found.to_data().validate_full().unwrap();
+            let all_wanted: Vec<_> = wanted.iter().map(|row| window.start as u32 + row).collect();
             assert_eq!(&found, &take(&expected, &UInt32Array::from(all_wanted), None).unwrap(), "seed {seed}");
         }
         assert!(reader.is_exhausted(), "seed {seed}");

@@ -1,10 +1,8 @@
-//! Values as they lie in a page, and Arrow arrays of just the wanted ones.
+//! Values as they lie in a page.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, BinaryViewArray, make_array};
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use bytes::Bytes;
 
 /// The physical types that this reader takes.
@@ -62,48 +60,6 @@ impl Values {
             Self::Views(views, _) => views.len(),
         }
     }
-
-    /// The values at `places`, which must be in range, or all of them. `kind` must suit the form.
-    pub fn gather(&self, places: Option<&[u32]>, nulls: Option<NullBuffer>, kind: &DataType) -> Option<ArrayRef> {
-        let len = places.map_or(self.len(), <[u32]>::len);
-        let is_decimal = matches!(kind, DataType::Decimal128(..));
-        let buffer = match self {
-            Self::Four(data) if is_decimal => {
-                pick(data.as_chunks().0, places, |bytes| i128::from(i32::from_le_bytes(bytes)))
-            }
-            Self::Eight(data) if is_decimal => {
-                pick(data.as_chunks().0, places, |bytes| i128::from(i64::from_le_bytes(bytes)))
-            }
-            Self::Four(data) => pick(data.as_chunks().0, places, i32::from_le_bytes),
-            Self::Eight(data) => pick(data.as_chunks().0, places, i64::from_le_bytes),
-            Self::Views(views, data) => {
-                let views = if places.is_some() { pick(views, places, |view| view).into() } else { views.clone() };
-                let nulls = nulls.filter(|nulls| nulls.len() == len);
-                // SAFETY: `take_views` made each view, from bytes that it found within `data`, and a
-                // zero view is the empty string.
-                let array =
-                    unsafe { BinaryViewArray::new_unchecked(views, Vec::from_iter(data.clone()).into(), nulls) };
-                // SAFETY: this type goes only with `Form::Text`, for which `take_views` checked each value.
-                return Some(if *kind == DataType::Utf8View {
-                    Arc::new(unsafe { array.to_string_view_unchecked() })
-                } else {
-                    Arc::new(array)
-                });
-            }
-        };
-        ArrayData::builder(kind.clone()).len(len).add_buffer(buffer).nulls(nulls).build().ok().map(make_array)
-    }
-}
-
-#[inline]
-fn pick<S: Copy, T: ArrowNativeType>(values: &[S], places: Option<&[u32]>, convert: impl Fn(S) -> T) -> Buffer {
-    Buffer::from_vec(match (places, values.len().checked_sub(1)) {
-        (None, _) => values.iter().map(|value| convert(*value)).collect::<Vec<_>>(),
-        // Only null rows can point into nothing.
-        (Some(places), None) => vec![T::default(); places.len()],
-        // The minimum changes nothing, but spares the loop a branch.
-        (Some(places), Some(last)) => places.iter().map(|place| convert(values[(*place as usize).min(last)])).collect(),
-    })
 }
 
 fn take_views(data: &mut Bytes, count: usize, is_text: bool) -> Option<Values> {
@@ -138,22 +94,8 @@ fn take_views(data: &mut Bytes, count: usize, is_text: bool) -> Option<Values> {
 }
 
 impl Piece {
-    /// `wanted` are rows of this piece, in order.
-    pub fn to_array(&self, wanted: Option<&[u32]>, kind: &DataType) -> Option<ArrayRef> {
-        let Some(wanted) = wanted else {
-            return self.values.gather(self.codes.as_deref(), self.present.clone().map(Into::into), kind);
-        };
-        let nulls = self
-            .present
-            .as_ref()
-            .map(|present| BooleanBuffer::collect_bool(wanted.len(), |at| present.value(wanted[at] as usize)).into());
-        match &self.codes {
-            Some(codes) => self.values.gather(
-                Some(&wanted.iter().map(|row| codes[*row as usize]).collect::<Vec<_>>()),
-                nulls,
-                kind,
-            ),
-            None => self.values.gather(Some(wanted), nulls, kind),
-        }
+    /// One row for each entry of a dictionary.
+    pub fn of_entries(values: Arc<Values>) -> Self {
+        Self { rows: values.len(), values, codes: None, present: None, is_dictionary: false }
     }
 }
