@@ -49,8 +49,8 @@ def at_rest(cluster: Cluster, is_settled: Callable[[Sample], bool] = lambda _: T
 
 
 def idle_keys(cluster: Cluster) -> int:
-    """The leader's, and one for each worker."""
-    return 1 + len(cluster.workers)
+    """The leader's, the stamp of its last write, and one for each worker."""
+    return 2 + len(cluster.workers)
 
 
 def _sample(cluster: Cluster) -> Sample:

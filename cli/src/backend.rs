@@ -45,8 +45,8 @@ pub fn cores() -> usize {
 }
 
 /// With an object store, a slot spends much of its time waiting.
-pub fn default_slots(all_local: bool) -> u32 {
-    cores() as u32 * if all_local { 1 } else { 2 }
+pub fn embedded_slots(all_local: bool) -> u32 {
+    cores() as u32 * if all_local { 1 } else { 3 }
 }
 
 pub fn stores(

@@ -29,7 +29,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub type TaskMaker = Box<dyn Fn(u32) -> Task + Send>;
 
 pub enum Event {
-    Chunk { split: u32, worker: Arc<str>, chunk: Chunk, _room: OwnedSemaphorePermit },
+    Chunk { split: u32, worker: Arc<str>, chunk: Box<Chunk>, _room: OwnedSemaphorePermit },
     Retrying,
 }
 
@@ -258,7 +258,9 @@ impl Dispatcher {
                 let room = job.room.clone();
                 job.waiting_for_room = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                     drop(room.acquire_many(QUEUE_BYTES / 2).await);
-                    dispatcher.upgrade().map(|shared| Self(shared).update(|state, _| state.scheduler.unblock(key)));
+                    if let Some(shared) = dispatcher.upgrade() {
+                        Self(shared).update(|state, _| state.scheduler.unblock(key));
+                    }
                 })));
             }
         }
@@ -324,7 +326,7 @@ impl Pump {
             _ = job.events.send(Ok(Some(Event::Chunk {
                 split: self.split,
                 worker: self.worker.clone(),
-                chunk,
+                chunk: Box::new(chunk),
                 _room: room,
             })));
         }

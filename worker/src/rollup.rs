@@ -98,8 +98,8 @@ pub fn merge(grouping: &Grouping, stage: Merge, storage: &Storage, budget_bytes:
             "a rollup cannot mix workers of releases {other} and {RELEASE}; run it again when all have the same"
         )));
     }
-    // Each segment holds one block, and has the next on its way.
-    let block_bytes = (budget_bytes / 2 / stage.segments.len().max(1) as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
+    // Each segment holds one block. The next, which is on its way, takes the reader's half of the slot's memory.
+    let block_bytes = (budget_bytes / stage.segments.len().max(1) as u64).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end);
     let turns = Arc::new(Semaphore::new(BLOCKS_IN_FLIGHT));
     let blocks = |segment: Segment| -> Result<Blocks> {
         let Some(range) = segment.range else { return Ok(Box::new(std::iter::once(Ok(segment.data)))) };

@@ -10,7 +10,7 @@ use deltasplit_proto::{Format, Job, JobState, JobStatus, Read};
 use super::rows::Receiver;
 use super::{jobs, print};
 use crate::args::{Destination, JobArgs, RowFormat, Tuning};
-use crate::backend::{Backend, Embedded, default_slots};
+use crate::backend::{Backend, Embedded, embedded_slots};
 use crate::exit::{Interrupts, Outcome, SETTLING, Stop, say};
 use crate::output::Target;
 use crate::progress::Progress;
@@ -88,7 +88,7 @@ pub async fn backend(
     if let Manner::Submit { .. } = manner {
         return Backend::cluster(&args.connection, "submit").await;
     }
-    let slots = tuning.threads.unwrap_or(default_slots(is_all_local(read, destination)));
+    let slots = tuning.threads.unwrap_or(embedded_slots(is_all_local(read, destination)));
     let may_spill = read.spec_json.is_some() || read.changes;
     Backend::new(&args.connection, Embedded { slots, may_spill, scratch: args.scratch.as_deref() }).await
 }

@@ -25,7 +25,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::args::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
-use crate::backend::{self, default_slots};
+use crate::backend::{self, cores};
 use crate::exit::next_signal;
 
 /// How long the last replies get to leave.
@@ -126,7 +126,7 @@ pub async fn worker(args: WorkerArgs) -> Result<()> {
     let (stop, etcd) = (stop_signal()?, args.server.to_etcd()?);
     let ports = Ports::bind(&args.listen, &args.server).await?;
     let advertised = ports.advertised.clone();
-    let worker = Worker::new(ports.stores.clone(), args.slots.unwrap_or(default_slots(false)));
+    let worker = Worker::new(ports.stores.clone(), args.slots.unwrap_or(2 * cores() as u32));
     let mut registry = Registry::with_prefix("deltasplit");
     worker.register_metrics(&mut registry);
 

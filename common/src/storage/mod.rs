@@ -25,6 +25,8 @@ use crate::catalog::Catalog;
 use crate::error::with_causes;
 use crate::{Error, FailureKind, Result};
 
+type LentStore = (Arc<Lender>, Arc<dyn ObjectStore>);
+
 #[derive(Default)]
 pub struct Storage {
     options: Options,
@@ -33,7 +35,7 @@ pub struct Storage {
     stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
     catalog: Option<Catalog>,
     /// The tables that are read with credentials from the catalog.
-    lent: std::sync::Mutex<Vec<(Arc<Lender>, Arc<dyn ObjectStore>)>>,
+    lent: std::sync::Mutex<Vec<LentStore>>,
 }
 
 /// Tables and output may be in different accounts.
@@ -78,7 +80,7 @@ impl Storage {
         Ok(())
     }
 
-    fn lent(&self) -> MutexGuard<'_, Vec<(Arc<Lender>, Arc<dyn ObjectStore>)>> {
+    fn lent(&self) -> MutexGuard<'_, Vec<LentStore>> {
         let mut lent = self.lent.lock().expect("not poisoned");
         lent.retain(|(lender, _)| !lender.has_refused());
         lent

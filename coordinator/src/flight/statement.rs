@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn the_condition_keeps_its_spelling() {
-        let condition = " \"a\"\"b\" = 'it''s LIMIT 1' -- note\n AND limit > x'0A' ";
+        let condition = " \"a\"\"b\" = 'it''s LIMIT 1' /* note */ AND limit > x'0A' ";
         let command = parse(&format!("select `x``y`.z, w from delta.`/a b` where{condition}limit 3;")).unwrap();
         assert_eq!(command.condition.as_deref().map(str::to_lowercase), Some(condition.to_lowercase()));
         assert_eq!((command.table.as_str(), command.limit), ("/a b", Some(3)));

@@ -40,7 +40,7 @@ pub struct Folder {
 pub enum Opened {
     Owned(Box<Folder>),
     /// This very job has finished here before.
-    Finished(RunRecord),
+    Finished(Box<RunRecord>),
 }
 
 impl Folder {
@@ -65,10 +65,10 @@ impl Folder {
                         job.id
                     )));
                 }
-                return Ok(Opened::Finished(record.clone()));
+                return Ok(Opened::Finished(Box::new(record.clone())));
             }
             if let Some(record) = earlier.as_ref().and_then(|manifest| manifest.runs.last()).filter(|_| is_batch) {
-                return Ok(Opened::Finished(record.clone()));
+                return Ok(Opened::Finished(Box::new(record.clone())));
             }
             ownership::wait_until_free(&journal.ledger, &holder).await?;
             let same_job = journal.run.as_ref().is_some_and(|run| run.fingerprint == fingerprint);
@@ -90,7 +90,7 @@ impl Folder {
             folder.release(false).await;
             let record = published?;
             if same_job {
-                return Ok(Opened::Finished(record));
+                return Ok(Opened::Finished(Box::new(record)));
             }
         }
     }

@@ -125,7 +125,7 @@ impl Export<'_> {
         }
         let root = batch::folder_of(root, &output).await?;
         let (record, is_new) = match self.open(root.clone()).await? {
-            Opened::Finished(record) => (record, false),
+            Opened::Finished(record) => (*record, false),
             Opened::Owned(folder) => (self.to_folder(folder, output.clone(), scan.clone()).await?, true),
         };
         let wanted = scan.map(|scan| scan.table.version()).filter(|version| *version != record.version);

@@ -86,7 +86,7 @@ impl<'a> Stage<'a> {
                 None => Ok(None),
                 Some(Event::Chunk { split, worker, chunk, .. }) => {
                     self.progress.advance(split, &worker, &chunk, self.splits)?;
-                    Ok(Some(Some((split, chunk))))
+                    Ok(Some(Some((split, *chunk))))
                 }
                 Some(Event::Retrying) => {
                     self.progress.counts.retries += 1;

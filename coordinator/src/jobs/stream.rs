@@ -80,10 +80,15 @@ async fn run(
     progress.add(plan.rows_counted + resume.rows, &[], resume.counters)?;
     let task = row_tasks(&plan, &mut progress, scratch).await?;
     let done = (0..plan.row_splits()).map(|split| split < resume.splits_seen).collect();
-    let shape = JobShape { cursors: resume.open, ..plan.shape(Delivery::Stream, done) };
+    let mut shape = JobShape { cursors: resume.open, ..plan.shape(Delivery::Stream, done) };
+    if plan.is_glance() {
+        shape.max_running = Some(1);
+    }
     let rows_wanted = plan.limit.map(|limit| limit.saturating_sub(resume.rows));
     let make_task = move |split| Task { output: Some(output.clone()), ..task(split) };
     let mut stage = Stage::start(&mut progress, shape, rows_wanted, Box::new(make_task), Splits::Rows);
+    // A client that blocks on its first rows should have its progress bar by then.
+    stage.meanwhile(send(Reply::Status(Box::new(handle.status())))).await?;
     while let Some(step) = stage.next().await? {
         let Some((split, chunk)) = step else { continue };
         stage.streamed(&chunk);

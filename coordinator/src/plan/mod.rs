@@ -25,6 +25,7 @@ use twox_hash::XxHash3_128;
 
 use crate::scheduler::{Delivery, JobShape};
 
+const MAX_GLANCE_ROWS: u64 = 1000;
 const SPLITS_PER_BUCKET: u32 = 4;
 const MAX_BUCKETS: u32 = 256;
 
@@ -227,6 +228,12 @@ impl Plan {
             max_running: tuning.max_running,
             max_attempts: tuning.max_attempts,
         }
+    }
+
+    /// Whether it wants a few rows and any will do, so that more splits at once would only be in the way.
+    pub fn is_glance(&self) -> bool {
+        let keeps_all = self.ingestion.is_none() && self.states.iter().all(|(_, state)| state.residual.is_empty());
+        keeps_all && self.limit.is_some_and(|limit| limit <= MAX_GLANCE_ROWS)
     }
 
     pub fn len(&self) -> u32 {

@@ -112,5 +112,5 @@ fn every_width_unpacks_from_any_offset() {
 fn text_that_is_not_utf8_is_refused() {
     // Together the bytes are valid, but the second value's length is what completes the first's character.
     let mut data = [&[1, 0, 0, 0, 0xc3, 0xa9, 0, 0, 0][..], &[b'x'; 0xa9]].concat().into();
-    assert!(Values::take(&mut data, 2, Storage::Text).is_none());
+    assert!(Values::take(&mut data, 2, Form::Text).is_none());
 }
