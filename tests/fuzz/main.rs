@@ -8,7 +8,7 @@ mod mutate;
 
 use std::path::{Path, PathBuf};
 
-use deltasplit_common::flight::Bookmark;
+use deltasplit_common::flight::TicketCursor;
 use deltasplit_ingest::Spec;
 use deltasplit_proto::{DeltaSplit, Read, Report};
 use engine::{Engine, Tally};
@@ -108,8 +108,8 @@ fn splits_and_cursors() {
         if let Ok(split) = serde_json::from_str::<DeltaSplit>(&line) {
             tally.add(&line, engine.rows(Read { splits: vec![split], ..Read::default() }));
         }
-        if let Ok(bookmark) = Bookmark::parse(mutator.text(&["3:8192:100"]).as_bytes()) {
-            assert_eq!(Bookmark::parse(bookmark.to_string().as_bytes()), Ok(bookmark));
+        if let Ok(cursor) = TicketCursor::parse(mutator.text(&["3:8192:100"]).as_bytes()) {
+            assert_eq!(TicketCursor::parse(cursor.to_string().as_bytes()), Ok(cursor));
         }
     }
     tally.assert_mixed();
