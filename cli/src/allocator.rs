@@ -65,3 +65,15 @@ pub fn keep_freed_buffers() {
         libc::mallopt(libc::M_ARENA_MAX, crate::backend::cores() as libc::c_int);
     }
 }
+
+/// For servers, which would otherwise keep what a burst of work has freed.
+pub fn release_freed_buffers_regularly() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(std::time::Duration::from_secs(10));
+            // SAFETY: it only gives free pages back to the kernel.
+            unsafe { libc::malloc_trim(0) };
+        }
+    });
+}

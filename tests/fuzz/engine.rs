@@ -105,7 +105,7 @@ impl Engine {
         })
     }
 
-    fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.runtime
             .block_on(async { tokio::time::timeout(PATIENCE, work).await.unwrap_or(Err(Error::internal("it hangs"))) })
     }

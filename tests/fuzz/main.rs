@@ -1,4 +1,4 @@
-//! Feeds the real engine mutated filters, specs, splits and tables. It may refuse them, but may not
+//! Feeds the real engine mutated filters, specs, splits, states and tables. It may refuse them, but may not
 //! panic, hang or allocate without bound.
 //!
 //! For a longer search: `FUZZ_SEED=7 FUZZ_ROUNDS=20000 cargo test --test fuzz`.
@@ -9,6 +9,9 @@ mod mutate;
 use std::path::{Path, PathBuf};
 
 use deltasplit_common::flight::TicketCursor;
+use deltasplit_common::storage::{Storage, parse_location};
+use deltasplit_coordinator::Offset;
+use deltasplit_coordinator::state::{self, Held, Pending, State};
 use deltasplit_ingest::Spec;
 use deltasplit_proto::{DeltaSplit, Read, Report};
 use engine::{Engine, Tally};
@@ -111,6 +114,44 @@ fn splits_and_cursors() {
         if let Ok(cursor) = TicketCursor::parse(mutator.text(&["3:8192:100"]).as_bytes()) {
             assert_eq!(TicketCursor::parse(cursor.to_string().as_bytes()), Ok(cursor));
         }
+    }
+    tally.assert_mixed();
+}
+
+#[test]
+fn states() {
+    let (engine, mut mutator, mut tally) = (Engine::new(), Mutator::new(), Tally::default());
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("state");
+    _ = std::fs::remove_dir_all(&folder);
+    let location =
+        engine.in_time(Storage::default().open(&parse_location(&folder.to_string_lossy()).unwrap())).unwrap();
+    let table_id = engine.report(Report::Version, few_orders()).unwrap().concat();
+    let table_id = serde_json::from_str::<serde_json::Value>(&table_id).unwrap()["id"].as_str().unwrap().to_owned();
+    let offset = |json| serde_json::from_value::<Offset>(json).unwrap();
+    let done = offset(json!({"version": 1, "partial": {"snapshot": false, "through_path": "country=JP"}}));
+    let pending = Pending { to: offset(json!({"version": 3})), now_micros: 5 };
+    let begin = async {
+        let mut held = Held::take(location.clone()).await?;
+        held.change(|state| (state.table_id, state.done, state.pending) = (table_id, Some(done), Some(pending)))
+            .await?;
+        held.release().await;
+        Ok(())
+    };
+    engine.in_time(begin).unwrap();
+    let entry = files_below(&folder).pop().unwrap();
+    let whole = [std::fs::read_to_string(&entry).unwrap()];
+    for _ in mutator.rounds() {
+        let text = mutator.text(&whole);
+        std::fs::write(&entry, &text).unwrap();
+        let finish_batch = |State { table_id, done, pending, .. }| {
+            engine.rows(Offset::confine(
+                few_orders(),
+                &table_id,
+                done.as_ref(),
+                pending.as_ref().map(|batch| &batch.to),
+            ))
+        };
+        tally.add(&text, engine.in_time(state::read(&location)).and_then(|state| finish_batch(state.unwrap())));
     }
     tally.assert_mixed();
 }

@@ -71,6 +71,7 @@ impl Ports {
         if let Some(listener) = self.http {
             http::serve(listener, &self.security, pages, registry, ready.clone())?;
         }
+        crate::allocator::release_freed_buffers_regularly();
         let mut readiness = ready;
         let report = move |ready: bool| {
             let reporter = reporter.clone();
