@@ -316,3 +316,15 @@ def test_wrong_flags(table, tmp_path, flags, named):
 
 def test_a_run_on_a_state_cannot_be_detached(folder_copy, cluster):
     assert "--detach" in run("submit", *folder_copy.command("--detach", *cluster.flags)[1:], code=2).stderr
+
+
+def test_an_empty_commit_file_is_not_passed_over(copy, table):
+    copy.run()
+    commit = table.path / f"_delta_log/{append(table, [4]):020}.json"
+    whole = commit.read_bytes()
+    commit.write_bytes(b"")
+    assert "empty" in run("scan", table, "--count", code=1).stderr
+    assert "empty" in copy.run(code=1).stderr
+    commit.write_bytes(whole)
+    copy.run()
+    assert copy.ids() == [1, 2, 3, 4]
