@@ -139,7 +139,14 @@ fn states() {
     };
     engine.in_time(begin).unwrap();
     let entry = files_below(&folder).pop().unwrap();
-    let whole = [std::fs::read_to_string(&entry).unwrap()];
+    // What differs from run to run would change the mutations.
+    let mut whole: serde_json::Value = serde_json::from_slice(&std::fs::read(&entry).unwrap()).unwrap();
+    for member in ["/token", "/change/id", "/change/updated"] {
+        *whole.pointer_mut(member).unwrap() = "fixed".into();
+    }
+    let whole = [whole.to_string()];
+    let far_past_the_end = engine.rows(Read { version: Some(u64::MAX / 2), ..few_orders() });
+    assert_eq!(far_past_the_end.unwrap_err().kind, deltasplit_common::FailureKind::Request);
     for _ in mutator.rounds() {
         let text = mutator.text(&whole);
         std::fs::write(&entry, &text).unwrap();

@@ -139,6 +139,17 @@ impl Table {
 }
 
 fn load(root: &Object, version: Option<u64>) -> Result<(SnapshotRef, Arc<LogEngine>)> {
+    // The kernel searches back from a version a thousand at a time, however far past the end it lies.
+    if let Some(version) = version.filter(|version| *version > 10_000) {
+        let later = engine::list_log(root, &format!("{version:020}"))?;
+        if !later.iter().any(|(file, _)| file.path.filename().and_then(diagnose::split_name).is_some()) {
+            return Err(diagnose::explain(
+                root,
+                Some(version),
+                Error::request(format_args!("{root} has no version {version}")),
+            ));
+        }
+    }
     let build = |use_hint: bool| {
         let engine = LogEngine::new(root, use_hint);
         let builder = Snapshot::builder_for(&root.url);
