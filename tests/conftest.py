@@ -7,6 +7,8 @@ pytest.register_assert_rewrite("support")
 from support.cli import BINARY  # noqa: E402
 from support.environment import isolate_this_process  # noqa: E402
 from support.servers import Servers  # noqa: E402
+from support.services import Minio  # noqa: E402
+from support.stores.s3 import S3  # noqa: E402
 
 isolate_this_process()
 
@@ -34,6 +36,17 @@ def cluster(tmp_path_factory):
 def engine(request):
     """The flags that choose where a command runs. The test runs once for each place."""
     return request.getfixturevalue("cluster").flags if request.param == "cluster" else []
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(minio):
+    return S3(minio)
 
 
 @pytest.hookimpl(wrapper=True)

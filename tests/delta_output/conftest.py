@@ -6,8 +6,6 @@ pytest.register_assert_rewrite("delta_output.tables")
 
 from delta_output.readers import ClickHouse  # noqa: E402
 from delta_output.tables import Sources  # noqa: E402
-from support.services import Minio  # noqa: E402
-from support.stores.s3 import S3  # noqa: E402
 
 
 @pytest.fixture
@@ -24,14 +22,3 @@ def source(tmp_path):
 def clickhouse():
     with ClickHouse() as reader:
         yield reader
-
-
-@pytest.fixture(scope="package")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server
-
-
-@pytest.fixture
-def s3(minio):
-    return S3(minio)

@@ -9,24 +9,11 @@ from incremental.copies import Copy, show
 from incremental.tables import append
 from support.cli import ids, run, start
 from support.servers import dead_url
-from support.services import Minio
 from support.stores.bucket import flags
 from support.stores.proxy import FaultProxy
-from support.stores.s3 import S3
 from support.waiting import wait_until
 
 ONE_FILE = ["--max-files-per-trigger", 1]
-
-
-@pytest.fixture(scope="module")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server
-
-
-@pytest.fixture
-def s3(minio):
-    return S3(minio)
 
 
 @pytest.fixture(params=["local", "s3"])

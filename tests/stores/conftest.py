@@ -6,10 +6,8 @@ import pyarrow as pa
 import pytest
 
 from support.delta import Table, numbered_table
-from support.services import Minio
 from support.stores.azure import Azure
 from support.stores.gcs import Gcs
-from support.stores.s3 import S3
 from support.stores.web import WebServer, error
 
 
@@ -31,17 +29,6 @@ def env(tmp_path):
         }
         yield dict.fromkeys(keys) | proxies | metadata | {"HOME": tmp_path}
     assert [request.target for request in fence.requests] == []
-
-
-@pytest.fixture(scope="package")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server:
-        yield server
-
-
-@pytest.fixture
-def s3(minio):
-    return S3(minio)
 
 
 @pytest.fixture
