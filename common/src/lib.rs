@@ -1,6 +1,6 @@
 //! What the coordinator and the workers both speak.
 
-pub mod catalog;
+pub mod cpu;
 pub mod encode;
 pub mod error;
 pub mod etcd;
@@ -11,7 +11,7 @@ pub mod predicate;
 pub mod schema;
 pub mod split;
 pub mod storage;
-pub mod text_file;
+pub mod unity;
 pub mod value;
 
 pub use error::{Error, FailureKind, Result};

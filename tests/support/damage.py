@@ -21,3 +21,9 @@ def damage_text(path, text):
     content = path.read_bytes()
     assert content.count(text.encode()) == 1
     _overwrite(path, content.index(text.encode()), len(text))
+
+
+def damage_bloom_filter(path, row_group, column):
+    """Overwrites one filter, with its header."""
+    chunk = pq.read_metadata(path).row_group(row_group).column(column)
+    _overwrite(path, chunk.bloom_filter_offset, chunk.bloom_filter_length)

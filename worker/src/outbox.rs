@@ -11,8 +11,10 @@ use deltasplit_proto::{Chunk, Counters, Cursor};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::mpsc::Sender;
 
-/// Small batches travel together up to this size, so that small files do not cost a message each.
-const CHUNK_BYTES: usize = 256 << 10;
+/// Batches travel together up to this size, since each chunk wakes several threads.
+const CHUNK_BYTES: usize = 1 << 20;
+/// Copying a smaller piece costs less than carrying it.
+const SMALL_PIECE_BYTES: usize = 8 << 10;
 /// The longest that rows, or news of progress, are held back.
 const CHUNK_DELAY: Duration = Duration::from_millis(50);
 const MAX_LOGGED_PARSE_ERRORS: usize = 20;
@@ -26,6 +28,8 @@ pub struct Outbox<'a> {
     rows_sent: &'a Counter,
     /// Whether the task counts only as a whole, so that its counters must wait for the last chunk.
     all_or_nothing: bool,
+    /// Small pieces that come after those in `chunk`.
+    joined: Vec<u8>,
     data_bytes: usize,
     sent_at: Instant,
     parse_errors: u64,
@@ -42,6 +46,7 @@ impl<'a> Outbox<'a> {
             sender,
             rows_sent,
             all_or_nothing,
+            joined: Vec::new(),
             data_bytes: 0,
             sent_at: Instant::now(),
             parse_errors: 0,
@@ -60,10 +65,24 @@ impl<'a> Outbox<'a> {
     }
 
     pub fn add_data(&mut self, encode: impl FnOnce(&mut Vec<Bytes>) -> Result<()>) -> Result<()> {
-        let known = self.chunk.data.len();
-        encode(&mut self.chunk.data)?;
-        self.data_bytes += self.chunk.data[known..].iter().map(Bytes::len).sum::<usize>();
+        let mut pieces = Vec::new();
+        encode(&mut pieces)?;
+        for piece in pieces {
+            self.data_bytes += piece.len();
+            if piece.len() < SMALL_PIECE_BYTES {
+                self.joined.extend_from_slice(&piece);
+            } else {
+                self.end_joined();
+                self.chunk.data.push(piece);
+            }
+        }
         Ok(())
+    }
+
+    fn end_joined(&mut self) {
+        if !self.joined.is_empty() {
+            self.chunk.data.push(std::mem::take(&mut self.joined).into());
+        }
     }
 
     /// Applies a spec to a batch, and keeps its counters and complaints for the coordinator.
@@ -104,6 +123,7 @@ impl<'a> Outbox<'a> {
     }
 
     pub fn send(&mut self, position: (Cursor, u64)) -> Result<()> {
+        self.end_joined();
         let chunk = match self.all_or_nothing {
             true => Chunk { rows: std::mem::take(&mut self.chunk.rows), ..Chunk::default() },
             false => std::mem::take(&mut self.chunk),
@@ -112,6 +132,7 @@ impl<'a> Outbox<'a> {
     }
 
     pub fn send_last(&mut self, position: (Cursor, u64)) -> Result<()> {
+        self.end_joined();
         let chunk = Chunk { last: true, ..std::mem::take(&mut self.chunk) };
         self.deliver(chunk, position)
     }

@@ -18,7 +18,7 @@ use super::pages;
 use super::source::ChunkBytes;
 
 pub struct LeafChunk {
-    pub bytes: Arc<ChunkBytes>,
+    pub bytes: ChunkBytes,
     pub locations: Option<Vec<PageLocation>>,
     /// Whether all of its pages are planned, so that one can be read before it is asked for.
     pub is_whole: bool,

@@ -15,7 +15,6 @@ use parquet::file::metadata::{
 };
 use parquet::file::page_index::index_reader::{decode_column_index, decode_offset_index};
 
-use super::Scan;
 use super::calendar::Hybrid;
 use super::copy::Chunks;
 use super::deletion::DeletedRows;
@@ -23,6 +22,7 @@ use super::group::{GroupPlan, GroupReader};
 use super::layout::Layout;
 use super::prune::{self, PageIndexes, Pruner};
 use super::source::Source;
+use super::{Scan, bloom};
 
 /// What the row groups of a file share.
 pub struct FileContext {
@@ -190,6 +190,7 @@ async fn plan_groups(context: &FileContext, file: &ScanFile, from_row: u64) -> R
         return Err(Error::table("its footer is damaged: the row groups do not add up to its row count"));
     }
     context.deleted.as_ref().map_or(Ok(()), |deleted| deleted.check_fits(first_row))?;
+    bloom::narrow(context, &mut plans).await?;
     let indexes = read_page_indexes(context, &pruner, &plans).await?;
     for (plan, indexes) in plans.iter_mut().zip(indexes) {
         if !indexes.bounds.is_empty() {

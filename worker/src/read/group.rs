@@ -16,7 +16,8 @@ use parquet::file::page_index::offset_index::PageLocation;
 
 use super::column::{ColumnReader, LeafChunk, LeafChunks};
 use super::file::FileContext;
-use super::slot::{Selection, Slot, Window};
+use super::selection::Selection;
+use super::slot::{Slot, Window};
 use super::source::ChunkBytes;
 use super::{convert, filter};
 
@@ -78,7 +79,7 @@ impl GroupPlan {
     }
 
     pub fn bytes_of(&self, leaf: usize) -> Option<&ChunkBytes> {
-        self.leaves.get(&leaf).map(|chunk| &*chunk.bytes)
+        self.leaves.get(&leaf).map(|chunk| &chunk.bytes)
     }
 
     /// With one window, skipping pages could save nothing.

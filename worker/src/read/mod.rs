@@ -3,6 +3,7 @@
 //! The reader blocks, and runs on its task's thread. Local files are read there, a page at a time.
 //! Remote ones are opened and fetched ahead on the async runtime, within a budget of bytes.
 
+mod bloom;
 mod calendar;
 mod column;
 mod convert;
@@ -15,9 +16,10 @@ mod group;
 mod layout;
 mod pages;
 mod prune;
+mod selection;
 mod slot;
-mod snappy;
 mod source;
+mod thrift;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};

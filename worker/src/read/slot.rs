@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
+use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{FilterBuilder, FilterPredicate};
 use arrow::datatypes::DataType;
 use deltasplit_common::predicate::Test;
 use deltasplit_common::{Error, Result};
@@ -17,6 +16,7 @@ use super::file::FileContext;
 use super::filter;
 use super::flat::{FlatReader, Piece, Values, gather};
 use super::layout::{Shape, StoredColumn};
+use super::selection::Selection;
 
 /// Each takes a byte for every dictionary entry.
 const MAX_TESTS_REMEMBERED: usize = 16;
@@ -26,13 +26,6 @@ pub struct Window<'a> {
     pub rows: Range<usize>,
     /// Starts with `rows`, and holds every row that may be asked for later.
     pub remaining: &'a VecDeque<Range<usize>>,
-}
-
-/// The rows of a window that pass, in the forms that are asked for.
-pub struct Selection {
-    mask: BooleanBuffer,
-    rows: Option<Vec<u32>>,
-    filter: Option<FilterPredicate>,
 }
 
 pub struct Slot {
@@ -49,25 +42,6 @@ pub struct Slot {
 
 /// For some tests, known by the first one's address and their number, which entries of a dictionary pass.
 type Verdicts = ((usize, usize), Arc<Values>, Vec<bool>);
-
-impl Selection {
-    pub fn new(mask: BooleanBuffer) -> Self {
-        Self { mask, rows: None, filter: None }
-    }
-
-    fn rows(&mut self) -> &[u32] {
-        self.rows.get_or_insert_with(|| {
-            let mut rows = Vec::with_capacity(self.mask.count_set_bits());
-            rows.extend(self.mask.set_indices_u32());
-            rows
-        })
-    }
-
-    pub fn apply(&mut self, array: &ArrayRef) -> Result<ArrayRef> {
-        let build = || FilterBuilder::new(&BooleanArray::new(self.mask.clone(), None)).optimize().build();
-        Ok(self.filter.get_or_insert_with(build).filter(array)?)
-    }
-}
 
 impl Slot {
     pub fn new(field: usize, general: Option<ColumnReader>, context: &FileContext) -> Self {
@@ -89,7 +63,7 @@ impl Slot {
     pub fn array(&mut self, window: &Window, selection: Option<&mut Selection>) -> Result<ArrayRef> {
         self.decode(window)?;
         match (&self.pieces, selection) {
-            (Some(pieces), Some(selection)) => self.join(pieces, Some(selection.rows()), window),
+            (Some(pieces), Some(selection)) => self.join(pieces, Some(selection), window),
             (Some(pieces), None) if self.array.is_none() => {
                 Ok(self.array.insert(self.join(pieces, None, window)?).clone())
             }
@@ -126,7 +100,7 @@ impl Slot {
                 self.verdicts.push((address, piece.values.clone(), verdicts.iter().collect()));
             }
             let verdicts = &self.verdicts[known.unwrap_or(self.verdicts.len() - 1)].2;
-            let rows = look_up(verdicts, piece.codes.as_deref().unwrap_or_default());
+            let Some(rows) = piece.codes.as_ref().map(|codes| codes.test(verdicts)) else { return Ok(None) };
             passed.append_buffer(&piece.present.as_ref().map_or(rows.clone(), |present| &rows & present));
         }
         Ok(Some(passed.finish()))
@@ -156,20 +130,10 @@ impl Slot {
         Ok(())
     }
 
-    fn join(&self, pieces: &[Piece], wanted: Option<&[u32]>, window: &Window) -> Result<ArrayRef> {
-        let array = self.flat.as_ref().and_then(|flat| gather(pieces, wanted, &flat.kind));
+    fn join(&self, pieces: &[Piece], selection: Option<&mut Selection>, window: &Window) -> Result<ArrayRef> {
+        let array = self.flat.as_ref().and_then(|flat| gather(pieces, selection, &flat.kind));
         let stored = window.context.layout.columns[self.field].as_ref();
         let (array, stored) = array.zip(stored).ok_or_else(|| Error::internal("a page does not fit its type"))?;
         convert::conform(&array, &stored.shape, &self.target, window.context.hybrid)
     }
-}
-
-fn look_up(verdicts: &[bool], codes: &[u32]) -> BooleanBuffer {
-    let Some(last) = verdicts.len().checked_sub(1) else { return BooleanBuffer::new_unset(codes.len()) };
-    let verdict = |code: &u32| u8::from(verdicts[(*code as usize).min(last)]);
-    let (groups, rest) = codes.as_chunks::<8>();
-    let mut bytes: Vec<u8> = Vec::with_capacity(groups.len() + 1);
-    bytes.extend(groups.iter().map(|group| group.iter().rev().fold(0, |byte, code| byte << 1 | verdict(code))));
-    bytes.push(rest.iter().rev().fold(0, |byte, code| byte << 1 | verdict(code)));
-    BooleanBuffer::new(bytes.into(), 0, codes.len())
 }

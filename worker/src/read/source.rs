@@ -21,6 +21,7 @@ const REMOTE_TAIL_BYTES: u64 = 64 << 10;
 const LOCAL_TAIL_BYTES: u64 = 16 << 10;
 /// A column holds at most two blocks, however large its row group is.
 const BLOCK_BYTES: u64 = 4 << 20;
+const LOCAL_READ_BYTES: u64 = 4 << 10;
 const PAGE_HEADER_BYTES: u64 = 512;
 
 pub struct Source {
@@ -70,7 +71,8 @@ fn read_at(file: &File, range: &Range<u64>) -> io::Result<Bytes> {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    Ok(Bytes::from(buffer).slice(..len))
+    buffer.truncate(len);
+    Ok(buffer.into())
 }
 
 impl Source {
@@ -155,7 +157,7 @@ impl Source {
     }
 
     /// Gives each column chunk of a row group access to the ranges, in order, that it will read.
-    pub fn plan(self: &Arc<Self>, wanted: &[Vec<Range<u64>>]) -> Vec<Arc<ChunkBytes>> {
+    pub fn plan(self: &Arc<Self>, wanted: &[Vec<Range<u64>>]) -> Vec<ChunkBytes> {
         let blocks: Vec<_> = match self.local.is_some() || self.tail_start() == 0 {
             true => Vec::new(),
             false => {
@@ -177,7 +179,7 @@ impl Source {
                     }
                 }
             }
-            Arc::new(ChunkBytes { source: self.clone(), blocks: Arc::new(Mutex::new(own)) })
+            ChunkBytes { source: self.clone(), blocks: (!own.is_empty()).then(|| Arc::new(Mutex::new(own))) }
         };
         wanted.iter().map(chunk).collect()
     }
@@ -244,13 +246,24 @@ impl Block {
 #[derive(Clone)]
 pub struct ChunkBytes {
     source: Arc<Source>,
-    blocks: Arc<Mutex<VecDeque<Arc<Block>>>>,
+    /// Nothing if it needs no request.
+    blocks: Option<Arc<Mutex<VecDeque<Arc<Block>>>>>,
 }
 
 impl ChunkBytes {
     /// Starts fetching the chunk's first block, and returns the bytes newly asked for.
     pub fn prefetch(&self) -> u64 {
-        self.blocks.lock().expect("not poisoned").front().map_or(0, |block| block.start(&self.source))
+        let blocks = self.blocks.as_ref().map(|blocks| blocks.lock().expect("not poisoned"));
+        blocks.and_then(|blocks| blocks.front().map(|block| block.start(&self.source))).unwrap_or(0)
+    }
+
+    /// How much of `range` costs no more to read than its first bytes.
+    pub fn free_bytes(&self, range: &Range<u64>) -> u64 {
+        match &self.source.local {
+            _ if range.start >= self.source.tail_start() => range.end - range.start,
+            Some(_) => LOCAL_READ_BYTES,
+            None => 0,
+        }
     }
 
     /// At least one byte from the start of `range`, and as much of it as is in one piece.
@@ -259,10 +272,12 @@ impl ChunkBytes {
             if let Some(ready) = self.source.read_nearby(&range) {
                 return ready;
             }
-            let mut blocks = self.blocks.lock().expect("not poisoned");
+            let unplanned = || Handle::current().block_on(self.source.read(range.clone()));
+            let Some(blocks) = &self.blocks else { return unplanned() };
+            let mut blocks = blocks.lock().expect("not poisoned");
             while blocks.pop_front_if(|block| block.range.end <= range.start).is_some() {}
             let Some(block) = blocks.front().filter(|block| block.range.start <= range.start) else {
-                return Handle::current().block_on(self.source.read(range.clone()));
+                return unplanned();
             };
             blocks.iter().take(2).for_each(|block| _ = block.start(&self.source));
             let offset = |position: u64| (position.min(block.range.end) - block.range.start) as usize;

@@ -2,28 +2,40 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, BinaryViewArray, BooleanBufferBuilder, make_array};
+use arrow::array::{
+    ArrayRef, AsArray, BinaryViewArray, BooleanArray, BooleanBufferBuilder, PrimitiveArray, downcast_primitive,
+};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType};
 
+use super::super::selection::Selection;
+use super::codes::Codes;
 use super::{Piece, Values};
 
-/// A piece, and which of its rows are wanted if not all. Those count from the window's start.
+/// A piece, and the codes of its wanted rows if that is not all.
 struct Part<'a> {
     piece: &'a Piece,
-    first_row: u32,
-    wanted: Option<&'a [u32]>,
+    kept: Option<Codes>,
 }
 
-/// `wanted` are in order. `kind` must be the one that the pieces were read for.
-pub fn gather(pieces: &[Piece], mut wanted: Option<&[u32]>, kind: &DataType) -> Option<ArrayRef> {
+/// `kind` must be the one that the pieces were read for.
+pub fn gather(pieces: &[Piece], mut selection: Option<&mut Selection>, kind: &DataType) -> Option<ArrayRef> {
     let (mut parts, mut first_row) = (Vec::with_capacity(pieces.len()), 0);
     for piece in pieces {
-        let end = first_row + piece.rows as u32;
-        let own = wanted.as_mut().and_then(|rest| rest.split_off(..rest.partition_point(|row| *row < end)));
-        parts.push(Part { piece, first_row, wanted: own });
-        first_row = end;
+        let kept = selection.as_ref().map(|selection| {
+            let mask = selection.mask().slice(first_row, piece.rows);
+            piece.codes.as_ref().map_or_else(|| Codes::counting(piece.rows).keep(&mask), |codes| codes.keep(&mask))
+        });
+        parts.push(Part { piece, kept });
+        first_row += piece.rows;
     }
+    let nulls = match (present(pieces), &mut selection) {
+        (Some(all), Some(selection)) => {
+            let kept = selection.apply(&(Arc::new(BooleanArray::new(all, None)) as ArrayRef)).ok()?;
+            Some(NullBuffer::new(kept.as_boolean().values().clone()))
+        }
+        (all, _) => all.map(NullBuffer::new),
+    };
     let len = parts.iter().map(Part::len).sum();
     let is_decimal = matches!(kind, DataType::Decimal128(..));
     let buffer = match &*pieces.first()?.values {
@@ -31,9 +43,23 @@ pub fn gather(pieces: &[Piece], mut wanted: Option<&[u32]>, kind: &DataType) -> 
         Values::Eight(_) if is_decimal => numbers(&parts, len, |bytes| i128::from(i64::from_le_bytes(bytes))),
         Values::Four(_) => numbers(&parts, len, i32::from_le_bytes),
         Values::Eight(_) => numbers(&parts, len, i64::from_le_bytes),
-        Values::Views(..) => return texts(&parts, len, kind),
-    };
-    ArrayData::builder(kind.clone()).len(len).add_buffer(buffer?).nulls(nulls(&parts, len)).build().ok().map(make_array)
+        Values::Sixteen(_) => numbers(&parts, len, i128::from_le_bytes),
+        Values::Views(..) => return texts(&parts, len, nulls, kind),
+        Values::Truths => return Some(truths(&parts, len, nulls)),
+    }?;
+    macro_rules! typed {
+        ($type:ty) => {
+            primitive::<$type>(buffer, nulls, kind)
+        };
+    }
+    downcast_primitive! {
+        kind => (typed),
+        _ => None
+    }
+}
+
+fn primitive<T: ArrowPrimitiveType>(buffer: Buffer, nulls: Option<NullBuffer>, kind: &DataType) -> Option<ArrayRef> {
+    Some(Arc::new(PrimitiveArray::<T>::try_new(buffer.into(), nulls).ok()?.with_data_type(kind.clone())))
 }
 
 fn numbers<const N: usize, T: ArrowNativeType>(
@@ -43,27 +69,45 @@ fn numbers<const N: usize, T: ArrowNativeType>(
 ) -> Option<Buffer> {
     let mut out = Vec::with_capacity(len);
     for part in parts {
-        let (Values::Four(data) | Values::Eight(data)) = &*part.piece.values else { return None };
+        let (Values::Four(data) | Values::Eight(data) | Values::Sixteen(data)) = &*part.piece.values else {
+            return None;
+        };
         part.append(data.as_chunks().0, &mut out, convert);
     }
     Some(Buffer::from_vec(out))
 }
 
-fn texts(parts: &[Part], len: usize, kind: &DataType) -> Option<ArrayRef> {
+fn truths(parts: &[Part], len: usize, nulls: Option<NullBuffer>) -> ArrayRef {
+    let mut all = BooleanBufferBuilder::new(len);
+    for part in parts {
+        match part.codes() {
+            Some(codes) => all.append_buffer(&codes.test(&[false, true])),
+            None => all.append_slice(&[false, true]),
+        }
+    }
+    Arc::new(BooleanArray::new(all.finish(), nulls))
+}
+
+fn texts(parts: &[Part], len: usize, nulls: Option<NullBuffer>, kind: &DataType) -> Option<ArrayRef> {
     let (mut out, mut buffers) = (Vec::new(), Vec::<Buffer>::new());
     let mut shared = None;
     for part in parts {
         let Values::Views(views, data) = &*part.piece.values else { return None };
         buffers.extend(data.clone().filter(|data| buffers.last().is_none_or(|last| !last.ptr_eq(data))));
-        if parts.len() == 1 && part.wanted.is_none() && part.piece.codes.is_none() {
+        if parts.len() == 1 && part.codes().is_none() {
             shared = Some(views.clone());
             break;
         }
         out.reserve_exact(len - out.len());
-        match buffers.len() as u128 {
-            0 | 1 => part.append(views, &mut out, |view| view),
-            count => part.append(views, &mut out, |view| view | (u128::from(view as u32 > 12) * (count - 1)) << 64),
+        let start = out.len();
+        part.append(views, &mut out, |view| view);
+        if let number @ 1.. = buffers.len().saturating_sub(1) as u128 {
+            out[start..].iter_mut().for_each(|view| *view |= (u128::from(*view as u32 > 12) * number) << 64);
         }
+    }
+    // A null row would otherwise count as another's long value.
+    if let Some(nulls) = nulls.as_ref().filter(|_| !buffers.is_empty()) {
+        (!nulls.inner()).set_indices().for_each(|row| out[row] = 0);
     }
     let views = shared.unwrap_or_else(|| out.into());
     if views.len() != len {
@@ -71,7 +115,7 @@ fn texts(parts: &[Part], len: usize, kind: &DataType) -> Option<ArrayRef> {
     }
     // SAFETY: `Values::take` made each view from bytes that it found in its piece's buffer, whose
     // number it has now been given. A zero view is the empty string.
-    let array = unsafe { BinaryViewArray::new_unchecked(views, buffers.into(), nulls(parts, len)) };
+    let array = unsafe { BinaryViewArray::new_unchecked(views, buffers.into(), nulls) };
     // SAFETY: this type goes only with `Form::Text`, for which `Values::take` checked each value.
     Some(if *kind == DataType::Utf8View {
         Arc::new(unsafe { array.to_string_view_unchecked() })
@@ -80,39 +124,38 @@ fn texts(parts: &[Part], len: usize, kind: &DataType) -> Option<ArrayRef> {
     })
 }
 
-fn nulls(parts: &[Part], len: usize) -> Option<NullBuffer> {
-    parts.iter().find(|part| part.piece.present.is_some())?;
-    let mut all = BooleanBufferBuilder::new(len);
-    for part in parts {
-        match (&part.piece.present, part.wanted) {
-            (None, _) => all.append_n(part.len(), true),
-            (Some(present), None) => all.append_buffer(present),
-            (Some(present), Some(rows)) => {
-                all.append_buffer(&BooleanBuffer::collect_bool(rows.len(), |at| {
-                    present.value((rows[at] - part.first_row) as usize)
-                }));
-            }
+/// Which rows are not null, unless all are.
+fn present(pieces: &[Piece]) -> Option<BooleanBuffer> {
+    if let [only] = pieces {
+        return only.present.clone();
+    }
+    pieces.iter().find(|piece| piece.present.is_some())?;
+    let mut all = BooleanBufferBuilder::new(pieces.iter().map(|piece| piece.rows).sum());
+    for piece in pieces {
+        match &piece.present {
+            Some(present) => all.append_buffer(present),
+            None => all.append_n(piece.rows, true),
         }
     }
-    Some(all.finish().into())
+    Some(all.finish())
 }
 
 impl Part<'_> {
+    fn codes(&self) -> Option<&Codes> {
+        self.kept.as_ref().or(self.piece.codes.as_ref())
+    }
+
     fn len(&self) -> usize {
-        self.wanted.map_or(self.piece.rows, <[u32]>::len)
+        self.codes().map_or(self.piece.rows, Codes::len)
     }
 
     #[inline]
     fn append<S: Copy, T: ArrowNativeType>(&self, values: &[S], out: &mut Vec<T>, convert: impl Fn(S) -> T + Copy) {
-        // Only null rows can point into nothing.
-        let Some(last) = values.len().checked_sub(1) else { return out.resize(out.len() + self.len(), T::default()) };
-        // The minimum changes nothing, but spares the loops a branch.
-        let (at, first_row) = (move |place: u32| convert(values[(place as usize).min(last)]), self.first_row);
-        match (self.piece.codes.as_deref(), self.wanted) {
-            (None, None) => out.extend(values.iter().map(|value| convert(*value))),
-            (Some(codes), None) => out.extend(codes.iter().map(move |code| at(*code))),
-            (None, Some(rows)) => out.extend(rows.iter().map(move |row| at(row - first_row))),
-            (Some(codes), Some(rows)) => out.extend(rows.iter().map(move |row| at(codes[(row - first_row) as usize]))),
+        match self.codes() {
+            // Only null rows can point into nothing.
+            _ if values.is_empty() => out.resize(out.len() + self.len(), T::default()),
+            Some(codes) => codes.look_up(values, out, convert),
+            None => out.extend(values.iter().map(|value| convert(*value))),
         }
     }
 }

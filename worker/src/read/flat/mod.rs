@@ -5,6 +5,9 @@
 //! anything that it does not understand, damage included, it gives up, and the parquet crate's
 //! reader takes over from the same row.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod codes;
 mod gather;
 mod hybrid;
 #[cfg(test)]
@@ -15,8 +18,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use bytes::{Buf, Bytes};
+use codes::Codes;
 pub use gather::gather;
 use hybrid::Hybrid;
 use parquet::basic::{Encoding, Type as Physical};
@@ -55,6 +59,7 @@ impl FlatReader {
         pages: impl FnOnce() -> Option<Box<dyn PageReader>>,
     ) -> Option<Self> {
         use DataType::*;
+        let column = chunk.column_descr();
         let (form, kind) = match (chunk.column_type(), decoded) {
             (Physical::INT32, Int8 | Int16) => (Form::Four, Int32),
             (Physical::INT32, Int32 | Date32 | Decimal128(..)) | (Physical::FLOAT, Float32) => {
@@ -63,11 +68,15 @@ impl FlatReader {
             (Physical::INT64, Int64 | Timestamp(..) | Decimal128(..)) | (Physical::DOUBLE, Float64) => {
                 (Form::Eight, decoded.clone())
             }
+            (Physical::INT96, Timestamp(TimeUnit::Microsecond, _)) => (Form::Int96, decoded.clone()),
+            (Physical::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) if (1..=16).contains(&column.type_length()) => {
+                (Form::BigEndian(column.type_length() as usize), decoded.clone())
+            }
+            (Physical::BOOLEAN, Boolean) => (Form::Boolean, Boolean),
             (Physical::BYTE_ARRAY, Utf8View) => (Form::Text, Utf8View),
             (Physical::BYTE_ARRAY, BinaryView) => (Form::Binary, BinaryView),
             _ => return None,
         };
-        let column = chunk.column_descr();
         if column.max_rep_level() > 0 || column.max_def_level() > 1 {
             return None;
         }
@@ -76,7 +85,7 @@ impl FlatReader {
             form,
             is_optional: column.max_def_level() == 1,
             kind,
-            dictionary: None,
+            dictionary: (form == Form::Boolean).then(|| Arc::new(Values::Truths)),
             page: None,
             next_row: 0,
         })
@@ -116,6 +125,9 @@ impl FlatReader {
                     let next = self.pages.peek_next_page().ok()??;
                     match next.num_rows.or(next.num_levels).filter(|page_rows| !next.is_dict && *page_rows <= rows) {
                         Some(page_rows) => rows -= self.pages.skip_next_page().ok().map(|()| page_rows)?,
+                        None if next.is_dict && self.pages.supports_deferred_dictionary() => {
+                            self.pages.skip_next_page().ok()?
+                        }
                         None => self.load_page()?,
                     }
                 }
@@ -128,6 +140,10 @@ impl FlatReader {
         while self.page.as_ref().is_none_or(|page| page.rows_left == 0) {
             self.load_page()?;
         }
+        if self.dictionary.is_none() && matches!(self.page.as_ref()?.body, Body::Coded(_)) {
+            let skipped = self.pages.take_deferred_dictionary().ok()??;
+            self.load_dictionary(skipped)?;
+        }
         let page = self.page.as_mut()?;
         let rows = most.min(page.rows_left);
         let present = page.next_levels(rows)?;
@@ -135,38 +151,32 @@ impl FlatReader {
         let (values, mut codes) = match &mut page.body {
             Body::Plain(data) => (Arc::new(Values::take(data, count, self.form)?), None),
             Body::Coded(hybrid) => {
-                let (dictionary, mut codes) = (self.dictionary.clone()?, vec![0; count]);
-                hybrid.read(&mut codes)?;
-                let size = u32::try_from(dictionary.len()).ok()?;
-                if codes.iter().fold(false, |beyond, code| beyond | (*code >= size)) {
-                    return None;
-                }
+                let dictionary = self.dictionary.clone()?;
+                let codes = Codes::new(hybrid.read(count)?, dictionary.len())?;
                 (dictionary, Some(codes))
             }
         };
         let is_dictionary = codes.is_some();
         if let Some(present) = &present {
-            let mut spread = vec![0; rows];
-            match &codes {
-                Some(codes) => present.set_indices().zip(codes).for_each(|(row, code)| spread[row] = *code),
-                None => present.set_indices().zip(0..).for_each(|(row, place)| spread[row] = place),
-            }
-            codes = Some(spread);
+            codes = Some(codes.unwrap_or_else(|| Codes::counting(count)).spread(present));
         }
         Some(Piece { values, codes, present, rows, is_dictionary })
     }
 
+    fn load_dictionary(&mut self, page: Page) -> Option<()> {
+        let Page::DictionaryPage {
+            mut buf, num_values, encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY, ..
+        } = page
+        else {
+            return None;
+        };
+        self.dictionary = Some(Arc::new(Values::take(&mut buf, num_values as usize, self.form)?));
+        Some(())
+    }
+
     fn load_page(&mut self) -> Option<()> {
         let (mut data, rows, encoding, levels_len) = match self.pages.get_next_page().ok()?? {
-            Page::DictionaryPage {
-                mut buf,
-                num_values,
-                encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY,
-                ..
-            } => {
-                self.dictionary = Some(Arc::new(Values::take(&mut buf, num_values as usize, self.form)?));
-                return Some(());
-            }
+            dictionary @ Page::DictionaryPage { .. } => return self.load_dictionary(dictionary),
             Page::DataPage { buf, num_values, encoding, .. } if !self.is_optional => (buf, num_values, encoding, 0),
             Page::DataPage { mut buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. } => {
                 let levels_len = buf.try_get_u32_le().ok()?;
@@ -179,6 +189,12 @@ impl FlatReader {
         };
         let levels = (levels_len as usize <= data.len()).then(|| data.split_to(levels_len as usize))?;
         let body = match encoding {
+            Encoding::PLAIN if self.form == Form::Boolean => Body::Coded(Hybrid::of_bits(data)),
+            Encoding::RLE if self.form == Form::Boolean => {
+                let len = data.try_get_u32_le().ok()?;
+                Body::Coded(Hybrid::new(data.slice_ref(data.get(..len as usize)?), 1)?)
+            }
+            _ if self.form == Form::Boolean => return None,
             Encoding::PLAIN => Body::Plain(data),
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
                 let width = data.try_get_u8().unwrap_or(0);
@@ -203,11 +219,6 @@ impl DataPage {
         if levels.skip_if_all(1, rows)? {
             return Some(None);
         }
-        let mut read = vec![0; rows];
-        levels.read(&mut read)?;
-        Some(
-            Some(BooleanBuffer::collect_bool(rows, |row| read[row] == 1))
-                .filter(|present| present.count_set_bits() < rows),
-        )
+        Some(Some(levels.read_bits(rows)?).filter(|present| present.count_set_bits() < rows))
     }
 }

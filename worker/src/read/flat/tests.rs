@@ -8,6 +8,7 @@ use parquet::file::properties::{WriterProperties, WriterVersion};
 use parquet::file::serialized_reader::SerializedPageReader;
 use rand::prelude::*;
 
+use super::super::selection::Selection;
 use super::*;
 
 fn random_column(random: &mut StdRng, rows: usize) -> ArrayRef {
@@ -23,12 +24,12 @@ fn random_column(random: &mut StdRng, rows: usize) -> ArrayRef {
     let text = |number: i64| {
         format!("{}{number}", ["", "a", "é", "twelve-bytes", &"long ".repeat(30)][number.rem_euclid(5) as usize])
     };
-    match random.random_range(0..7) {
+    match random.random_range(0..9) {
         0 => Arc::new(Int64Array::from(numbers)),
         1 => Arc::new(each().map(|number| number.map(|number| number as i32)).collect::<Date32Array>()),
         2 => Arc::new(each().map(|number| number.map(|number| number as f64 / 3.0)).collect::<Float64Array>()),
         3 => {
-            let precision = *[9, 15].choose(random).unwrap();
+            let precision = *[9, 15, 20, 38].choose(random).unwrap();
             Arc::new(
                 each()
                     .map(|number| number.map(i128::from))
@@ -42,6 +43,7 @@ fn random_column(random: &mut StdRng, rows: usize) -> ArrayRef {
                 .map(|number| number.map(|number| number.to_le_bytes().repeat(number.rem_euclid(3) as usize)))
                 .collect::<BinaryViewArray>(),
         ),
+        5 => Arc::new(each().map(|number| number.map(|number| number % 2 == 0)).collect::<BooleanArray>()),
         _ => Arc::new(each().map(|number| number.map(text)).collect::<StringViewArray>()),
     }
 }
@@ -52,12 +54,13 @@ fn it_reads_what_the_parquet_crate_reads() {
         let random = &mut StdRng::seed_from_u64(seed);
         let rows = random.random_range(1..6000);
         let column = random_column(random, rows);
+        let is_boolean = *column.data_type() == DataType::Boolean;
         let nullable = column.null_count() > 0 || random.random();
         let batch = RecordBatch::try_from_iter_with_nullable([("c", column, nullable)]).unwrap();
         let dictionary = random.random_bool(0.7);
         let properties = WriterProperties::builder()
             .set_writer_version(if random.random() { WriterVersion::PARQUET_1_0 } else { WriterVersion::PARQUET_2_0 })
-            .set_encoding(Encoding::PLAIN)
+            .set_encoding(if is_boolean && random.random() { Encoding::RLE } else { Encoding::PLAIN })
             .set_dictionary_enabled(dictionary)
             .set_dictionary_page_size_limit(*[500, 1 << 20].choose(random).unwrap())
             .set_write_batch_size(random.random_range(1..300))
@@ -78,9 +81,11 @@ fn it_reads_what_the_parquet_crate_reads() {
             if window.end < rows && random.random_bool(0.4) {
                 continue;
             }
-            let some = random.random_bool(0.5);
-            let wanted: Vec<_> = (0..window.len() as u32).filter(|_| !some || random.random()).collect();
-            let found = gather(&reader.read(&window).unwrap(), some.then_some(&wanted), &reader.kind).unwrap();
+            let share = *[1.0, 1.0, 0.95, 0.5, 0.01].choose(random).unwrap();
+            let mask: BooleanBuffer = window.clone().map(|_| random.random_bool(share)).collect();
+            let wanted: Vec<_> = mask.set_indices_u32().collect();
+            let mut selection = (share < 1.0).then(|| Selection::new(mask));
+            let found = gather(&reader.read(&window).unwrap(), selection.as_mut(), &reader.kind).unwrap();
             found.to_data().validate_full().unwrap();
             let all_wanted: Vec<_> = wanted.iter().map(|row| window.start as u32 + row).collect();
             assert_eq!(&found, &take(&expected, &UInt32Array::from(all_wanted), None).unwrap(), "seed {seed}");
@@ -98,14 +103,62 @@ fn every_width_unpacks_from_any_offset() {
         let bit = |at: usize| u32::from(data[1 + at / 8] >> (at % 8) & 1);
         let expected: Vec<u32> =
             (0..200).map(|index| (0..width).map(|place| bit(index * width + place) << place).sum()).collect();
-        for skipped in 0..10 {
-            let (mut hybrid, mut found) =
-                (Hybrid::new(data.clone().into(), width as u8).unwrap(), vec![0; 200 - skipped]);
-            hybrid.skip(skipped).and_then(|()| hybrid.read(&mut found)).unwrap();
+        for (skipped, avx2) in (0..10).flat_map(|skipped| instruction_sets().map(|avx2| (skipped, avx2))) {
+            let mut hybrid = Hybrid::new(data.clone().into(), width as u8).unwrap();
+            hybrid.skip(skipped).unwrap();
+            let found = [61, 139 - skipped].map(|count| hybrid.read_with(count, avx2).unwrap()).concat();
             assert_eq!(found, expected[skipped..], "width {width}");
-            assert_eq!(hybrid.read(&mut [0]), None);
+            assert_eq!(hybrid.read(1), None);
         }
     }
+}
+
+/// The portable loops, and the best that this processor has.
+fn instruction_sets() -> [Option<deltasplit_common::cpu::Avx2>; 2] {
+    [None, deltasplit_common::cpu::fastest(|avx2| avx2)]
+}
+
+#[test]
+fn codes_are_kept_and_tested_as_one_at_a_time() {
+    let random = &mut StdRng::seed_from_u64(4);
+    for avx2 in [instruction_sets(); 200].concat() {
+        let (bound, rows, share) = (random.random_range(1..400), random.random_range(0..700), random.random());
+        let plain: Vec<u32> = (0..rows).map(|_| random.random_range(0..bound)).collect();
+        let verdicts: Vec<bool> = (0..bound).map(|_| random.random_bool(share)).collect();
+        let codes = Codes::new(plain.clone(), bound as usize).unwrap();
+        let passed = codes.test_with(&verdicts, avx2);
+        assert!(passed.iter().eq(plain.iter().map(|code| verdicts[*code as usize])));
+        let mut kept = Vec::new();
+        codes.keep_with(&passed, avx2).look_up(&(0..bound).collect::<Vec<_>>(), &mut kept, |code| code);
+        assert!(kept.iter().eq(plain.iter().filter(|code| verdicts[**code as usize])));
+        assert!(Codes::new([plain, vec![bound]].concat(), bound as usize).is_none());
+    }
+}
+
+#[test]
+fn int96_timestamps_are_those_of_the_parquet_crate() {
+    use parquet::data_type::{Int96, Int96Type};
+    let random = &mut StdRng::seed_from_u64(5);
+    let draw = |_| {
+        let nanos = random.random_range(0..86_400_000_000_000u64);
+        Int96::from(vec![nanos as u32, (nanos >> 32) as u32, random.random_range(1_700_000..5_400_000)])
+    };
+    let values: Vec<_> = (0..500).map(draw).collect();
+    let schema = parquet::schema::parser::parse_message_type("message m { required int96 c; }").unwrap();
+    let mut writer =
+        parquet::file::writer::SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    column.typed::<Int96Type>().write_batch(&values, None, None).unwrap();
+    column.close().and_then(|()| group.close()).unwrap();
+    let file = Bytes::from(writer.into_inner().unwrap());
+
+    let chunk =
+        ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap().metadata().row_group(0).column(0).clone();
+    let pages = || Some(Box::new(SerializedPageReader::new(Arc::new(file), &chunk, 500, None).unwrap()) as _);
+    let mut reader = FlatReader::new(&chunk, &DataType::Timestamp(TimeUnit::Microsecond, None), pages).unwrap();
+    let found = gather(&reader.read(&(3..500)).unwrap(), None, &reader.kind).unwrap();
+    assert_eq!(&*found, &TimestampMicrosecondArray::from_iter_values(values[3..].iter().map(Int96::to_micros)));
 }
 
 #[test]

@@ -4,12 +4,20 @@ use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use bytes::Bytes;
+use parquet::data_type::Int96;
+
+use super::codes::Codes;
 
 /// The physical types that this reader takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Four,
     Eight,
+    /// Spark's timestamps.
+    Int96,
+    /// A decimal in this many bytes, from 1 to 16.
+    BigEndian(usize),
+    Boolean,
     Text,
     Binary,
 }
@@ -18,6 +26,9 @@ pub enum Form {
 pub enum Values {
     Four(Bytes),
     Eight(Bytes),
+    Sixteen(Bytes),
+    /// False and true, of which a boolean is the code.
+    Truths,
     /// If they were read as `Form::Text`, each is valid UTF-8.
     Views(ScalarBuffer<u128>, Option<Buffer>),
 }
@@ -25,29 +36,56 @@ pub enum Values {
 /// Consecutive rows that take their values from one place.
 pub struct Piece {
     pub values: Arc<Values>,
-    /// For each row, its place in `values`, or 0 if it is null. Nothing means the row's own number.
-    pub codes: Option<Vec<u32>>,
+    /// For each row, its place in `values`, or any if it is null. Nothing means the row's own number.
+    pub codes: Option<Codes>,
     pub present: Option<BooleanBuffer>,
     pub rows: usize,
     pub is_dictionary: bool,
 }
 
+impl Form {
+    fn width(self) -> Option<usize> {
+        match self {
+            Self::Four => Some(4),
+            Self::Eight => Some(8),
+            Self::Int96 => Some(12),
+            Self::BigEndian(width) => Some(width),
+            Self::Boolean | Self::Text | Self::Binary => None,
+        }
+    }
+}
+
+fn micros(stored: &[u8; 12]) -> [u8; 8] {
+    let ([a, b, c], mut value) = ([0, 1, 2].map(|at| u32::from_le_bytes(stored.as_chunks().0[at])), Int96::new());
+    value.set_data(a, b, c);
+    value.to_micros().to_le_bytes()
+}
+
 impl Values {
     /// Takes `count` plain values off the front of `data`. Nothing if they are damaged.
     pub fn take(data: &mut Bytes, count: usize, form: Form) -> Option<Self> {
-        let mut fixed = |width: usize| (count * width <= data.len()).then(|| data.split_to(count * width));
-        match form {
-            Form::Four => fixed(4).map(Self::Four),
-            Form::Eight => fixed(8).map(Self::Eight),
-            Form::Text | Form::Binary => take_views(data, count, form == Form::Text),
-        }
+        let Some(width) = form.width() else { return take_views(data, count, form) };
+        let taken = (count * width <= data.len()).then(|| data.split_to(count * width))?;
+        Some(match form {
+            Form::Four => Self::Four(taken),
+            Form::Int96 => {
+                Self::Eight(taken.as_chunks().0.iter().map(micros).collect::<Vec<_>>().into_flattened().into())
+            }
+            Form::BigEndian(_) => {
+                let widen = |bytes: &[u8]| {
+                    let sign = i128::from(bytes[0] as i8 >> 7);
+                    bytes.iter().fold(sign, |value, byte| value << 8 | i128::from(*byte)).to_le_bytes()
+                };
+                Self::Sixteen(taken.chunks_exact(width).map(widen).collect::<Vec<_>>().into_flattened().into())
+            }
+            _ => Self::Eight(taken),
+        })
     }
 
     pub fn skip(data: &mut Bytes, count: usize, form: Form) -> Option<()> {
-        let len = match form {
-            Form::Four => count * 4,
-            Form::Eight => count * 8,
-            _ => (0..count)
+        let len = match form.width() {
+            Some(width) => count * width,
+            None => (0..count)
                 .try_fold(0, |at, _| Some(at + 4 + u32::from_le_bytes(*data.get(at..)?.first_chunk()?) as usize))?,
         };
         (len <= data.len()).then(|| bytes::Buf::advance(data, len))
@@ -57,40 +95,54 @@ impl Values {
         match self {
             Self::Four(data) => data.len() / 4,
             Self::Eight(data) => data.len() / 8,
+            Self::Sixteen(data) => data.len() / 16,
+            Self::Truths => 2,
             Self::Views(views, _) => views.len(),
         }
     }
 }
 
-fn take_views(data: &mut Bytes, count: usize, is_text: bool) -> Option<Values> {
-    if count > data.len() / 4 {
+fn take_views(data: &mut Bytes, count: usize, form: Form) -> Option<Values> {
+    /// Keeps a view's length and the bytes that belong to it.
+    static MASKS: [u128; 14] = {
+        let (mut masks, mut len) = ([u64::MAX as u128; 14], 0);
+        while len <= 12 {
+            masks[len] = u128::MAX >> (96 - 8 * len);
+            len += 1;
+        }
+        masks
+    };
+    if count > data.len() / 4 || form == Form::Boolean {
         return None;
     }
-    let (mut views, mut at, mut has_long, bytes) = (vec![0u128; count], 0, false, &data[..]);
-    for view in &mut views {
+    let (mut views, mut at, mut longest, bytes) = (Vec::with_capacity(count), 0, 0, &data[..]);
+    for view in &mut views.spare_capacity_mut()[..count] {
         // A value's length and first bytes lie just as a view has them.
-        let head = match bytes.get(at..)?.first_chunk::<16>() {
-            Some(head) => u128::from_le_bytes(*head),
-            None => bytes[at..].iter().rev().fold(0, |head, byte| head << 8 | u128::from(*byte)),
+        let head = match bytes.get(at..at + 16) {
+            Some(head) => u128::from_le_bytes(*head.as_array()?),
+            None => bytes.get(at..)?.iter().rev().fold(0, |head, byte| head << 8 | u128::from(*byte)),
         };
         let len = head as u32 as usize;
-        has_long |= len > 12;
-        *view = if len > 12 {
-            u128::from(head as u64) | ((at + 4) as u128) << 96
-        } else {
-            head & (u128::MAX >> (96 - 8 * len))
-        };
+        longest = longest.max(len);
+        let offset = std::hint::select_unpredictable(len > 12, (at as u64 + 4) << 32, 0);
+        view.write(head & MASKS[len.min(13)] | u128::from(offset) << 64);
         at += 4 + len;
     }
+    // SAFETY: the loop wrote each of them.
+    unsafe { views.set_len(count) };
     let taken = (at <= data.len() && at <= i32::MAX as usize).then(|| data.split_to(at))?;
-    // The lengths between the values are ASCII too, unless a value is long.
-    if is_text && !taken.is_ascii() {
-        views.iter().try_fold(0, |at, view| {
-            let end = at + 4 + *view as u32 as usize;
-            simdutf8::basic::from_utf8(&taken[at + 4..end]).ok().map(|_| end)
-        })?;
+    if form == Form::Text {
+        // Short values have ASCII lengths between them, which no character can span.
+        if longest < 0x80 {
+            simdutf8::basic::from_utf8(&taken).ok()?;
+        } else {
+            views.iter().try_fold(0, |at, view| {
+                let end = at + 4 + *view as u32 as usize;
+                simdutf8::basic::from_utf8(&taken[at + 4..end]).ok().map(|_| end)
+            })?;
+        }
     }
-    Some(Values::Views(views.into(), has_long.then(|| taken.into())))
+    Some(Values::Views(views.into(), (longest > 12).then(|| taken.into())))
 }
 
 impl Piece {

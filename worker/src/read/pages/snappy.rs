@@ -6,20 +6,26 @@
 //! is the wait for each element's length before the next can be found, which a second page fills.
 
 use std::hint::select_unpredictable;
+use std::mem::MaybeUninit;
+
+use deltasplit_common::cpu;
 
 /// No element gives more bytes than this for each of its own.
 const MAX_EXPANSION: usize = 22;
 /// What the main loop may read after an element's first byte, and write after its start.
 const STRIDE: usize = 64;
+/// The loop for numbers gains a point for each, loses `MISS_COST` for anything else, and gives up at 0.
+const PATIENCE: usize = 1024;
+const MISS_COST: usize = 16;
 
 /// What an element's first byte says.
 #[derive(Clone, Copy)]
-#[repr(C, align(8))]
+#[repr(C, align(16))]
 struct Tag {
-    /// Applies to the two bytes that follow. With `offset_base`, it gives a copy's offset.
-    offset_mask: u16,
-    offset_base: u16,
-    len: u16,
+    /// Applies to the bytes that follow. With `offset_base`, it gives a copy's offset.
+    offset_mask: u32,
+    offset_base: u32,
+    len: usize,
 }
 
 /// A literal is given its length for an offset, and a rare element an offset below its length, so
@@ -27,12 +33,24 @@ struct Tag {
 static TAGS: [Tag; 256] = {
     let (mut tags, mut byte) = ([Tag { offset_mask: 0, offset_base: 0, len: 1 }; 256], 0);
     while byte < 256 {
-        let upper = byte as u16 >> 2;
+        let upper = byte as u32 >> 2;
         match byte & 3 {
-            0 if upper < 60 => tags[byte] = Tag { offset_mask: 0, offset_base: upper + 1, len: upper + 1 },
-            1 => tags[byte] = Tag { offset_mask: 0xff, offset_base: upper >> 3 << 8, len: (upper & 7) + 4 },
-            2 => tags[byte] = Tag { offset_mask: 0xffff, offset_base: 0, len: upper + 1 },
+            0 if upper < 60 => tags[byte] = Tag { offset_mask: 0, offset_base: upper + 1, len: upper as usize + 1 },
+            1 => tags[byte] = Tag { offset_mask: 0xff, offset_base: upper >> 3 << 8, len: (upper as usize & 7) + 4 },
+            2 => tags[byte] = Tag { offset_mask: 0xffff, offset_base: 0, len: upper as usize + 1 },
             _ => {}
+        }
+        byte += 1;
+    }
+    tags
+};
+
+/// `TAGS`, with all but copies of up to 8 bytes made rare.
+static SHORT_COPIES: [Tag; 256] = {
+    let (mut tags, mut byte) = (TAGS, 0);
+    while byte < 256 {
+        if byte & 3 == 0 || tags[byte].len > 8 {
+            tags[byte] = TAGS[3];
         }
         byte += 1;
     }
@@ -51,29 +69,27 @@ pub struct Stream<'a> {
 /// A stream's position, in a form that stays in registers.
 struct Lane {
     element: *const u8,
-    /// An element before this has `STRIDE` bytes after its first.
-    limit: *const u8,
-    base: *mut u8,
-    written: usize,
-    /// `STRIDE` bytes after any place before this are allocated.
-    wanted: usize,
+    base: *const u8,
+    to: *mut u8,
 }
 
 impl<'a> Stream<'a> {
     /// The result starts with `head`.
     pub fn new(head: &[u8], input: &'a [u8]) -> Option<Self> {
         let (len, rest) = split_length(input)?;
-        let mut out = Vec::with_capacity(head.len() + len + STRIDE);
+        let mut out = Vec::with_capacity(head.len() + len);
         out.extend_from_slice(head);
         Some(Self { rest, out, start: head.len(), end: head.len() + len })
     }
 
     pub fn finish(mut self) -> Option<Vec<u8>> {
         while !self.rest.is_empty() {
-            // SAFETY: nothing else touches the stream while the lane is out.
+            let (mut lane, mut steps) = self.lane();
+            // SAFETY: nothing else touches the stream while the lane is out, and it takes no more than its steps.
             unsafe {
-                let mut lane = self.lane();
-                while lane.common_element() {}
+                while steps > 0 && lane.common_element() {
+                    steps -= 1;
+                }
                 self.catch_up(lane);
             }
             self.any_element()?;
@@ -84,30 +100,68 @@ impl<'a> Stream<'a> {
     /// Faster than one after the other.
     pub fn finish_both(mut self, mut other: Self) -> Option<[Vec<u8>; 2]> {
         while !self.rest.is_empty() && !other.rest.is_empty() {
+            let ((mut first, first_steps), (mut second, second_steps)) = (self.lane(), other.lane());
+            let (mut steps, mut is_first) = (first_steps.min(second_steps), first_steps < second_steps);
             // SAFETY: as above.
-            let stuck = unsafe {
-                let (mut first, mut second) = (self.lane(), other.lane());
-                let is_first = loop {
+            unsafe {
+                while steps > 0 {
                     if !first.common_element() {
-                        break true;
+                        is_first = true;
+                        break;
                     } else if !second.common_element() {
-                        break false;
+                        is_first = false;
+                        break;
                     }
-                };
+                    steps -= 1;
+                }
                 self.catch_up(first);
                 other.catch_up(second);
-                if is_first { &mut self } else { &mut other }
-            };
-            stuck.any_element()?;
+            }
+            if is_first { &mut self } else { &mut other }.any_element()?;
         }
         Some([self.finish()?, other.finish()?])
     }
 
+    /// Faster than `finish` for 64-bit numbers, and no slower for anything else.
+    pub fn finish_numbers(mut self) -> Option<Vec<u8>> {
+        cpu::fastest(
+            #[inline(always)]
+            |_| self.take_numbers(),
+        )?;
+        self.finish()
+    }
+
     #[inline(always)]
-    fn lane(&mut self) -> Lane {
-        let (element, base) = (self.rest.as_ptr(), self.out.as_mut_ptr().wrapping_add(self.start));
-        let limit = element.wrapping_add(self.rest.len().saturating_sub(STRIDE + 1));
-        Lane { element, limit, base, written: self.out.len() - self.start, wanted: self.end - self.start }
+    fn take_numbers(&mut self) -> Option<()> {
+        let mut patience = PATIENCE;
+        while !self.rest.is_empty() && patience > 0 {
+            let (mut lane, steps) = self.lane();
+            let mut left = steps;
+            // SAFETY: as above.
+            unsafe {
+                while left > 0 && lane.number() {
+                    left -= 1;
+                }
+                self.catch_up(lane);
+            }
+            patience = (patience + steps - left).min(PATIENCE).saturating_sub(MISS_COST);
+            self.any_element()?;
+        }
+        Some(())
+    }
+
+    /// Also says how many steps cannot take it past the input or the output, and leave an element.
+    #[inline(always)]
+    fn lane(&mut self) -> (Lane, usize) {
+        let (all, room) = (self.out.as_mut_ptr(), self.end - self.out.len());
+        let lane = Lane {
+            element: self.rest.as_ptr(),
+            base: all.wrapping_add(self.start),
+            to: all.wrapping_add(self.out.len()),
+        };
+        // So close to address 0, going back by an offset could wrap around.
+        let room = if all.addr() > usize::from(u16::MAX) { room } else { 0 };
+        (lane, (self.rest.len().saturating_sub(1) / (STRIDE + 1)).min(room / STRIDE))
     }
 
     /// # Safety
@@ -115,8 +169,8 @@ impl<'a> Stream<'a> {
     #[inline(always)]
     unsafe fn catch_up(&mut self, lane: Lane) {
         self.rest = &self.rest[lane.element.addr() - self.rest.as_ptr().addr()..];
-        // SAFETY: a lane initializes all that it counts as written.
-        unsafe { self.out.set_len(self.start + lane.written) };
+        // SAFETY: a lane initializes all that it moves past.
+        unsafe { self.out.set_len(self.start + (lane.to.addr() - lane.base.addr())) };
     }
 
     fn any_element(&mut self) -> Option<()> {
@@ -133,34 +187,58 @@ impl<'a> Stream<'a> {
     }
 }
 
+/// Each method takes one step, or does nothing if the input is rare or damaged there.
+///
+/// # Safety
+/// The stream must not have changed since it gave this lane, and a step must be left. Then there
+/// are `STRIDE` bytes to read after the first, and as many to write.
 impl Lane {
-    /// Does nothing at a rare or damaged element, or near the end, so at least one is always left.
-    ///
-    /// # Safety
-    /// Its stream must not have changed since it gave this lane.
     #[inline(always)]
     unsafe fn common_element(&mut self) -> bool {
-        if self.element >= self.limit || self.written >= self.wanted {
-            return false;
-        }
-        // SAFETY: within those limits there are `STRIDE` bytes to read and to write. A copy starts
-        // at most `written` bytes back, and the `len` bytes of it that count end before `written`.
+        // SAFETY: a copy starts within what is written, and the `len` bytes of it that count end there.
         unsafe {
             let (byte, after) = (usize::from(*self.element), self.element.add(1));
             let (tag, is_literal) = (TAGS[byte], byte & 3 == 0);
-            let offset = u16::from_le(after.cast::<u16>().read_unaligned()) & tag.offset_mask | tag.offset_base;
-            let (offset, len) = (usize::from(offset), usize::from(tag.len));
-            if offset < len || offset > self.written {
+            let offset =
+                (u32::from_le(after.cast::<u32>().read_unaligned()) & tag.offset_mask | tag.offset_base) as usize;
+            let (earlier, len) = (self.to.wrapping_sub(offset).cast_const(), tag.len);
+            if offset < len || earlier < self.base {
                 return false;
             }
-            let to = self.base.add(self.written);
-            let from = select_unpredictable(is_literal, after, to.sub(offset).cast_const());
-            std::ptr::copy(from, to, 16);
+            let from = select_unpredictable(is_literal, after, earlier);
+            std::ptr::copy(from, self.to, 16);
             if len > 16 {
-                std::ptr::copy(from.add(16), to.add(16), STRIDE - 16);
+                std::ptr::copy(from.add(16), self.to.add(16), STRIDE - 16);
             }
-            self.written += len;
+            self.to = self.to.add(len);
             self.element = self.element.add(select_unpredictable(is_literal, (byte >> 2) + 2, (byte & 3) + 1));
+        }
+        true
+    }
+
+    /// A literal of up to 4 bytes and then a copy of up to 8, which is what a 64-bit number comes to.
+    #[inline(always)]
+    unsafe fn number(&mut self) -> bool {
+        // SAFETY: as above.
+        unsafe {
+            let word = u64::from_le(self.element.cast::<u64>().read_unaligned());
+            if word & 0xf3 != 0 {
+                return false;
+            }
+            let (literal, copy) =
+                ((word as u8 >> 2) as usize + 1, (word >> 16).wrapping_shr((word as u32).wrapping_mul(2)));
+            let tag = SHORT_COPIES[usize::from(copy as u8)];
+            let offset = (copy as u32 >> 8 & tag.offset_mask | tag.offset_base) as usize;
+            let (len, copy_to) = (literal + tag.len, self.to.add(literal));
+            let earlier = copy_to.wrapping_sub(offset).cast_const();
+            if offset < len || earlier < self.base {
+                return false;
+            }
+            // Read first, or it would have to wait for the literal to reach memory.
+            let copied = earlier.cast::<MaybeUninit<u64>>().read_unaligned();
+            self.to.cast::<u32>().write_unaligned(((word >> 8) as u32).to_le());
+            copy_to.cast::<MaybeUninit<u64>>().write_unaligned(copied);
+            (self.to, self.element) = (self.to.add(len), self.element.add(literal + 2 + (copy & 3) as usize));
         }
         true
     }
@@ -199,9 +277,13 @@ mod tests {
 
     use super::*;
 
-    /// Noise, runs and repeats of every length and distance.
+    /// Numbers, or noise, runs and repeats of every length and distance.
     fn sample(rng: &mut StdRng) -> Vec<u8> {
         let (mut data, size, longest) = (Vec::new(), 1 << rng.random_range(0..15), 2 << rng.random_range(0..9));
+        if rng.random_bool(0.3) {
+            let (least, spread) = (rng.random::<u64>() >> rng.random_range(1..64), 2u64 << rng.random_range(0..40));
+            return (0..size / 8).flat_map(|_| (least + rng.random_range(0..spread)).to_le_bytes()).collect();
+        }
         while data.len() + 1 < size {
             let (len, back) =
                 (rng.random_range(1..longest), 1 + rng.random_range(0..=data.len()) / rng.random_range(1..200));
@@ -238,6 +320,7 @@ mod tests {
                 let (expected, open) =
                     (expected.map(|data| [b"head", &data[..]].concat()), || Stream::new(b"head", &input));
                 assert_eq!(open().and_then(Stream::finish), expected);
+                assert_eq!(open().and_then(Stream::finish_numbers), expected);
                 let both = open().and_then(|stream| stream.finish_both(Stream::new(&[], &partner)?));
                 assert_eq!(both, expected.map(|data| [data, samples[1].clone()]));
             }

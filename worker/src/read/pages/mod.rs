@@ -1,0 +1,183 @@
+//! A column chunk's pages, decompressed only when their values are wanted.
+//!
+//! Snappy is undone by our own decompressor, two pages at a time where that pays, and zstd with one
+//! context for the thread. Other codecs are left to the parquet crate.
+
+mod snappy;
+mod stored;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::basic::{CompressionCodec as Codec, Type as Physical};
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::errors::Result;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+use snappy::{Stream, as_one_literal};
+use stored::{StoredPage, StoredPages, damaged};
+
+use super::column::LeafChunk;
+
+/// A smaller page is done before a second could help, and a larger one is not worth holding a second of.
+const PAIRED_BYTES: std::ops::Range<usize> = 16 << 10..2 << 20;
+
+thread_local! {
+    static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
+
+pub fn open(chunk: &LeafChunk, metadata: &ColumnChunkMetaData, rows: usize) -> Result<Box<dyn PageReader>> {
+    let (codec, (start, len), bytes) = (metadata.compression_codec(), metadata.byte_range(), chunk.bytes.clone());
+    if !matches!(codec, Codec::UNCOMPRESSED | Codec::SNAPPY | Codec::ZSTD) {
+        return Ok(Box::new(SerializedPageReader::new(Arc::new(bytes), metadata, rows, chunk.locations.clone())?));
+    }
+    Ok(Box::new(Pages {
+        stored: StoredPages::new(bytes, start..start + len, rows, chunk.locations.as_deref()),
+        codec,
+        holds_numbers: metadata.column_type() == Physical::INT64,
+        may_read_ahead: chunk.is_whole,
+        has_skipped: false,
+        ahead: None,
+        skipped_dictionary: None,
+    }))
+}
+
+struct Pages {
+    stored: StoredPages,
+    codec: Codec,
+    holds_numbers: bool,
+    may_read_ahead: bool,
+    /// Since the last page that was read. If so, the one after the next may well be skipped too.
+    has_skipped: bool,
+    ahead: Option<(PageMetadata, Page)>,
+    skipped_dictionary: Option<StoredPage>,
+}
+
+/// How many bytes at the start of a page are not compressed, if any others are.
+fn plain_head(page: &Page) -> Option<usize> {
+    match page {
+        Page::DataPage { .. } | Page::DictionaryPage { .. } => Some(0),
+        Page::DataPageV2 { is_compressed: false, .. } => None,
+        Page::DataPageV2 { def_levels_byte_len: definition, rep_levels_byte_len: repetition, .. } => {
+            Some(*definition as usize + *repetition as usize)
+        }
+    }
+    .filter(|head| page.buffer().len() != *head)
+}
+
+/// Like `plain_head`, but a page that Snappy could not shrink is simply unwrapped.
+fn snappy_head(stored: &mut StoredPage) -> Option<usize> {
+    let (head, bytes) = (plain_head(&stored.page)?, stored.bytes());
+    let Some(literal) = as_one_literal(bytes).filter(|_| head == 0) else { return Some(head) };
+    bytes::Buf::advance(bytes, bytes.len() - literal.len());
+    None
+}
+
+fn stream(stored: &StoredPage, head: usize) -> Option<Stream<'_>> {
+    stored.page.buffer().split_at_checked(head).and_then(|(head, rest)| Stream::new(head, rest))
+}
+
+fn unzstd(stored: &StoredPage, head: usize) -> Option<Vec<u8>> {
+    let (head, rest) = stored.page.buffer().split_at_checked(head)?;
+    let mut out = std::io::Cursor::new(Vec::with_capacity(stored.len));
+    out.get_mut().extend_from_slice(head);
+    out.set_position(head.len() as u64);
+    ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(rest, &mut out)).ok()?;
+    Some(out.into_inner())
+}
+
+fn replace(stored: &mut StoredPage, decompressed: Option<Vec<u8>>) -> Result<()> {
+    let whole = decompressed.filter(|bytes| bytes.len() == stored.len);
+    *stored.bytes() = Bytes::from(whole.ok_or_else(|| damaged("it cannot be decompressed"))?);
+    Ok(())
+}
+
+impl Pages {
+    fn decompress(&mut self, mut stored: StoredPage, may_pair: bool) -> Result<Page> {
+        let head = match self.codec {
+            Codec::SNAPPY => snappy_head(&mut stored),
+            Codec::ZSTD => plain_head(&stored.page),
+            _ => None,
+        };
+        let Some(head) = head else { return Ok(stored.page) };
+        let decompressed = match self.codec {
+            Codec::ZSTD => unzstd(&stored, head),
+            _ if self.holds_numbers => stream(&stored, head).and_then(Stream::finish_numbers),
+            _ if may_pair && PAIRED_BYTES.contains(&stored.len) => self.with_next_page(stream(&stored, head))?,
+            _ => stream(&stored, head).and_then(Stream::finish),
+        };
+        replace(&mut stored, decompressed).map(|()| stored.page)
+    }
+
+    /// Finishes `first`, and leaves the next page decompressed in `ahead`.
+    fn with_next_page(&mut self, first: Option<Stream>) -> Result<Option<Vec<u8>>> {
+        let Some((metadata, mut next)) = self.stored.peek()?.zip(self.stored.take()?) else {
+            return Ok(first.and_then(Stream::finish));
+        };
+        let first = match snappy_head(&mut next) {
+            None => first.and_then(Stream::finish),
+            Some(head) => {
+                let both = first.zip(stream(&next, head)).and_then(|(first, second)| first.finish_both(second));
+                let (first, second) = both.map(<(_, _)>::from).unzip();
+                replace(&mut next, second).map(|()| first)?
+            }
+        };
+        self.ahead = Some((metadata, next.page));
+        Ok(first)
+    }
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        if let Some((_, page)) = self.ahead.take() {
+            return Ok(Some(page));
+        }
+        let Some(stored) = self.stored.take()? else { return Ok(None) };
+        let may_pair = self.may_read_ahead && !std::mem::take(&mut self.has_skipped);
+        self.decompress(stored, may_pair).map(Some)
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        match &self.ahead {
+            Some((metadata, _)) => Ok(Some(metadata.clone())),
+            None => self.stored.peek(),
+        }
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.has_skipped = true;
+        match self.ahead.take() {
+            Some((metadata, _)) if metadata.is_dict => Err(damaged("a dictionary follows another page")),
+            Some(_) => Ok(()),
+            // It is fetched now, since a remote file's blocks go once they are passed.
+            None if self.stored.peek()?.is_some_and(|next| next.is_dict) => {
+                self.stored.take().map(|dictionary| self.skipped_dictionary = dictionary)
+            }
+            None => self.stored.skip(),
+        }
+    }
+
+    fn supports_deferred_dictionary(&self) -> bool {
+        true
+    }
+
+    fn take_deferred_dictionary(&mut self) -> Result<Option<Page>> {
+        self.skipped_dictionary.take().map(|stored| self.decompress(stored, false)).transpose()
+    }
+
+    /// With page locations, every page starts a record.
+    fn at_record_boundary(&mut self) -> Result<bool> {
+        Ok(self.stored.has_locations() || self.peek_next_page()?.is_none_or(|next| next.num_rows.is_some()))
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
