@@ -6,6 +6,8 @@ use arrow::datatypes::*;
 use super::{json, text};
 use crate::Result;
 
+const MANY_ROWS: usize = 1024;
+
 /// Appends the text of the value in a row, which must not be null.
 pub type Cell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
@@ -33,6 +35,7 @@ pub(super) fn scalar(array: &ArrayRef) -> Option<Cell<'_>> {
         DataType::Decimal128(_, scale) => {
             each::<Decimal128Type>(array, |value, out| text::decimal(value, *scale as u8, out))
         }
+        DataType::Date32 if array.len() >= MANY_ROWS => each::<Date32Type>(array, text::dates_by_table()),
         DataType::Date32 => each::<Date32Type>(array, |days, out| text::date(days.into(), out)),
         DataType::Timestamp(TimeUnit::Microsecond, zone) => {
             each::<TimestampMicrosecondType>(array, |micros, out| text::timestamp(micros, zone.is_some(), out))

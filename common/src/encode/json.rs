@@ -153,21 +153,26 @@ fn specials(bytes: &[u8; 16]) -> usize {
 fn string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let is_plain = match text.last_chunk() {
-        Some(last) => text.as_chunks().0.iter().chain([last]).all(|chunk| specials(chunk) == 0),
+        Some(last) => text.as_chunks().0.iter().fold(specials(last), |found, chunk| found + specials(chunk)) == 0,
         None => !text.iter().copied().any(is_special),
     };
     if is_plain {
         out.extend_from_slice(text);
     } else {
-        for &byte in text {
-            match byte {
-                b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-                b'\n' => out.extend_from_slice(b"\\n"),
-                b'\r' => out.extend_from_slice(b"\\r"),
-                b'\t' => out.extend_from_slice(b"\\t"),
-                ..0x20 => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
-                _ => out.push(byte),
+        let mut rest = text;
+        while !rest.is_empty() {
+            let clean = 16 * rest.as_chunks().0.iter().take_while(|chunk| specials(chunk) == 0).count();
+            let clean = clean + rest[clean..].iter().take_while(|byte| !is_special(**byte)).count();
+            out.extend_from_slice(&rest[..clean]);
+            match rest.get(clean) {
+                None => break,
+                Some(byte @ (b'"' | b'\\')) => out.extend_from_slice(&[b'\\', *byte]),
+                Some(b'\n') => out.extend_from_slice(b"\\n"),
+                Some(b'\r') => out.extend_from_slice(b"\\r"),
+                Some(b'\t') => out.extend_from_slice(b"\\t"),
+                Some(byte) => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
             }
+            rest = &rest[clean + 1..];
         }
     }
     out.push(b'"');

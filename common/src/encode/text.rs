@@ -1,5 +1,7 @@
 //! How numbers and times are spelled in every text format.
 
+use std::sync::LazyLock;
+
 use base64::prelude::*;
 
 use crate::schema::Type;
@@ -56,9 +58,19 @@ pub fn decimal(unscaled: i128, scale: u8, out: &mut Vec<u8>) {
         out.push(b'-');
     }
     let (magnitude, scale) = (unscaled.unsigned_abs(), usize::from(scale));
+    if let (Ok(small @ 0..100_000_000), 1..8) = (u64::try_from(magnitude), scale) {
+        let digits = eight_digits(small);
+        let zeros = (digits.trailing_zeros() as usize / 8).min(7 - scale);
+        put(&((digits | ZEROS as u64) >> (8 * zeros)).to_le_bytes(), 8 - scale - zeros, out);
+        return put(
+            &((digits | ZEROS as u64) >> (8 * (8 - scale)) << 8 | u64::from(b'.')).to_le_bytes(),
+            1 + scale,
+            out,
+        );
+    }
     if let (Ok(narrow @ 0..10_000_000_000_000_000), 1..16) = (u64::try_from(magnitude), scale) {
-        let upper = if narrow < 100_000_000 { 0 } else { eight_digits(narrow / 100_000_000) };
-        let digits = u128::from(upper) | u128::from(eight_digits(narrow % 100_000_000)) << 64;
+        let digits =
+            u128::from(eight_digits(narrow / 100_000_000)) | u128::from(eight_digits(narrow % 100_000_000)) << 64;
         let zeros = (digits.trailing_zeros() as usize / 8).min(15 - scale);
         put(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 16 - scale - zeros, out);
         return put(&((digits | ZEROS) >> (8 * (16 - scale)) << 8 | u128::from(b'.')).to_le_bytes(), 1 + scale, out);
@@ -105,6 +117,20 @@ pub fn date(days: i64, out: &mut Vec<u8>) {
         put(&(spread | u128::from_le_bytes(*b"0000-00-00      ")).to_le_bytes(), 10, out);
     } else {
         out.extend_from_slice(format!("{year:+05}-{month:02}-{day:02}").as_bytes());
+    }
+}
+
+/// Like `date`, from a table of the years 1970 to 2059 that takes a moment to make.
+pub(super) fn dates_by_table() -> impl Fn(i32, &mut Vec<u8>) {
+    static TABLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut all = Vec::new();
+        (0..1 << 15).for_each(|days| date(days, &mut all));
+        all
+    });
+    let table = TABLE.as_chunks::<10>().0;
+    move |days, out| match table.get(days as usize) {
+        Some(text) => out.extend_from_slice(text),
+        None => date(days.into(), out),
     }
 }
 
@@ -159,6 +185,9 @@ mod tests {
         for days in (-800_000..3_000_000).step_by(13) {
             let expected = chrono::NaiveDate::from_epoch_days(days).unwrap().to_string();
             assert_eq!(of_value(&Value::Int(days.into()), &Type::Date), expected);
+            let mut looked_up = Vec::new();
+            dates_by_table()(days, &mut looked_up);
+            assert_eq!(looked_up, expected.as_bytes());
         }
     }
 

@@ -1,11 +1,11 @@
-//! A fast encoder for the commonest columns: integers and strings that are not nested.
+//! A fast encoder for the commonest columns: numbers and strings that are not nested.
 //!
 //! It starts with a dictionary, and turns to plain pages as soon as that proves not to pay. It
 //! writes statistics for the chunk, and no page index.
 
 use std::cell::RefCell;
 
-use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 use parquet::basic::{Compression as Codec, Encoding, Type as Physical};
@@ -15,7 +15,9 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::leaf::{Integers, Leaf, Texts};
+use super::leaf::Leaf;
+use super::numbers::Numbers;
+use super::texts::Texts;
 use super::{EncodedChunk, hybrid};
 
 const PAGE_ROWS: usize = 32_768;
@@ -42,8 +44,12 @@ pub fn encoder(kind: &DataType, column: ColumnDescPtr, codec: Codec) -> Option<B
         return None;
     }
     Some(match (kind, column.physical_type()) {
-        (Int32 | Date32 | Decimal128(..), Physical::INT32) => Chunk::start(Integers::<4>::new(), column, codec),
-        (Int64 | Timestamp(..) | Decimal128(..), Physical::INT64) => Chunk::start(Integers::<8>::new(), column, codec),
+        (Int32 | Date32 | Decimal128(..), Physical::INT32) | (Float32, Physical::FLOAT) => {
+            Chunk::start(Numbers::<4>::new(kind.is_floating()), column, codec)
+        }
+        (Int64 | Timestamp(..) | Decimal128(..), Physical::INT64) | (Float64, Physical::DOUBLE) => {
+            Chunk::start(Numbers::<8>::new(kind.is_floating()), column, codec)
+        }
         (Utf8View | BinaryView, Physical::BYTE_ARRAY) => Chunk::start(Texts::default(), column, codec),
         _ => return None,
     })
@@ -57,7 +63,7 @@ struct Chunk<L> {
     is_plain: bool,
     /// The open page: its rows, their levels once one is null, and their codes or plain values.
     page_rows: usize,
-    levels: Vec<u32>,
+    levels: Option<BooleanBufferBuilder>,
     codes: Vec<u32>,
     plain: Vec<u8>,
     pages: Vec<CompressedPage>,
@@ -92,9 +98,9 @@ impl<L: Leaf> Chunk<L> {
             return Ok(());
         }
         let mut body = vec![0; 4];
-        match self.levels.is_empty() {
-            true => hybrid::repeated(1, self.page_rows, 1, &mut body),
-            false => hybrid::encode(&self.levels, 1, &mut body),
+        match self.levels.take() {
+            None => hybrid::repeated(1, self.page_rows, 1, &mut body),
+            Some(levels) => hybrid::encode_bits(levels.as_slice(), self.page_rows, &mut body),
         }
         let levels_len = body.len() as u32 - 4;
         body[..4].copy_from_slice(&levels_len.to_le_bytes());
@@ -115,7 +121,6 @@ impl<L: Leaf> Chunk<L> {
             Page::DataPage { buf, num_values, encoding, def_level_encoding, rep_level_encoding, statistics: None },
             len,
         ));
-        self.levels.clear();
         self.codes.clear();
         Ok(())
     }
@@ -124,9 +129,13 @@ impl<L: Leaf> Chunk<L> {
 impl<L: Leaf> FlatEncoder for Chunk<L> {
     fn write(&mut self, array: &ArrayRef) -> Result<()> {
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
-        if nulls.is_some() || !self.levels.is_empty() {
-            self.levels.resize(self.page_rows, 1);
-            self.levels.extend((0..array.len()).map(|row| u32::from(nulls.is_none_or(|nulls| nulls.is_valid(row)))));
+        if nulls.is_some() || self.levels.is_some() {
+            let levels = self.levels.get_or_insert_with(|| BooleanBufferBuilder::new(0));
+            levels.append_n(self.page_rows - levels.len(), true);
+            match nulls {
+                Some(nulls) => levels.append_buffer(nulls.inner()),
+                None => levels.append_n(array.len(), true),
+            }
         }
         let values = nulls.map_or(Ok(array.clone()), |nulls| {
             arrow::compute::filter(array, &BooleanArray::new(nulls.inner().clone(), None))
@@ -150,7 +159,7 @@ impl<L: Leaf> FlatEncoder for Chunk<L> {
 
     fn size_bytes(&self) -> (usize, usize) {
         let settled = self.pages_bytes + self.dictionary.len() + self.plain.len();
-        (settled + (self.codes.len() + self.levels.len()) * 4 + self.leaf.distinct() * 32, settled + self.codes.len())
+        (settled + self.codes.len() * 4 + self.leaf.size_bytes(), settled + self.codes.len())
     }
 
     fn finish(mut self: Box<Self>) -> Result<EncodedChunk> {

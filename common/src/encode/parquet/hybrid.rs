@@ -37,27 +37,54 @@ pub fn encode(values: &[u32], width: usize, out: &mut Vec<u8>) {
     }
 }
 
+/// Levels of width 1, from a bitmap of `count` bits.
+pub fn encode_bits(bytes: &[u8], count: usize, out: &mut Vec<u8>) {
+    let pack = |bytes: &[u8], out: &mut Vec<u8>| {
+        for run in bytes.chunks(MAX_PACKED_GROUPS) {
+            out.push((run.len() << 1 | 1) as u8);
+            out.extend_from_slice(run);
+        }
+    };
+    let (mut written, mut at) = (0, 0);
+    for same in bytes[..count / 8].chunk_by(|a, b| a == b) {
+        if same.len() >= MIN_REPEATED_GROUPS && matches!(same[0], 0 | 0xff) {
+            pack(&bytes[written..at], out);
+            repeated((same[0] & 1).into(), same.len() * 8, 1, out);
+            written = at + same.len();
+        }
+        at += same.len();
+    }
+    pack(&bytes[written..count.div_ceil(8)], out);
+}
+
 fn packed(groups: &[[u32; 8]], width: usize, out: &mut Vec<u8>) {
+    macro_rules! by_width {
+        ($($width:literal)*) => {
+            match width {
+                $($width => pack::<$width>,)*
+                _ => unreachable!("a dictionary has fewer entries than that"),
+            }
+        };
+    }
+    let pack = by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
     for run in groups.chunks(MAX_PACKED_GROUPS) {
         out.push((run.len() << 1 | 1) as u8);
-        if width <= 16 {
-            for group in run {
-                let end = out.len() + width;
-                out.extend_from_slice(
-                    &group.iter().rev().fold(0u128, |bits, value| bits << width | u128::from(*value)).to_le_bytes(),
-                );
-                out.truncate(end);
-            }
-            continue;
-        }
-        let (mut bits, mut count) = (0u64, 0);
-        for value in run.as_flattened() {
-            (bits, count) = (bits | u64::from(*value) << count, count + width);
-            if count >= 32 {
-                out.extend_from_slice(&(bits as u32).to_le_bytes());
-                (bits, count) = (bits >> 32, count - 32);
+        pack(run, out);
+    }
+}
+
+fn pack<const WIDTH: usize>(groups: &[[u32; 8]], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + groups.len() * WIDTH, 0);
+    for (bytes, group) in out[start..].as_chunks_mut::<WIDTH>().0.iter_mut().zip(groups) {
+        let mut words = [0u64; 5];
+        for (index, value) in group.iter().enumerate() {
+            let (word, shift) = (index * WIDTH / 64, index * WIDTH % 64);
+            words[word] |= u64::from(*value) << shift;
+            if shift + WIDTH > 64 {
+                words[word + 1] |= u64::from(*value) >> (64 - shift);
             }
         }
-        out.extend_from_slice(&bits.to_le_bytes()[..count / 8]);
+        bytes.copy_from_slice(&words.map(u64::to_le_bytes).as_flattened()[..WIDTH]);
     }
 }

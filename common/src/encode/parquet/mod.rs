@@ -3,8 +3,10 @@
 mod flat;
 mod hybrid;
 mod leaf;
+mod numbers;
 #[cfg(test)]
 mod tests;
+mod texts;
 
 use std::io::Write;
 use std::sync::Arc;

@@ -24,12 +24,13 @@ fn random_batch(random: &mut StdRng, rows: usize) -> RecordBatch {
         longs.unary::<_, arrow::datatypes::Decimal128Type>(i128::from).with_precision_and_scale(precision, 2).unwrap()
     };
     let text = |number: i64| format!("{}{number}", ["", "é", "more than twelve"][number.rem_euclid(3) as usize]);
-    let columns: [ArrayRef; 6] = [
+    let columns: [ArrayRef; 7] = [
         Arc::new(longs.unary::<_, arrow::datatypes::Date32Type>(|number| number as i32)),
         Arc::new(decimals(9)),
         Arc::new(decimals(18)),
         Arc::new(longs.iter().map(|number| number.map(text)).collect::<StringViewArray>()),
         Arc::new(longs.unary::<_, arrow::datatypes::Float64Type>(|number| number as f64 + 0.5)),
+        Arc::new(longs.unary::<_, arrow::datatypes::Float32Type>(|number| number as f32 / -7.0)),
         Arc::new(longs.clone()),
     ];
     RecordBatch::try_from_iter_with_nullable(
@@ -77,4 +78,21 @@ fn values_and_bounds_survive() {
             );
         }
     }
+}
+
+#[test]
+fn nans_are_counted_and_kept_out_of_the_bounds() {
+    let written: ArrayRef = Arc::new(Float64Array::from(vec![f64::NAN, 0.0, -f64::NAN, -0.0, f64::INFINITY]));
+    let batch = RecordBatch::try_from_iter_with_nullable([("c", written.clone(), true)]).unwrap();
+    let mut writer = ParquetWriter::new(Vec::new(), batch.schema_ref(), Compression::Snappy).unwrap();
+    let mut group = writer.start_group().unwrap();
+    group.write(&batch).unwrap();
+    writer.append(group.finish()).unwrap();
+
+    let reader = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(writer.finish().unwrap())).unwrap();
+    let statistics = reader.metadata().row_group(0).column(0).statistics().unwrap().clone();
+    assert_eq!(statistics.min_bytes_opt().unwrap(), (-0.0f64).to_le_bytes());
+    assert_eq!(statistics.max_bytes_opt().unwrap(), f64::INFINITY.to_le_bytes());
+    assert_eq!(statistics.nan_count_opt(), Some(2));
+    assert_eq!(reader.build().unwrap().next().unwrap().unwrap().column(0), &written);
 }
