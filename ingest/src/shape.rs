@@ -179,7 +179,7 @@ impl Ingestion {
             && (start - origin) % millis == 0
         {
             // No bucket starts before its chunk. What a null time holds is arbitrary.
-            let floor = |at: i64| at - (at - origin).rem_euclid(*millis);
+            let floor = floor_to(*millis, *origin);
             let start = |at: &i64| floor((*at).clamp(RANGE.start, RANGE.end));
             time.values().iter().map(start).map(|start| if start > RANGE.start { start * 1000 } else { 0 }).collect()
         } else {
@@ -256,6 +256,17 @@ impl Transformed<'_> {
     }
 }
 
+/// Rounds a time within `RANGE` down to a bucket's start, by multiplying: dividing takes several times as long.
+fn floor_to(millis: i64, origin: i64) -> impl Fn(i64) -> i64 {
+    let (base, inverse) = (RANGE.start - (RANGE.start - origin).rem_euclid(millis), u64::MAX / millis as u64);
+    move |at| {
+        let since = at.wrapping_sub(base) as u64;
+        // The quotient is right, or one too low.
+        let rest = since - ((u128::from(since) * u128::from(inverse)) >> 64) as u64 * millis as u64;
+        at - rest.min(rest.wrapping_sub(millis as u64)) as i64
+    }
+}
+
 fn present(times: &Int64Array) -> BooleanBuffer {
     times.nulls().map_or_else(|| BooleanBuffer::new_set(times.len()), |nulls| nulls.inner().clone())
 }
@@ -269,4 +280,21 @@ fn as_times(vector: &Vector, rows: &BooleanBuffer) -> Int64Array {
 
 fn quoted(value: &Value) -> String {
     value.as_text().map_or("null".to_owned(), |text| format!("\"{}\"", names::excerpt(&text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flooring_agrees_with_dividing() {
+        for (millis, origin) in [(2, 0), (7, 3), (1000, -1), (86_400_000, 3_600_000), (1 << 55, 12_345)] {
+            let near =
+                [RANGE.start + 2, origin, origin + millis.min(RANGE.end / 2), RANGE.end - 2].map(|at| at - 2..=at + 2);
+            let scattered = (0..10_000i64).map(|n| n.wrapping_mul(0x1e37_79b9_7f4a_7c15) % RANGE.end);
+            for at in near.into_iter().flatten().chain(scattered) {
+                assert_eq!(floor_to(millis, origin)(at), at - (at - origin).rem_euclid(millis), "{at} to {millis}");
+            }
+        }
+    }
 }

@@ -84,11 +84,9 @@ impl TimestampSpec {
                 let scaled = |number: i64| {
                     in_range(number.checked_mul(times).map(|number| if over == 1 { number } else { number / over }))
                 };
-                let (least, most) = numbers
-                    .values()
-                    .iter()
-                    .fold((0i64, 0i64), |(least, most), number| (least.min(*number), most.max(*number)));
-                let all_fit = over == 1 && scaled(least).and(scaled(most)).is_some();
+                // No number's magnitude is above this, which is quicker to find than the least and the most.
+                let bound = numbers.values().iter().fold(0, |bound, number| bound | number.unsigned_abs());
+                let all_fit = over == 1 && i64::try_from(bound).is_ok_and(|bound| scaled(bound).is_some());
                 match self.missing {
                     None if all_fit => numbers.unary(|number| number * times),
                     None => numbers.unary_opt(scaled),

@@ -136,17 +136,34 @@ impl Value {
     }
 }
 
+/// Those that are exact as doubles.
+const POWERS: [f64; 23] = [
+    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20,
+    1e21, 1e22,
+];
+
 #[inline]
 pub fn decimal_as_double(digits: i128, scale: u8) -> f64 {
-    const POWERS: [f64; 23] = [
-        1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19,
-        1e20, 1e21, 1e22,
-    ];
     match POWERS.get(usize::from(scale)) {
         // Both are exact as doubles, so the quotient is rounded just once.
         Some(power) if digits.unsigned_abs() < 1 << 53 => digits as i64 as f64 / power,
         _ => format!("{digits}e-{scale}").parse().unwrap_or(f64::NAN),
     }
+}
+
+/// `decimal_as_double` for a column, in loops without branches where all its digits are exact as doubles.
+pub fn decimals_as_doubles(all: &[i128], scale: u8) -> Vec<f64> {
+    let mut large = 0;
+    let whole = |digits: &i128| {
+        large |= digits.wrapping_add(1 << 52) >> 53;
+        *digits as i64 as f64
+    };
+    let mut doubles: Vec<_> = all.iter().map(whole).collect();
+    let Some(power) = POWERS.get(usize::from(scale)).filter(|_| large == 0) else {
+        return all.iter().map(|digits| decimal_as_double(*digits, scale)).collect();
+    };
+    doubles.iter_mut().for_each(|double| *double /= power);
+    doubles
 }
 
 /// Java's syntax: it allows `1.5f`, and spells the special values in one way only.

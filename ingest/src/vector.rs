@@ -11,7 +11,7 @@ use deltasplit_common::encode::plain_text;
 use deltasplit_common::schema::{Field as TableField, Type, is_json, is_variant};
 use deltasplit_common::{Error, Result};
 
-use crate::value::{Value, decimal_as_double};
+use crate::value::{Value, decimals_as_doubles};
 
 #[derive(Clone)]
 pub enum Vector {
@@ -96,10 +96,10 @@ impl Vector {
             Self::Long(array) => array.unary(|value| value as f64),
             Self::Double(array) => array.clone(),
             Self::Float(array) => array.unary(f64::from),
-            Self::Decimal(array) => {
-                let scale = array.scale() as u8;
-                array.unary(|digits| decimal_as_double(digits, scale))
-            }
+            Self::Decimal(array) => Float64Array::new(
+                decimals_as_doubles(array.values(), array.scale() as u8).into(),
+                array.nulls().cloned(),
+            ),
             Self::Constant(number @ (Value::Long(_) | Value::Double(_))) => {
                 Float64Array::from_value(number.as_double()?, len)
             }

@@ -17,6 +17,10 @@ pub struct Accumulator {
     operation: Operation,
     /// Whether each group has had a value.
     seen: Vec<bool>,
+    /// Whether any row has been null, so that `seen` must be kept row by row.
+    has_had_nulls: bool,
+    /// Whether any value has been NaN or -0.0, which a plain comparison gets wrong.
+    has_had_oddities: bool,
     states: States,
     /// Held by picked strings.
     text_bytes: usize,
@@ -46,6 +50,7 @@ fn either(first: bool, a: f64, b: f64) -> f64 {
     f64::from_bits(std::hint::select_unpredictable(first, a.to_bits(), b.to_bits()))
 }
 
+/// `seen` is left alone if there are no nulls.
 #[inline]
 fn fold<T: ArrowPrimitiveType, S: Copy>(
     values: &PrimitiveArray<T>,
@@ -54,13 +59,13 @@ fn fold<T: ArrowPrimitiveType, S: Copy>(
     seen: &mut [bool],
     combine: impl Fn(S, T::Native) -> S,
 ) {
-    let mut add = |group: u32, value| {
-        states[group as usize] = combine(states[group as usize], value);
-        seen[group as usize] = true;
-    };
-    match values.nulls() {
+    let mut add = |group: u32, value| states[group as usize] = combine(states[group as usize], value);
+    match values.nulls().filter(|nulls| nulls.null_count() > 0) {
         None => groups.iter().zip(values.values()).for_each(|(group, value)| add(*group, *value)),
-        Some(nulls) => nulls.valid_indices().for_each(|row| add(groups[row], values.value(row))),
+        Some(nulls) => nulls.valid_indices().for_each(|row| {
+            add(groups[row], values.value(row));
+            seen[groups[row] as usize] = true;
+        }),
     }
 }
 
@@ -70,11 +75,19 @@ fn fold_doubles<T: ArrowPrimitiveType<Native: Into<f64>>>(
     groups: &[u32],
     states: &mut [f64],
     seen: &mut [bool],
+    has_had_oddities: &mut bool,
 ) {
-    match operation {
-        Operation::Min => fold(values, groups, states, seen, |state, value| least(state, value.into())),
-        Operation::Max => fold(values, groups, states, seen, |state, value| greatest(state, value.into())),
-        _ => fold(values, groups, states, seen, |state, value| state + value.into()),
+    if operation == Operation::Sum {
+        return fold(values, groups, states, seen, |state, value| state + value.into());
+    }
+    let is_odd = |value: f64| value.is_nan() | (value.to_bits() == (-0.0f64).to_bits());
+    *has_had_oddities |= values.values().iter().fold(false, |found, value| found | is_odd((*value).into()));
+    let first_if = |first: bool, a: f64, b: f64| if first { a } else { b };
+    match (operation, *has_had_oddities) {
+        (Operation::Min, true) => fold(values, groups, states, seen, |state, value| least(state, value.into())),
+        (_, true) => fold(values, groups, states, seen, |state, value| greatest(state, value.into())),
+        (Operation::Min, _) => fold(values, groups, states, seen, |a, b| first_if(a < b.into(), a, b.into())),
+        _ => fold(values, groups, states, seen, |a, b| first_if(a > b.into(), a, b.into())),
     }
 }
 
@@ -85,7 +98,15 @@ impl Accumulator {
             DataType::Int64 => States::Longs(Vec::new()),
             _ => States::Doubles(Vec::new()),
         };
-        Self { field: field.clone(), operation, seen: Vec::new(), states, text_bytes: 0 }
+        Self {
+            field: field.clone(),
+            operation,
+            seen: Vec::new(),
+            has_had_nulls: false,
+            has_had_oddities: false,
+            states,
+            text_bytes: 0,
+        }
     }
 
     /// New groups start from what changes nothing.
@@ -111,9 +132,17 @@ impl Accumulator {
         self.seen.len() * (each + 1) + self.text_bytes
     }
 
-    /// Gives row `i` of `rows` to the group `groups[i]`.
-    pub fn add(&mut self, rows: &Contribution, groups: &[u32]) -> Result<()> {
-        let (seen, values) = (&mut self.seen, &rows.values);
+    /// Gives row `i` of `rows` to the group `groups[i]`. Each new group of the `count` must be among those.
+    pub fn add(&mut self, rows: &Contribution, groups: &[u32], count: usize) -> Result<()> {
+        let known = self.seen.len();
+        self.resize(count);
+        let (seen, values, odd) = (&mut self.seen, &rows.values, &mut self.has_had_oddities);
+        self.has_had_nulls |= values.null_count() > 0;
+        match self.has_had_nulls {
+            _ if self.operation.picks() || values.null_count() > 0 => {}
+            true => groups.iter().for_each(|group| seen[*group as usize] = true),
+            false => seen[known..].fill(true),
+        }
         match (&mut self.states, self.operation) {
             (States::Longs(states), Operation::Min) => {
                 fold(values.as_primitive::<Int64Type>(), groups, states, seen, i64::min)
@@ -125,8 +154,8 @@ impl Accumulator {
                 fold(values.as_primitive::<Int64Type>(), groups, states, seen, i64::wrapping_add)
             }
             (States::Doubles(states), operation) => match values.as_primitive_opt::<Float64Type>() {
-                Some(doubles) => fold_doubles(doubles, operation, groups, states, seen),
-                None => fold_doubles(values.as_primitive::<Float32Type>(), operation, groups, states, seen),
+                Some(doubles) => fold_doubles(doubles, operation, groups, states, seen, odd),
+                None => fold_doubles(values.as_primitive::<Float32Type>(), operation, groups, states, seen, odd),
             },
             (States::Picked(_), _) => {
                 let values = Vector::of_column(&self.field, values)?;

@@ -11,8 +11,8 @@ use arrow::row::RowConverter;
 use bytes::{Buf, Bytes};
 use deltasplit_common::{Error, Result};
 
-use super::Grouping;
 use super::accumulator::Accumulator;
+use super::{Grouping, head};
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
@@ -34,6 +34,7 @@ struct Segment {
     blocks: Blocks,
     buffer: Bytes,
     key: Range<usize>,
+    head: u128,
     record_end: usize,
 }
 
@@ -57,6 +58,7 @@ impl Segment {
             {
                 self.key = self.record_end + HEADER_BYTES..self.record_end + HEADER_BYTES + key_len as usize;
                 self.record_end = self.key.end + state_len as usize;
+                self.head = head(self.key());
                 return Ok(true);
             }
             let rest = &self.buffer[self.record_end..];
@@ -73,7 +75,7 @@ impl Segment {
 impl Ord for Segment {
     /// Reversed, since the heap gives its greatest.
     fn cmp(&self, other: &Self) -> Ordering {
-        (other.key(), other.rank).cmp(&(self.key(), self.rank))
+        other.head.cmp(&self.head).then_with(|| other.key().cmp(self.key())).then(other.rank.cmp(&self.rank))
     }
 }
 
@@ -96,7 +98,8 @@ impl Merger {
     pub fn new(grouping: &Grouping, segments: Vec<Blocks>) -> Result<Self> {
         let mut heap = BinaryHeap::new();
         for (rank, blocks) in segments.into_iter().enumerate() {
-            let mut segment = Box::new(Segment { rank, blocks, buffer: Bytes::new(), key: 0..0, record_end: 0 });
+            let mut segment =
+                Box::new(Segment { rank, blocks, buffer: Bytes::new(), key: 0..0, head: 0, record_end: 0 });
             if segment.advance()? {
                 heap.push(segment);
             }

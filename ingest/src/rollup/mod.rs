@@ -57,3 +57,10 @@ impl Grouping {
         metrics.map(|(field, operation)| Accumulator::new(field, *operation)).collect()
     }
 }
+
+/// A key's first bytes, as a number in the same order.
+#[inline]
+fn head(key: &[u8]) -> u128 {
+    let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
+    u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
+}

@@ -2,11 +2,12 @@
 //!
 //! Building a key in row format costs several times as much as looking it up. Here each key column
 //! gives a row 8 bytes: a number itself, or a short code for a string. Only rows that miss go the long way.
-//! All else is done a column at a time, in loops without branches, so that their cache misses overlap.
+//! All else is done in loops without branches, so that their cache misses overlap.
 
 use std::hash::BuildHasher;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, UInt32Array};
+use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::DataType;
 use deltasplit_common::Result;
 use foldhash::fast::RandomState;
@@ -15,13 +16,14 @@ use foldhash::fast::RandomState;
 const NULL_TEXT: u64 = 0xfe;
 /// Few enough are taken that most rows find their key in the first that they try.
 const SLOTS_PER_KEY: usize = 4;
+/// What one loop fetches for this many rows is still in the nearest cache for the next.
+const BLOCK_ROWS: usize = 256;
 
 #[derive(Default)]
 pub struct Shortcut {
     hasher: RandomState,
-    /// The words of each known key, by column. Key 0 stands for none.
-    known: Vec<Vec<u64>>,
-    groups: Vec<u32>,
+    /// For each known key, its words and then its group. Key 0 stands for none.
+    known: Vec<u64>,
     /// Keys' numbers, each at or after the place that its hash gives.
     slots: Vec<u32>,
     /// Strings too long to be their own code.
@@ -31,9 +33,17 @@ pub struct Shortcut {
     misses: usize,
 }
 
+#[inline(always)]
+fn hash(seed: u64, words: impl Iterator<Item = u64>) -> usize {
+    words.fold(seed, |hash, word| {
+        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    }) as usize
+}
+
 impl Shortcut {
     pub fn size_bytes(&self) -> usize {
-        self.groups.len() * (self.known.len() * 8 + 4) + self.slots.len() * 4 + self.code_bytes
+        self.known.len() * 8 + self.slots.len() * 4 + self.code_bytes
     }
 
     /// With mostly new keys it only adds work and memory.
@@ -52,49 +62,78 @@ impl Shortcut {
             self.misses += len;
             return long_way(columns);
         };
-        self.make_room(words.len(), len);
-        let (hashes, mask) = (self.hashes(&words), self.slots.len() - 1);
-        let mut keys: Vec<u32> = hashes.iter().map(|hash| self.slots[*hash as usize & mask]).collect();
-        let mut differences: Vec<u64> = keys.iter().map(|key| u64::from(*key == 0)).collect();
-        for (known, words) in self.known.iter().zip(&words) {
-            let rows = differences.iter_mut().zip(&keys).zip(words);
-            rows.for_each(|((difference, key), word)| *difference |= known[*key as usize] ^ word);
-        }
-
-        let mut missed = Vec::new();
-        for row in (0..len).filter(|row| differences[*row] != 0) {
-            let mut place = hashes[row] as usize & mask;
-            let is_other = |key: u32| {
-                key != 0 && self.known.iter().zip(&words).any(|(known, words)| known[key as usize] != words[row])
+        let (width, stride) = (words.len(), words.len() + 1);
+        self.make_room(width, len);
+        let (seed, mask) = (self.hasher.hash_one(0), self.slots.len() - 1);
+        macro_rules! by_width {
+            ($($width:literal)*) => {
+                match width {
+                    $($width => self.first_try::<$width>(&words, seed),)*
+                    _ => (vec![0; len], (0..len as u32).collect()),
+                }
             };
-            while is_other(self.slots[place]) {
+        }
+        let (mut groups, again) = by_width!(1 2 3 4 5 6 7 8 9 10 11 12);
+
+        let (first_new, mut new_rows, mut waiting) = (self.known.len() / stride, Vec::new(), Vec::new());
+        for row in again.into_iter().map(|row| row as usize) {
+            let key = || words.iter().map(|column| column[row]);
+            let mut place = hash(seed, key()) & mask;
+            let is_other = |other: usize| other != 0 && key().zip(&self.known[other * stride..]).any(|(a, b)| a != *b);
+            while is_other(self.slots[place] as usize) {
                 place = (place + 1) & mask;
             }
             if self.slots[place] == 0 {
-                self.slots[place] = self.known[0].len() as u32;
-                self.known.iter_mut().zip(&words).for_each(|(known, words)| known.push(words[row]));
-                missed.push(row as u32);
+                self.slots[place] = (first_new + new_rows.len()) as u32;
+                self.known.extend(key().chain([0]));
+                new_rows.push(row as u32);
             }
-            keys[row] = self.slots[place];
+            waiting.push((row, self.slots[place] as usize));
         }
-        if !missed.is_empty() {
-            self.misses += missed.len();
-            self.groups.extend(long_way(&arrow::compute::take_arrays(columns, &UInt32Array::from(missed), None)?)?);
+        if !new_rows.is_empty() {
+            self.misses += new_rows.len();
+            let found = long_way(&arrow::compute::take_arrays(columns, &UInt32Array::from(new_rows), None)?)?;
+            (first_new..).zip(found).for_each(|(key, group)| self.known[key * stride + width] = group.into());
         }
-        keys.iter_mut().for_each(|key| *key = self.groups[*key as usize]);
-        Ok(keys)
+        waiting.into_iter().for_each(|(row, key)| groups[row] = self.known[key * stride + width] as u32);
+        Ok(groups)
+    }
+
+    /// Each row's group if its key is in the first slot that it tries, and the rows for which it is not.
+    fn first_try<const WIDTH: usize>(&self, words: &[ScalarBuffer<u64>], seed: u64) -> (Vec<u32>, Vec<u32>) {
+        let (len, mask) = (words[0].len(), self.slots.len() - 1);
+        let columns: [&[u64]; WIDTH] = std::array::from_fn(|at| &words[at][..len]);
+        let (mut groups, mut again, mut count) = (vec![0; len], vec![0; len + 1], 0);
+        for (block, groups) in groups.chunks_mut(BLOCK_ROWS).enumerate() {
+            let (rows, mut keys) = (block * BLOCK_ROWS..block * BLOCK_ROWS + groups.len(), [0; BLOCK_ROWS]);
+            let keys = &mut keys[..groups.len()];
+            for (key, row) in keys.iter_mut().zip(rows.clone()) {
+                *key = hash(seed, columns.iter().map(|column| column[row])) & mask;
+            }
+            keys.iter_mut().for_each(|key| *key = self.slots[*key] as usize * (WIDTH + 1));
+            groups.iter_mut().zip(&*keys).for_each(|(group, key)| *group = self.known[key + WIDTH] as u32);
+            for (key, row) in keys.iter().zip(rows) {
+                let known = &self.known[*key..*key + WIDTH];
+                let difference = (0..WIDTH).fold(0, |difference, at| difference | (known[at] ^ columns[at][row]));
+                again[count] = row as u32;
+                count += usize::from((difference != 0) | (*key == 0));
+            }
+        }
+        again.truncate(count);
+        (groups, again)
     }
 
     /// So that `more` keys cannot fill the slots.
     fn make_room(&mut self, width: usize, more: usize) {
-        if self.groups.is_empty() {
-            (self.known, self.groups) = (vec![vec![0]; width], vec![0]);
+        if self.known.is_empty() {
+            self.known = vec![0; width + 1];
         }
-        let wanted = (self.groups.len() * SLOTS_PER_KEY + 2 * more).next_power_of_two();
+        let wanted = (self.known.len() / (width + 1) * SLOTS_PER_KEY + 2 * more).next_power_of_two();
         if self.slots.len() < wanted {
             self.slots = vec![0; wanted];
-            for (key, hash) in self.hashes(&self.known).into_iter().enumerate().skip(1) {
-                let mut place = hash as usize & (wanted - 1);
+            let seed = self.hasher.hash_one(0);
+            for (key, known) in self.known.chunks_exact(width + 1).enumerate().skip(1) {
+                let mut place = hash(seed, known[..width].iter().copied()) & (wanted - 1);
                 while self.slots[place] != 0 {
                     place = (place + 1) & (wanted - 1);
                 }
@@ -103,19 +142,8 @@ impl Shortcut {
         }
     }
 
-    fn hashes(&self, words: &[Vec<u64>]) -> Vec<u64> {
-        let mut hashes = vec![self.hasher.hash_one(0); words[0].len()];
-        for column in words {
-            for (hash, word) in hashes.iter_mut().zip(column) {
-                let product = u128::from(*hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-                *hash = product as u64 ^ (product >> 64) as u64;
-            }
-        }
-        hashes
-    }
-
     /// Nothing if a type has no short form. The first column is the time, which is never null.
-    fn encode(&mut self, columns: &[ArrayRef]) -> Option<Vec<Vec<u64>>> {
+    fn encode(&mut self, columns: &[ArrayRef]) -> Option<Vec<ScalarBuffer<u64>>> {
         let is_number = |column: &ArrayRef| {
             matches!(column.data_type(), DataType::Int64 | DataType::Float64 | DataType::Timestamp(..))
         };
@@ -126,26 +154,40 @@ impl Shortcut {
         let mut null_numbers = columns[1..].iter().any(is_number).then(|| vec![0; columns[0].len()]);
         let mut all = Vec::new();
         for (at, column) in columns.iter().enumerate() {
-            let mut words = match column.as_string_view_opt() {
-                Some(texts) => self.encode_texts(texts),
-                None if is_number(column) => column.to_data().buffer::<u64>(0)[..column.len()].to_vec(),
+            let words = match column.as_string_view_opt() {
+                Some(texts) => self.encode_texts(texts).into(),
+                None if is_number(column) => {
+                    let data = column.to_data();
+                    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+                }
                 None => return None,
             };
-            for row in column.nulls().map(|nulls| !nulls.inner()).iter().flat_map(|nulls| nulls.set_indices()) {
+            let Some(nulls) = column.nulls().filter(|nulls| nulls.null_count() > 0) else {
+                all.push(words);
+                continue;
+            };
+            let mut words = Vec::from(words);
+            for row in (!nulls.inner()).set_indices() {
                 words[row] = NULL_TEXT;
                 null_numbers.iter_mut().for_each(|nulls| nulls[row] |= 1 << at);
             }
-            all.push(words);
+            all.push(words.into());
         }
-        all.extend(null_numbers);
+        all.extend(null_numbers.map(ScalarBuffer::from));
         Some(all)
     }
 
     fn encode_texts(&mut self, texts: &StringViewArray) -> Vec<u64> {
         // A view starts with the length, and holds a short string padded with zeros.
         let short = |view: &u128| (*view >> 24) as u64 | *view as u8 as u64;
-        if texts.views().iter().fold(0, |lengths, view| lengths | *view as u32) < 8 {
-            return texts.views().iter().map(short).collect();
+        let mut lengths = 0;
+        let noted = |view: &u128| {
+            lengths |= *view as u32;
+            short(view)
+        };
+        let words = texts.views().iter().map(noted).collect();
+        if lengths < 8 {
+            return words;
         }
         // Within one array, equal views are equal strings.
         let mut recent = [(0, 0); 256];

@@ -9,9 +9,9 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use twox_hash::XxHash3_64;
 
-use super::Grouping;
 use super::accumulator::Accumulator;
 use super::shortcut::Shortcut;
+use super::{Grouping, head};
 use crate::Shaped;
 use crate::metric::Contribution;
 
@@ -80,8 +80,7 @@ impl Table {
             }
         };
         for (accumulator, contribution) in self.accumulators.iter_mut().zip(&rows.metrics) {
-            accumulator.resize(self.keys.ends.len());
-            accumulator.add(contribution, &groups)?;
+            accumulator.add(contribution, &groups, self.keys.ends.len())?;
         }
         Ok(groups)
     }
@@ -89,8 +88,7 @@ impl Table {
     /// For `Grouping::weighted`.
     pub fn add_weighted(&mut self, keys: &[ArrayRef], weights: ArrayRef) -> Result<()> {
         let groups = self.find(keys)?;
-        self.accumulators[0].resize(self.keys.ends.len());
-        self.accumulators[0].add(&Contribution { values: weights, times: None }, &groups)
+        self.accumulators[0].add(&Contribution { values: weights, times: None }, &groups, self.keys.ends.len())
     }
 
     fn find(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
@@ -113,17 +111,17 @@ impl Table {
 
     /// Writes the groups out as one run, and forgets them. Returns where each bucket ends in it.
     pub fn drain(&mut self, buckets: u32, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<Vec<u64>> {
-        // Most comparisons are settled by a key's first bytes, without a jump into `keys`.
         let place = |group: u32| {
-            let (key, mut head) = (self.keys.get(group), [0; 16]);
-            head[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
+            let key = self.keys.get(group);
             // This hash must be the same on every worker.
-            ((XxHash3_64::oneshot(key) % u64::from(buckets)) as u32, u128::from_be_bytes(head), group)
+            ((XxHash3_64::oneshot(key) % u64::from(buckets)) as u32, head(key), group)
         };
         let mut order: Vec<_> = (0..self.keys.ends.len() as u32).map(place).collect();
-        order.sort_unstable_by(|a, b| {
-            (a.0, a.1).cmp(&(b.0, b.1)).then_with(|| self.keys.get(a.2).cmp(self.keys.get(b.2)))
-        });
+        // Most of the order is settled by the keys' first bytes, without a jump into `keys`.
+        order.sort_unstable_by_key(|(bucket, head, _)| (*bucket, *head));
+        for tied in order.chunk_by_mut(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            tied.sort_unstable_by_key(|(.., group)| self.keys.get(*group));
+        }
         let (mut piece, mut written, mut ends) = (Vec::new(), 0, Vec::new());
         for (bucket, _, group) in order {
             ends.resize(bucket as usize, written + piece.len() as u64);
