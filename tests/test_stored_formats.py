@@ -148,6 +148,9 @@ def test_a_leader_finishes_a_stored_job_and_leaves_a_newer_one(minio, servers, t
         leader.wait_for_event("job ended")
         [job] = run("jobs", "list", "--json", "--coordinator", leader.url).json()
         wait_until(lambda: etcd.contents()[f"{JOB_KEY}/record".encode()] != record, "the record to be saved")
+        again = ["submit", ORDERS, "--job-id", "monthly", "--output", f"{tmp_path}/again/"]
+        for command in (again, ["jobs", "status", "monthly"]):
+            assert "upgrade the coordinator" in run(*command, "--coordinator", leader.url, code=2).stderr
         stored = etcd.contents()
 
     assert (job["id"], job["state"]) == ("nightly", "succeeded")

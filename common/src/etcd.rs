@@ -1,12 +1,11 @@
-//! What coordinators and workers both need from etcd: a connection, a lease that is kept alive,
-//! and a view of some keys that stays current.
+//! What coordinators and workers both need from etcd: a connection, and a lease that is kept alive.
 //!
 //! `etcd-client` retries nothing, so everything here does. Not reaching etcd is never taken to
 //! mean that a lease or a key has gone: a short outage must change nothing.
 
 use std::time::Duration;
 
-use etcd_client::{Client, ConnectOptions, GetOptions, KeyValue, WatchOptions};
+use etcd_client::{Client, ConnectOptions};
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
@@ -16,9 +15,6 @@ use crate::{Error, FailureKind, Result};
 
 pub const RETRY_DELAY: Duration = Duration::from_millis(250);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-/// A watch on a member that has been cut off goes silent instead of failing.
-const REREAD_INTERVAL: Duration = Duration::from_secs(2);
-const PAGE_KEYS: i64 = 500;
 
 #[derive(Clone)]
 pub struct Config {
@@ -133,46 +129,5 @@ impl Etcd {
                 _ => sleep(RETRY_DELAY).await,
             }
         }
-    }
-
-    /// Reads every key that starts with `prefix` at one revision, which it also returns.
-    pub async fn read_all(&self, prefix: &str) -> Result<(Vec<KeyValue>, i64)> {
-        let mut end = prefix.as_bytes().to_vec();
-        if let Some(last) = end.last_mut() {
-            *last += 1;
-        }
-        let mut kv = self.client.kv_client().max_decoding_message_size(crate::net::MAX_REQUEST_BYTES);
-        let (mut found, mut from, mut revision) = (Vec::<KeyValue>::new(), prefix.as_bytes().to_vec(), 0);
-        loop {
-            let options = GetOptions::new().with_range(end.clone()).with_limit(PAGE_KEYS).with_revision(revision);
-            let mut page = call(kv.get(from, Some(options))).await?;
-            if revision == 0 {
-                revision = page.header().map_or(0, |header| header.revision());
-            }
-            found.extend(page.take_kvs());
-            match found.last() {
-                Some(last) if page.more() => from = [last.key(), b"\0"].concat(),
-                _ => return Ok((found, revision)),
-            }
-        }
-    }
-
-    /// Returns when a key under `prefix` may have changed since `revision`.
-    pub async fn changed(&self, prefix: &str, revision: i64) {
-        let watch = async {
-            let options = WatchOptions::new().with_prefix().with_start_revision(revision + 1);
-            if let Ok(mut stream) = self.client().watch(prefix, Some(options)).await {
-                while let Ok(Some(reply)) = stream.message().await {
-                    if !reply.events().is_empty() {
-                        return;
-                    }
-                    if reply.canceled() {
-                        break;
-                    }
-                }
-            }
-            sleep(RETRY_DELAY).await;
-        };
-        _ = timeout(REREAD_INTERVAL, watch).await;
     }
 }

@@ -323,6 +323,16 @@ impl Schema {
         Column { names: vec![field.name.clone()], indexes: vec![index], kind: field.kind.clone() }
     }
 
+    /// Like `column`, for many: a wide table's are found without a search for each.
+    pub fn finder(&self) -> impl Fn(&[String]) -> Result<Column> {
+        let exact: HashMap<_, _> =
+            self.fields.iter().enumerate().rev().map(|(index, field)| (&field.name, index)).collect();
+        move |path| match path {
+            [name] if let Some(index) = exact.get(name) => Ok(self.column_at(*index)),
+            _ => self.column(path),
+        }
+    }
+
     /// Finds a column by its names, in any case.
     pub fn column(&self, path: &[impl AsRef<str>]) -> Result<Column> {
         let mut found = Column { names: Vec::new(), indexes: Vec::new(), kind: Type::Void };

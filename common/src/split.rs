@@ -55,11 +55,13 @@ impl ScanState {
         let mapping = serde_json::from_value(state.column_mapping.as_str().into())
             .map_err(|error| Error::request(format_args!("the split's column mapping is wrong: {error}")))?;
         let partition_field = |name: &String| Ok(schema.column(&[name])?.indexes[0]);
+        let projection =
+            state.projection.iter().map(|path| &path.names[..]).map(schema.finder()).collect::<Result<_>>()?;
         Ok(Self {
             table_root: crate::storage::parse_folder_url(&state.table_root)?,
             mapping,
             partition_fields: state.partition_columns.iter().map(partition_field).collect::<Result<_>>()?,
-            projection: state.projection.iter().map(|path| schema.column(&path.names)).collect::<Result<_>>()?,
+            projection,
             residual: Predicate::from_nodes(&state.residual, &schema)?,
             schema,
         })

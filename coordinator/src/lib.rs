@@ -1,6 +1,7 @@
 //! Opens snapshots, plans them into splits, schedules those on workers, and keeps the jobs.
 
 mod api;
+pub mod catalog;
 pub mod cluster;
 mod console;
 mod delta;
@@ -17,6 +18,7 @@ pub mod scheduler;
 pub mod state;
 mod table;
 mod tasks;
+pub mod text_file;
 mod timeline;
 pub mod views;
 

@@ -1,11 +1,12 @@
 //! The answers that come from the log alone, as JSON documents. Blocks.
 
 use deltasplit_common::schema::{Schema, Type};
-use deltasplit_common::storage::{Object, Storage};
+use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{DeltaSplit, InspectRequest, Read, Report};
 use serde_json::{Value as Json, json};
 
+use crate::catalog::Catalog;
 use crate::delta::symlinks;
 use crate::plan::{LimitBy, Plan, Scan, as_of, batches, select};
 use crate::table::{AsOf, Table, history};
@@ -62,10 +63,9 @@ pub fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Li
     })
 }
 
-pub async fn catalog(storage: &Storage) -> Result<Lines> {
-    let catalog = storage
-        .catalog()
-        .ok_or_else(|| Error::request("there is no catalog; give --catalog or set DELTASPLIT_CATALOG"))?;
+pub async fn catalog(catalog: Option<&Catalog>) -> Result<Lines> {
+    let catalog =
+        catalog.ok_or_else(|| Error::request("there is no catalog; give --catalog or set DELTASPLIT_CATALOG"))?;
     Ok(Box::new(
         catalog
             .list()

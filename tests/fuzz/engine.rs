@@ -73,6 +73,7 @@ impl Engine {
         let worker = Worker::new(Stores::default(), 1);
         let leader = Leader::alone(Settings {
             stores: Stores::default(),
+            catalog: None,
             policy: Policy { max_attempts: 1, ..Policy::default() },
             max_jobs: usize::MAX,
             job_retention: Duration::ZERO,

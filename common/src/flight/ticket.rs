@@ -71,6 +71,30 @@ mod tests {
     }
 
     #[test]
+    fn signed_damage_causes_no_panic() {
+        use rand::prelude::*;
+        let (key, mut random) = (TicketKey::new(b"secret"), StdRng::seed_from_u64(1));
+        let file =
+            deltasplit_proto::ScanFile { path: "part-0.parquet".to_owned(), size_bytes: 900, ..Default::default() };
+        let split = Some(DeltaSplit { state: Some(Default::default()), files: vec![file; 3] });
+        let message =
+            Ticket { format_version: FORMAT_VERSION, expires_ms: i64::MAX, split, views: true }.encode_to_vec();
+        let mut opened = 0;
+        for round in 0..3000 {
+            let mut damage = |mut bytes: Vec<u8>| {
+                let at = random.random_range(0..bytes.len());
+                let noise: Vec<u8> = (0..random.random_range(0..4)).map(|_| random.random()).collect();
+                bytes.splice(at..bytes.len().min(at + random.random_range(0..4)), noise);
+                bytes
+            };
+            let pack = |bytes: &[u8]| zstd::bulk::compress(bytes, 1).unwrap();
+            let body = if round % 2 == 0 { pack(&damage(message.clone())) } else { damage(pack(&message)) };
+            opened += usize::from(key.open(&[hmac::sign(&key.0, &body).as_ref(), &body].concat()).is_ok());
+        }
+        assert!((100..2000).contains(&opened), "{opened}");
+    }
+
+    #[test]
     fn a_newer_format_is_refused_by_name() {
         let key = TicketKey::new(b"secret");
         let newer = key.seal(&Ticket { format_version: 2, expires_ms: i64::MAX, ..Ticket::default() }).unwrap();

@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 use tokio::sync::Mutex;
 use url::Url;
 
-use crate::catalog::Unity;
+use crate::unity::Unity;
 use crate::{FailureKind, Result};
 
 /// For credentials that name no end.

@@ -30,6 +30,11 @@ pub fn parse_location(text: &str) -> Result<Url> {
     parse_folder_url(Url::from_directory_path(path).map_err(|()| invalid())?.as_str())
 }
 
+/// A table's location as a catalog gives it: a URL, or an absolute path.
+pub fn parse_listed(text: &str) -> Result<Url> {
+    if text.starts_with('/') { parse_location(text) } else { parse_folder_url(text) }
+}
+
 /// Reads a folder's URL, and ends it with a slash.
 pub fn parse_folder_url(text: &str) -> Result<Url> {
     if text.split_once('?').is_some_and(|(_, query)| query.contains('=')) {

@@ -14,15 +14,15 @@ use std::sync::{Arc, MutexGuard};
 pub use allow::{Allowed, contains};
 pub use cloud::Options;
 use lent::Lender;
-pub use location::{append, display, parse_folder_url, parse_location, resolve};
+pub use location::{append, display, parse_folder_url, parse_listed, parse_location, resolve};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use tokio::sync::Mutex;
 use url::{Position, Url};
 
-use crate::catalog::Catalog;
 use crate::error::with_causes;
+use crate::unity::Unity;
 use crate::{Error, FailureKind, Result};
 
 type LentStore = (Arc<Lender>, Arc<dyn ObjectStore>);
@@ -33,7 +33,7 @@ pub struct Storage {
     allowed: Arc<Allowed>,
     /// By bucket, because a client owns a connection pool and cached credentials.
     stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
-    catalog: Option<Catalog>,
+    unity: Option<Unity>,
     /// The tables that are read with credentials from the catalog.
     lent: std::sync::Mutex<Vec<LentStore>>,
 }
@@ -55,17 +55,13 @@ pub struct Object {
 }
 
 impl Storage {
-    pub fn new(options: Options, allowed: Arc<Allowed>, catalog: Option<Catalog>) -> Self {
-        Self { options, allowed, catalog, ..Self::default() }
-    }
-
-    pub fn catalog(&self) -> Option<&Catalog> {
-        self.catalog.as_ref()
+    pub fn new(options: Options, allowed: Arc<Allowed>, unity: Option<Unity>) -> Self {
+        Self { options, allowed, unity, ..Self::default() }
     }
 
     /// From now on, reads the table at `root` with the credentials that the catalog lends for `name`, if it does.
     pub async fn borrow_credentials(&self, name: &str, root: &Url) -> Result<()> {
-        let Some(Catalog::Unity(unity)) = &self.catalog else { return Ok(()) };
+        let Some(unity) = &self.unity else { return Ok(()) };
         let is_known = || self.lent().iter().any(|(lender, _)| lender.root == *root && lender.name == name);
         if name.is_empty() || root.scheme() == "file" || is_known() {
             return Ok(());

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{RemoteCoordinator, Role, membership};
+use super::{RemoteCoordinator, Role, keys, membership};
 use crate::jobs::{Fence, Records};
 use crate::{Leader, Settings};
 
@@ -97,7 +97,7 @@ impl Candidate {
                 }
             }
             followed = term;
-            self.etcd.changed(&self.key(), revision).await;
+            keys::changed(&self.etcd, &self.key(), revision).await;
         }
     }
 
@@ -121,7 +121,7 @@ impl Candidate {
                 let (key, revision) = self.read_key().await;
                 (key.filter(|key| key.create_revision() == term), revision)
             } {
-                self.etcd.changed(&self.key(), revision).await;
+                keys::changed(&self.etcd, &self.key(), revision).await;
             }
         };
         tokio::select! {

@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 
+use super::keys;
 use crate::Leader;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -50,7 +51,7 @@ fn set_workers(leader: &Leader, workers: Vec<WorkerInfo>, security: &Security) {
 pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, ready: impl FnOnce()) {
     let (prefix, mut ready) = (etcd.workers_key(""), Some(ready));
     loop {
-        let (entries, revision) = etcd::persist("read the workers", || etcd.read_all(&prefix)).await;
+        let (entries, revision) = etcd::persist("read the workers", || keys::read_all(etcd, &prefix)).await;
         set_workers(
             leader,
             entries.iter().filter_map(|entry| WorkerInfo::decode(entry.value()).ok()).collect(),
@@ -59,7 +60,7 @@ pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, read
         if let Some(ready) = ready.take() {
             ready();
         }
-        etcd.changed(&prefix, revision).await;
+        keys::changed(etcd, &prefix, revision).await;
     }
 }
 

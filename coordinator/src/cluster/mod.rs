@@ -2,6 +2,7 @@
 
 mod client;
 mod election;
+pub(crate) mod keys;
 mod membership;
 mod service;
 

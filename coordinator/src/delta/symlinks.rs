@@ -82,7 +82,7 @@ fn list_files(table: &Table) -> Result<BTreeMap<String, Vec<String>>> {
     }
     let mut manifests =
         BTreeMap::from_iter(table.partition_fields.is_empty().then(|| ("manifest".to_owned(), Vec::new())));
-    table.for_each_file(false, |file| {
+    table.for_each_file(false, None, |file| {
         let url = storage::resolve(&table.root.url, file.path())?;
         // Hadoop writes a local path with one slash.
         let line = percent_decode_str(url.as_str()).decode_utf8_lossy().replacen("file:///", "file:/", 1);

@@ -1,11 +1,13 @@
 //! The JSON command of a Flight descriptor.
 
 use deltasplit_common::value::parse_micros;
-use deltasplit_common::{Error, Result, catalog, encode, names, storage};
+use deltasplit_common::{Error, Result, encode, names, storage};
 use deltasplit_proto::Read;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use crate::catalog;
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]

@@ -1,18 +1,18 @@
 //! A job's record from admission to expiry, and what may cut its work short.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::Utc;
-use deltasplit_common::{Error, FailureKind, Result, names, storage};
+use deltasplit_common::{Error, FailureKind, RELEASE, Result, names, storage};
 use deltasplit_ingest::Spec;
 use deltasplit_proto::{Job, JobRecord, JobState, JobStatus, Read};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::records::{self, FORMAT_VERSION};
+use super::records::{self, FORMAT_VERSION, Stored};
 use super::{Leader, export, stepped_down};
 use crate::plan::Digest;
 
@@ -37,7 +37,11 @@ pub enum Admission {
 }
 
 #[derive(Default)]
-pub struct Registry(Mutex<HashMap<String, Arc<Handle>>>);
+pub struct Registry {
+    jobs: Mutex<HashMap<String, Arc<Handle>>>,
+    /// Their jobs may have run, so these ids must not pass for new.
+    unreadable: Mutex<HashSet<String>>,
+}
 
 /// The same for requests that give the same rows in the same way.
 pub fn fingerprint(job: &Job) -> String {
@@ -73,8 +77,19 @@ impl Handle {
 }
 
 impl Registry {
+    fn check_readable(&self, id: &str) -> Result<()> {
+        if !self.unreadable.lock().expect("not poisoned").contains(id) {
+            return Ok(());
+        }
+        Err(Error::request(format_args!(
+            "the record of job {id} is damaged or from a later release than {RELEASE}, and the job may have run; \
+             upgrade the coordinator"
+        )))
+    }
+
     pub fn find(&self, id: &str) -> Result<Arc<Handle>> {
-        self.0.lock().expect("not poisoned").get(id).cloned().ok_or_else(|| {
+        self.check_readable(id)?;
+        self.jobs.lock().expect("not poisoned").get(id).cloned().ok_or_else(|| {
             let id = names::excerpt(id);
             Error::request(format_args!(
                 "there is no job {id}, or its record has expired; `deltasplit jobs list` shows the jobs"
@@ -83,17 +98,18 @@ impl Registry {
     }
 
     pub fn all(&self) -> Vec<Arc<Handle>> {
-        self.0.lock().expect("not poisoned").values().cloned().collect()
+        self.jobs.lock().expect("not poisoned").values().cloned().collect()
     }
 }
 
 impl Leader {
     /// `client_id` is empty for a job that writes a folder.
     pub(super) fn admit(&self, job: &Job, client_id: &str) -> Result<Admission> {
+        self.0.registry.check_readable(&job.id)?;
         let fingerprint = fingerprint(job);
         let packed_job = if client_id.is_empty() { Some(self.0.records.pack(job)?) } else { None };
         let spec = job.read.as_ref().and_then(|read| read.spec_json.as_deref()).map(Spec::parse).transpose()?;
-        let mut jobs = self.0.registry.0.lock().expect("not poisoned");
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
         let mut submitted_ms = Utc::now().timestamp_millis();
         if let Some(known) = jobs.get(&job.id) {
             let record = known.record.borrow().clone();
@@ -135,7 +151,7 @@ impl Leader {
 
     /// Queues an ended job again. Nothing if someone else just has.
     pub(super) fn readmit(&self, ended: &Arc<Handle>) -> Result<Option<Arc<Handle>>> {
-        let mut jobs = self.0.registry.0.lock().expect("not poisoned");
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
         if jobs.get(&ended.id).is_none_or(|current| !Arc::ptr_eq(current, ended)) {
             return Ok(None);
         }
@@ -171,10 +187,16 @@ impl Leader {
     }
 
     /// Takes up what earlier leaders recorded.
-    pub(crate) fn recover(&self, stored: Vec<(JobRecord, Option<Bytes>)>) {
-        for (record, packed_job) in stored {
-            let handle = Handle::new(record, packed_job);
-            self.0.registry.0.lock().expect("not poisoned").insert(handle.id.clone(), handle.clone());
+    pub(crate) fn recover(&self, stored: Vec<Stored>) {
+        for stored in stored {
+            let handle = match stored {
+                Stored::Job(record, packed_job) => Handle::new(*record, packed_job),
+                Stored::Unreadable { id } => {
+                    self.0.registry.unreadable.lock().expect("not poisoned").insert(id);
+                    continue;
+                }
+            };
+            self.0.registry.jobs.lock().expect("not poisoned").insert(handle.id.clone(), handle.clone());
             match handle.stored_job() {
                 _ if handle.finished_ms().is_some() => {}
                 Ok(Some(job)) => export::start(self, handle, job, None),
@@ -195,7 +217,7 @@ impl Leader {
     pub(super) fn report(&self, handle: &Arc<Handle>, change: impl FnOnce(&mut JobStatus)) {
         let mut status = handle.status();
         change(&mut status);
-        let jobs = self.0.registry.0.lock().expect("not poisoned");
+        let jobs = self.0.registry.jobs.lock().expect("not poisoned");
         handle.record.send_if_modified(|record| {
             if record.status.as_ref() == Some(&status) {
                 return false;
@@ -282,7 +304,7 @@ impl Leader {
 
     /// Expires old records, and counts the rest.
     pub(super) fn keep_house(&self) {
-        let mut jobs = self.0.registry.0.lock().expect("not poisoned");
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
         let mut ended: Vec<_> =
             jobs.values().filter_map(|handle| Some((handle.finished_ms()?, handle.id.clone()))).collect();
         self.0.settings.metrics.active_jobs.set((jobs.len() - ended.len()) as i64);

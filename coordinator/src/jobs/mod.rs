@@ -32,6 +32,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::CoordinatorApi;
+use crate::catalog::Catalog;
 use crate::dispatch::Dispatcher;
 use crate::reports;
 use crate::scheduler::Policy;
@@ -41,6 +42,7 @@ const DOCUMENTS_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Settings {
     pub stores: Stores,
+    pub catalog: Option<Catalog>,
     pub policy: Policy,
     /// Queued and running together.
     pub max_jobs: usize,
@@ -75,7 +77,7 @@ impl Leader {
     pub(crate) fn new(settings: Settings, records: Records) -> Self {
         let leader = Self(Arc::new(Shared {
             dispatcher: Dispatcher::new(settings.policy),
-            planner: Planner::new(settings.stores.tables.clone()),
+            planner: Planner::new(settings.stores.tables.clone(), settings.catalog.clone()),
             registry: Registry::default(),
             records,
             settings,
@@ -224,7 +226,7 @@ impl CoordinatorApi for Leader {
 
     async fn inspect(&self, mut request: InspectRequest) -> Result<Replies<Documents>> {
         let mut documents = if request.report() == Report::Catalog {
-            reports::catalog(&self.0.settings.stores.tables).await?
+            reports::catalog(self.0.settings.catalog.as_ref()).await?
         } else {
             let mut read = request.read.take().unwrap_or_default();
             self.0.planner.locate(&mut read).await?;

@@ -9,6 +9,7 @@ use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::Read;
 use tokio::sync::Semaphore;
 
+use crate::catalog::Catalog;
 use crate::plan::{LimitBy, Plan, Scan};
 use crate::retry::while_transient;
 
@@ -17,12 +18,13 @@ const CONCURRENT_PLANS: usize = 8;
 
 pub struct Planner {
     storage: Arc<Storage>,
+    catalog: Option<Catalog>,
     turns: Arc<Semaphore>,
 }
 
 impl Planner {
-    pub fn new(storage: Arc<Storage>) -> Self {
-        Self { storage, turns: Arc::new(Semaphore::new(CONCURRENT_PLANS)) }
+    pub fn new(storage: Arc<Storage>, catalog: Option<Catalog>) -> Self {
+        Self { storage, catalog, turns: Arc::new(Semaphore::new(CONCURRENT_PLANS)) }
     }
 
     pub async fn on_table<T: Send + 'static>(
@@ -42,14 +44,14 @@ impl Planner {
         if !read.table.is_empty() || name.is_empty() {
             return Ok(());
         }
-        let catalog = self.storage.catalog().ok_or_else(|| {
+        let catalog = self.catalog.as_ref().ok_or_else(|| {
             Error::request(format_args!(
                 "there is no Delta table at {}: it does not exist as a folder, and the coordinator has no --catalog to look it up in",
                 names::excerpt(name)
             ))
         })?;
         read.table = catalog.find(name).await?.ok_or_else(|| catalog.unknown(name))?.into();
-        if !catalog.lends_credentials() {
+        if catalog.lender().is_none() {
             read.table_name.clear();
         }
         Ok(())

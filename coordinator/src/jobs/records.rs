@@ -16,6 +16,8 @@ use prost::Message;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use crate::cluster::keys;
+
 pub const FORMAT_VERSION: u32 = 1;
 /// etcd takes 1.5 MiB and 128 operations in one request.
 const MAX_JOB_BYTES: usize = 1 << 20;
@@ -32,6 +34,13 @@ pub struct Fence {
     pub etcd: Etcd,
     pub key: String,
     pub term: i64,
+}
+
+pub enum Stored {
+    /// With its request, if it has one.
+    Job(Box<JobRecord>, Option<Bytes>),
+    /// It is left alone, for a release that can read it.
+    Unreadable { id: String },
 }
 
 #[derive(Clone)]
@@ -83,19 +92,20 @@ impl Records {
         Ok(packed.into())
     }
 
-    /// Each record, with its request if it has one. Those of a later release are left alone.
-    pub async fn load(&self) -> Vec<(JobRecord, Option<Bytes>)> {
+    pub async fn load(&self) -> Vec<Stored> {
         let Some(durable) = &self.0 else { return Vec::new() };
         let prefix = durable.fence.etcd.key("jobs/");
-        let (stored, _) = etcd::persist("read the jobs", || durable.fence.etcd.read_all(&prefix)).await;
+        let (stored, _) = etcd::persist("read the jobs", || keys::read_all(&durable.fence.etcd, &prefix)).await;
         let stored: HashMap<_, _> = stored.iter().filter_map(|kv| Some((kv.key_str().ok()?, kv.value()))).collect();
         let load = |(key, value): (&&str, &&[u8])| {
             let job = key.strip_suffix("/record")?;
             let record = JobRecord::decode(*value).ok().filter(|record| record.format_version <= FORMAT_VERSION);
-            if record.is_none() {
+            let Some(record) = record else {
                 tracing::error!(key, "this job's record is damaged or from a later release; upgrade the coordinator");
-            }
-            Some((record?, stored.get(format!("{job}/request").as_str()).map(|packed| Bytes::copy_from_slice(packed))))
+                return Some(Stored::Unreadable { id: job.strip_prefix(&prefix)?.to_owned() });
+            };
+            let packed_job = stored.get(format!("{job}/request").as_str()).map(|packed| Bytes::copy_from_slice(packed));
+            Some(Stored::Job(Box::new(record), packed_job))
         };
         stored.iter().filter_map(load).collect()
     }

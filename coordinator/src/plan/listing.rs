@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use deltasplit_common::encode::text;
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION, DELETE, INSERT};
@@ -11,7 +12,7 @@ use deltasplit_proto::{Continuation, DeletionVector, Read};
 use super::Scan;
 use crate::table::commits::{Commit, FileAction, Vector};
 use crate::table::definition::Definition;
-use crate::table::{AsOf, LoggedFile, Table};
+use crate::table::{AsOf, LoggedFile, Sieve, Table};
 
 /// How a file's rows reach the output, in the order that a plan has them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,6 +61,7 @@ pub fn for_each_file(
     scan: &Scan,
     read: &Read,
     with_statistics: bool,
+    sieve: Option<Arc<Sieve>>,
     mut visit: impl FnMut(Listed) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let (table, end) = (&scan.table, scan.table.version());
@@ -73,7 +75,7 @@ pub fn for_each_file(
     let columns_of = |version: u64, millis| [version.to_string(), text::of_millis(millis)];
     if scan.since.is_none() {
         let commit = read.changes.then(|| table.timestamp_ms().map(|millis| columns_of(end, millis))).transpose()?;
-        return table.for_each_file(with_statistics, |file| {
+        return table.for_each_file(with_statistics, sieve, |file| {
             visit(Listed {
                 file: &file,
                 version: end,

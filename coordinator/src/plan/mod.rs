@@ -6,6 +6,7 @@
 pub mod batches;
 mod listing;
 mod pack;
+mod partitions;
 mod scan;
 pub mod select;
 

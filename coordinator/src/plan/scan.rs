@@ -183,8 +183,9 @@ fn projection(schema: &Schema, wanted: &[String]) -> Result<Vec<Column>> {
     if wanted.is_empty() {
         return Ok((0..schema.fields.len()).map(|index| schema.column_at(index)).collect());
     }
+    let column = schema.finder();
     // A name that is no path may still be a column with a dot or a backtick in it.
-    let find = |name: &String| schema.column(&path_of(name)).or_else(|error| schema.column(&[name]).map_err(|_| error));
+    let find = |name: &String| column(&path_of(name)).or_else(|error| schema.column(&[name]).map_err(|_| error));
     let columns = wanted.iter().map(find).collect::<Result<Vec<_>>>().map_err(|error| error.context("--columns"))?;
     let mut seen = std::collections::HashSet::new();
     match columns.iter().find(|column| !seen.insert(column.label())) {

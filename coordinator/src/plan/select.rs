@@ -3,25 +3,21 @@
 //! Shards are drawn before statistics count, because a newer checkpoint may have other statistics,
 //! and shards that were run at different times must still fit together.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::rc::Rc;
 
 use deltasplit_common::Result;
 use deltasplit_common::encode::text;
-use deltasplit_common::predicate::{Known, Predicate};
+use deltasplit_common::predicate::Known;
 use deltasplit_common::schema::Column;
-use deltasplit_common::value::Value;
 use deltasplit_proto::{ByteRange, DeletionVector, Read, ScanFile, Shard};
 use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::Scan;
 use super::listing::{self, Listed, Route};
+use super::partitions::PartitionPruner;
 use crate::table::Table;
 use crate::table::statistics::{Labelled, Statistics};
-
-const MAX_REMEMBERED_PARTITIONS: usize = 100_000;
 
 pub struct Selected {
     pub file: ScanFile,
@@ -80,7 +76,9 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
     let [mut partitions, mut spec_partitions] =
         [&scan.predicate, &scan.spec_pruning].map(|predicate| PartitionPruner::new(table, predicate));
     let (mut selected, mut tally) = (Vec::new(), Tally::default());
-    listing::for_each_file(scan, read, with_statistics, |mut listed| {
+    // With these, a file's place in the output depends on more than its partition in the log.
+    let sieve = partitions.sieve().filter(|_| !read.changes && read.continuation.is_none());
+    listing::for_each_file(scan, read, with_statistics, sieve.clone(), |mut listed| {
         let live = listed.file;
         if rows_wanted == Some(0) {
             return Ok(ControlFlow::Break(()));
@@ -132,6 +130,11 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         });
         Ok(ControlFlow::Continue(()))
     })?;
+    for (files, bytes) in sieve.iter().flat_map(|sieve| sieve.held_back()) {
+        for amount in [&mut tally.total, &mut tally.pruned_by_partition] {
+            *amount = Amount { files: amount.files + files, bytes: amount.bytes.saturating_add(bytes) };
+        }
+    }
     selected.sort_unstable_by(|a, b| order(a).cmp(&order(b)));
     if let Some(shard) = read.shard {
         keep_shard(&mut selected, shard, &mut tally);
@@ -177,49 +180,6 @@ fn keep_shard(selected: &mut Vec<Selected>, shard: Shard, tally: &mut Tally) {
         }
         !selected.pruned
     });
-}
-
-/// Works out what is left of the predicate once for each partition, not for each file.
-struct PartitionPruner<'a> {
-    predicate: &'a Predicate,
-    /// The partition columns that the predicate tests, with their physical names.
-    columns: Vec<(&'a Column, &'a str)>,
-    remembered: HashMap<Vec<u8>, Rc<Predicate>>,
-    key: Vec<u8>,
-}
-
-impl<'a> PartitionPruner<'a> {
-    fn new(table: &'a Table, predicate: &'a Predicate) -> Self {
-        let tested = predicate.columns().into_iter().filter(|column| table.is_partition(column));
-        let columns =
-            tested.map(|column| (column, table.schema.fields[column.indexes[0]].physical_name(table.mapping)));
-        Self { predicate, columns: columns.collect(), remembered: HashMap::new(), key: Vec::new() }
-    }
-
-    fn apply(&mut self, file: &Listed) -> Result<Rc<Predicate>> {
-        self.key.clear();
-        for (_, name) in &self.columns {
-            self.key.extend_from_slice(file.partition_value(name).as_bytes());
-            self.key.push(0xff);
-        }
-        if let Some(left) = self.remembered.get(&self.key) {
-            return Ok(left.clone());
-        }
-        let mut values = HashMap::new();
-        for (column, name) in &self.columns {
-            values.insert(
-                column.indexes[0],
-                Known::Constant(Value::from_partition(file.partition_value(name), &column.kind)?),
-            );
-        }
-        let nothing = Known::NOTHING;
-        let left = Rc::new(self.predicate.simplify(&mut |column| values.get(&column.indexes[0]).unwrap_or(&nothing)));
-        if self.remembered.len() >= MAX_REMEMBERED_PARTITIONS {
-            self.remembered.clear();
-        }
-        self.remembered.insert(self.key.clone(), left.clone());
-        Ok(left)
-    }
 }
 
 fn report(table: &Table, listed: &Listed, statistics: &Statistics, rows: Option<u64>) -> String {

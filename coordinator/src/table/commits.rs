@@ -110,7 +110,7 @@ impl Table {
         if bare.is_empty() {
             return Ok(());
         }
-        Self::open(self.root.clone(), AsOf::Version(before?))?.for_each_file(false, |live| {
+        Self::open(self.root.clone(), AsOf::Version(before?))?.for_each_file(false, None, |live| {
             if let Some(file) = bare.remove(live.path()) {
                 file.size = Some(live.size_bytes());
                 file.partition_values =

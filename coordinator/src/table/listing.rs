@@ -3,15 +3,16 @@
 //! The kernel gets no predicate: its skipping trusts statistics that writers have cut and rounded.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, Int32Array, Int64Array, MapArray, RecordBatch, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray, StructArray};
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::engine_data::FilteredEngineData;
 use delta_kernel::scan::StatsOptions;
 use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::DeletionVector;
 
-use super::{Table, engine};
+use super::{Sieve, Table, engine};
 
 /// A data file, as a snapshot or a commit has it.
 pub trait LoggedFile {
@@ -34,9 +35,7 @@ struct Columns<'a> {
     size: &'a Int64Array,
     modified: &'a Int64Array,
     statistics: &'a StringArray,
-    partitions: &'a MapArray,
-    partition_keys: &'a StringArray,
-    partition_values: &'a StringArray,
+    partitions: PartitionValues<'a>,
     vector: &'a StructArray,
     vector_type: &'a StringArray,
     vector_path: &'a StringArray,
@@ -45,13 +44,40 @@ struct Columns<'a> {
     vector_cardinality: &'a Int64Array,
 }
 
+pub(super) struct PartitionValues<'a> {
+    offsets: &'a [i32],
+    keys: &'a StringArray,
+    values: &'a StringArray,
+}
+
+impl<'a> PartitionValues<'a> {
+    pub fn of(column: &'a ArrayRef) -> Option<Self> {
+        let map = column.as_map_opt()?;
+        Some(Self {
+            offsets: map.value_offsets(),
+            keys: map.keys().as_string_opt()?,
+            values: map.values().as_string_opt()?,
+        })
+    }
+
+    /// Empty for null.
+    #[inline]
+    pub fn get(&self, row: usize, physical_name: &str) -> &'a str {
+        let entries = self.offsets[row] as usize..self.offsets[row + 1] as usize;
+        let found = names::position(physical_name, entries.clone().map(|entry| self.keys.value(entry)));
+        let entry = found.map(|offset| entries.start + offset).filter(|entry| self.values.is_valid(*entry));
+        entry.map_or("", |entry| self.values.value(entry))
+    }
+}
+
 impl Table {
     pub fn for_each_file(
         &self,
         with_statistics: bool,
+        sieve: Option<Arc<Sieve>>,
         mut visit: impl FnMut(LiveFile) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        for listed in self.file_batches(with_statistics)? {
+        for listed in self.file_batches(with_statistics, sieve)? {
             let (data, selected) = listed?;
             let columns = Columns::new(data.record_batch())?;
             for row in (0..selected.len()).filter(|row| selected[*row]) {
@@ -77,13 +103,14 @@ impl Table {
             let picked = selected.contains(&true).then(|| FilteredEngineData::try_new(data, selected));
             picked.transpose().map_err(|error| engine::failure(&self.root, error))
         };
-        self.file_batches(true)?.map(pick).filter_map(Result::transpose).collect()
+        self.file_batches(true, None)?.map(pick).filter_map(Result::transpose).collect()
     }
 
     /// Batches, and which of their rows are live files. Statistics are most of a checkpoint, so they are read only on request.
     fn file_batches(
         &self,
         with_statistics: bool,
+        sieve: Option<Arc<Sieve>>,
     ) -> Result<impl Iterator<Item = Result<(Box<ArrowEngineData>, Vec<bool>)>>> {
         let failure = |error| engine::failure(&self.root, error);
         let statistics = match self.snapshot.table_properties().checkpoint_write_stats_as_json {
@@ -93,12 +120,14 @@ impl Table {
             _ => StatsOptions::json_only(),
         };
         let scan = self.snapshot.clone().scan_builder().with_stats(statistics).without_row_transforms();
-        Ok(scan.build().map_err(failure)?.scan_metadata(&*self.engine).map_err(failure)?.map(move |listed| {
-            let (data, mut selected) = listed.map_err(failure)?.scan_files.into_parts();
-            // Rows past the end of a selection vector are selected.
-            selected.resize(data.len(), true);
-            Ok((ArrowEngineData::try_from_engine_data(data).map_err(failure)?, selected))
-        }))
+        Ok(scan.build().map_err(failure)?.scan_metadata(&self.engine.with_sieve(sieve)).map_err(failure)?.map(
+            move |listed| {
+                let (data, mut selected) = listed.map_err(failure)?.scan_files.into_parts();
+                // Rows past the end of a selection vector are selected.
+                selected.resize(data.len(), true);
+                Ok((ArrowEngineData::try_from_engine_data(data).map_err(failure)?, selected))
+            },
+        ))
     }
 }
 
@@ -109,7 +138,7 @@ impl<'a> Columns<'a> {
 
     fn of(batch: &'a RecordBatch) -> Option<Self> {
         let constants = batch.column_by_name("fileConstantValues")?.as_struct_opt()?;
-        let partitions = constants.column_by_name("partitionValues")?.as_map_opt()?;
+        let partitions = PartitionValues::of(constants.column_by_name("partitionValues")?)?;
         let vector = batch.column_by_name("deletionVector")?.as_struct_opt()?;
         Some(Self {
             path: batch.column_by_name("path")?.as_string_opt()?,
@@ -117,8 +146,6 @@ impl<'a> Columns<'a> {
             modified: batch.column_by_name("modificationTime")?.as_primitive_opt()?,
             statistics: batch.column_by_name("stats")?.as_string_opt()?,
             partitions,
-            partition_keys: partitions.keys().as_string_opt()?,
-            partition_values: partitions.values().as_string_opt()?,
             vector,
             vector_type: vector.column_by_name("storageType")?.as_string_opt()?,
             vector_path: vector.column_by_name("pathOrInlineDv")?.as_string_opt()?,
@@ -147,11 +174,7 @@ impl LoggedFile for LiveFile<'_> {
     }
 
     fn partition_value(&self, physical_name: &str) -> &str {
-        let Columns { partitions, partition_keys, partition_values, .. } = self.columns;
-        let entries = partitions.value_offsets()[self.row] as usize..partitions.value_offsets()[self.row + 1] as usize;
-        let found = names::position(physical_name, entries.clone().map(|entry| partition_keys.value(entry)));
-        let entry = found.map(|offset| entries.start + offset).filter(|entry| partition_values.is_valid(*entry));
-        entry.map_or("", |entry| partition_values.value(entry))
+        self.columns.partitions.get(self.row, physical_name)
     }
 
     fn deletion_vector(&self) -> Option<DeletionVector> {

@@ -27,7 +27,7 @@ use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result, names};
 use engine::LogEngine;
-pub use engine::block_on;
+pub use engine::{Sieve, block_on};
 pub use listing::LoggedFile;
 
 pub struct Table {

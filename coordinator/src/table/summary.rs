@@ -69,7 +69,7 @@ impl Table {
             self.add_leaves(field, "", &[], self.partition_fields.contains(&index), &mut columns);
         }
         let (mut files, mut bytes, mut rows) = (0u64, 0u64, Some(0u64));
-        self.for_each_file(true, |file| {
+        self.for_each_file(true, None, |file| {
             let statistics = Statistics::parse(file.statistics());
             let deleted = file.deletion_vector().map_or(0, |vector| vector.cardinality);
             let live = statistics.num_records.and_then(|rows| rows.checked_sub(deleted));

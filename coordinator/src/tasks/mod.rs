@@ -73,7 +73,7 @@ fn not_found(what: impl std::fmt::Display) -> Refusal {
 }
 
 fn text_of(body: &Bytes) -> Result<String, Error> {
-    deltasplit_common::text_file::decode(body.to_vec())
+    crate::text_file::decode(body.to_vec())
         .map_err(|why| Error::request(format_args!("cannot read the request: {why}")))
 }
 

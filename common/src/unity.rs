@@ -1,4 +1,4 @@
-//! Unity Catalog's REST API: tables, their listing, and temporary credentials.
+//! Calls to Unity Catalog's REST API, and the temporary credentials that it lends to whoever reads a table.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -7,9 +7,8 @@ use reqwest::{Client, RequestBuilder, StatusCode, header};
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use super::{listed_location, not_delta};
 use crate::error::with_causes;
-use crate::{Error, FailureKind, Result, names};
+use crate::{Error, FailureKind, Result, names, storage};
 
 const BASE_PATH: &str = "/api/2.1/unity-catalog";
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,7 +23,7 @@ pub struct Unity {
 }
 
 impl Unity {
-    pub(super) fn new(mut base: Url, token: Option<&str>) -> Result<Self> {
+    pub fn new(mut base: Url, token: Option<&str>) -> Result<Self> {
         if base.password().is_some() || base.query().is_some() {
             return Err(Error::request("--catalog cannot hold a password or a query; use --catalog-token"));
         }
@@ -33,30 +32,12 @@ impl Unity {
         Ok(Self { base, token: token.map(|token| token.trim().to_owned()), client: Arc::default() })
     }
 
-    pub(super) async fn find(&self, name: &str) -> Result<Option<Url>> {
-        self.table(name).await?.map(|table| location_of(name, &table)).transpose()
-    }
-
-    pub(super) async fn list(&self) -> Result<Vec<(String, String)>> {
-        let name_of = |item: &Json| item["name"].as_str().unwrap_or_default().to_owned();
-        let mut found = Vec::new();
-        for catalog in self.all("catalogs", &[]).await?.iter().map(name_of) {
-            for schema in self.all("schemas", &[("catalog_name", &catalog)]).await?.iter().map(name_of) {
-                for table in self.all("tables", &[("catalog_name", &catalog), ("schema_name", &schema)]).await? {
-                    let location = delta_location(&table).ok().map(String::from);
-                    found
-                        .extend(location.map(|location| (format!("{catalog}.{schema}.{}", name_of(&table)), location)));
-                }
-            }
-        }
-        Ok(found)
-    }
-
     /// For reading the table `name`, which must be at `root`.
     pub(crate) async fn credentials(&self, name: &str, root: &Url) -> Result<Json> {
         let moved = || Error::table(format_args!("the catalog no longer has {name} at {root}; run the job again"));
         let table = self.table(name).await?.ok_or_else(moved)?;
-        if location_of(name, &table)? != *root {
+        let location = table["storage_location"].as_str().and_then(|location| storage::parse_listed(location).ok());
+        if location.as_ref() != Some(root) {
             return Err(moved());
         }
         let (url, body) =
@@ -68,36 +49,16 @@ impl Unity {
         Ok(self.send(request).await.map_err(|error| error.context(context))?.unwrap_or_default())
     }
 
-    async fn table(&self, name: &str) -> Result<Option<Json>> {
+    pub async fn table(&self, name: &str) -> Result<Option<Json>> {
         if name.split('.').count() != 3 {
             return Ok(None);
         }
-        self.send(|client| client.get(self.url(&["tables", name]))).await
+        self.get(&["tables", name], &[]).await
     }
 
-    /// Every page of a listing. A page may be empty without being the last.
-    async fn all(&self, kind: &str, query: &[(&str, &str)]) -> Result<Vec<Json>> {
-        let (mut items, mut page_token) = (Vec::new(), None::<String>);
-        loop {
-            let request =
-                |client: &Client| client.get(self.url(&[kind])).query(query).query(&[("page_token", &page_token)]);
-            let mut page = match self.send(request).await {
-                // A user may see a catalog or a schema without being allowed into it.
-                Err(error) if error.kind == FailureKind::Forbidden && !query.is_empty() => return Ok(items),
-                Ok(None) if query.is_empty() => {
-                    return Err(self.failure(FailureKind::Request, "has no such API; check --catalog"));
-                }
-                page => page?.filter(Json::is_object).unwrap_or_default(),
-            };
-            items.extend(page[kind].as_array_mut().map(std::mem::take).unwrap_or_default());
-            match page["next_page_token"]
-                .as_str()
-                .filter(|next| !next.is_empty() && Some(*next) != page_token.as_deref())
-            {
-                Some(next) => page_token = Some(next.to_owned()),
-                None => return Ok(items),
-            }
-        }
+    /// Nothing for "not found".
+    pub async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<Json>> {
+        self.send(|client| client.get(self.url(path)).query(query)).await
     }
 
     fn url(&self, segments: &[&str]) -> Url {
@@ -106,11 +67,10 @@ impl Unity {
         url
     }
 
-    fn failure(&self, kind: FailureKind, what: impl std::fmt::Display) -> Error {
+    pub fn failure(&self, kind: FailureKind, what: impl std::fmt::Display) -> Error {
         Error::new(kind, format_args!("the catalog at {} {what}", self.base.origin().ascii_serialization()))
     }
 
-    /// Nothing for "not found".
     async fn send(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Option<Json>> {
         let build = || Client::builder().timeout(TIMEOUT).build().map_err(|error| Error::internal(with_causes(&error)));
         let client = self.client.get_or_init(build).clone()?;
@@ -151,20 +111,4 @@ impl Unity {
         };
         Err(self.failure(kind, format_args!("answered {status} {why}; {remedy}")))
     }
-}
-
-/// Or else what the table is.
-fn delta_location(table: &Json) -> Result<&str, &str> {
-    let (kind, format) = (table["table_type"].as_str().unwrap_or("a table"), table["data_source_format"].as_str());
-    match format {
-        _ if kind.ends_with("VIEW") => Err(kind),
-        Some(format) if format.eq_ignore_ascii_case("delta") => {
-            table["storage_location"].as_str().ok_or("having no location")
-        }
-        other => Err(other.unwrap_or(kind)),
-    }
-}
-
-fn location_of(name: &str, table: &Json) -> Result<Url> {
-    listed_location(name, delta_location(table).map_err(|what| not_delta(name, what))?)
 }

@@ -5,6 +5,7 @@ use std::io::{BufReader, BufWriter, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
+use deltasplit_common::{Error, FailureKind, Result};
 use thrift::protocol::{
     TBinaryInputProtocol, TBinaryOutputProtocol, TFieldIdentifier, TInputProtocol, TMessageIdentifier, TMessageType,
     TOutputProtocol, TType,
@@ -13,7 +14,6 @@ use thrift::transport::{TFramedReadTransport, TFramedWriteTransport};
 use url::Url;
 
 use super::{listed_location, not_delta};
-use crate::{Error, FailureKind, Result};
 
 const DEFAULT_PORT: u16 = 9083;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -4,12 +4,11 @@ mod file;
 mod hive;
 mod unity;
 
+use deltasplit_common::unity::Unity;
+use deltasplit_common::{Error, Result, names, storage};
 pub use file::CatalogFile;
 use hive::Hive;
-pub use unity::Unity;
 use url::Url;
-
-use crate::{Error, Result, names, storage};
 
 #[derive(Clone)]
 pub enum Catalog {
@@ -45,7 +44,7 @@ impl Catalog {
         match self {
             Self::File(file) => file.find(name),
             Self::Hive(hive) => hive.find(name).await,
-            Self::Unity(unity) => unity.find(name).await,
+            Self::Unity(unity) => unity::find(unity, name).await,
         }
     }
 
@@ -54,14 +53,15 @@ impl Catalog {
         let mut tables = match self {
             Self::File(file) => file.list()?,
             Self::Hive(hive) => hive.list().await?,
-            Self::Unity(unity) => unity.list().await?,
+            Self::Unity(unity) => unity::list(unity).await?,
         };
         tables.sort_unstable();
         Ok(tables)
     }
 
-    pub fn lends_credentials(&self) -> bool {
-        matches!(self, Self::Unity(_))
+    /// Who lends credentials for its tables.
+    pub fn lender(&self) -> Option<&Unity> {
+        if let Self::Unity(unity) = self { Some(unity) } else { None }
     }
 
     pub fn unknown(&self, name: &str) -> Error {
@@ -87,9 +87,5 @@ fn not_delta(name: &str, what: &str) -> Error {
 
 /// A location as a metastore gives it.
 fn listed_location(name: &str, location: &str) -> Result<Url> {
-    let parse = |text: &str| match text.starts_with('/') {
-        true => storage::parse_location(text),
-        false => storage::parse_folder_url(text),
-    };
-    parse(location).map_err(|error| error.context(format_args!("the catalog's location for {name}")))
+    storage::parse_listed(location).map_err(|error| error.context(format_args!("the catalog's location for {name}")))
 }

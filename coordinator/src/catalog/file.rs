@@ -5,12 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
+use deltasplit_common::{Error, Result, names, random_id, storage};
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::may_be_name;
-use crate::{Error, Result, names, random_id, storage, text_file};
+use crate::text_file;
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 16 << 20;

@@ -1,0 +1,77 @@
+//! Works out what is left of a predicate once for each partition, not for each file.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use deltasplit_common::Result;
+use deltasplit_common::predicate::{Known, Predicate};
+use deltasplit_common::schema::Column;
+use deltasplit_common::value::Value;
+use foldhash::HashMap;
+
+use super::listing::Listed;
+use crate::table::{Sieve, Table};
+
+const MAX_REMEMBERED_PARTITIONS: usize = 100_000;
+
+pub struct PartitionPruner<'a> {
+    predicate: &'a Predicate,
+    /// The partition columns that the predicate tests, and their physical names.
+    columns: Vec<Column>,
+    keys: Vec<String>,
+    remembered: HashMap<Vec<u8>, Rc<Predicate>>,
+    key: Vec<u8>,
+}
+
+impl<'a> PartitionPruner<'a> {
+    pub fn new(table: &Table, predicate: &'a Predicate) -> Self {
+        let mut columns: Vec<_> =
+            predicate.columns().into_iter().filter(|column| table.is_partition(column)).cloned().collect();
+        columns.sort_unstable_by_key(|column| column.indexes[0]);
+        columns.dedup();
+        let key = |column: &Column| table.schema.fields[column.indexes[0]].physical_name(table.mapping).to_owned();
+        Self {
+            predicate,
+            keys: columns.iter().map(key).collect(),
+            columns,
+            remembered: HashMap::default(),
+            key: Vec::new(),
+        }
+    }
+
+    /// Nothing if no partition column is tested. A value that cannot be read passes, for `apply` to report.
+    pub fn sieve(&self) -> Option<Arc<Sieve>> {
+        (!self.columns.is_empty()).then(|| {
+            let (predicate, columns) = (self.predicate.clone(), self.columns.clone());
+            Sieve::new(self.keys.clone(), move |values| {
+                !left_of(&predicate, &columns, values.iter().copied()).is_ok_and(|left| left.is_false())
+            })
+        })
+    }
+
+    pub fn apply(&mut self, file: &Listed) -> Result<Rc<Predicate>> {
+        let values = || self.keys.iter().map(|name| file.partition_value(name));
+        self.key.clear();
+        for value in values() {
+            self.key.extend_from_slice(value.as_bytes());
+            self.key.push(0xff);
+        }
+        if let Some(left) = self.remembered.get(&self.key) {
+            return Ok(left.clone());
+        }
+        let left = Rc::new(left_of(self.predicate, &self.columns, values())?);
+        if self.remembered.len() >= MAX_REMEMBERED_PARTITIONS {
+            self.remembered.clear();
+        }
+        self.remembered.insert(self.key.clone(), left.clone());
+        Ok(left)
+    }
+}
+
+fn left_of<'a>(predicate: &Predicate, columns: &[Column], values: impl Iterator<Item = &'a str>) -> Result<Predicate> {
+    let known = |(column, text): (&Column, _)| {
+        Ok((column.indexes[0], Known::Constant(Value::from_partition(text, &column.kind)?)))
+    };
+    let (known, nothing) = (columns.iter().zip(values).map(known).collect::<Result<HashMap<_, _>>>()?, Known::NOTHING);
+    Ok(predicate.simplify(&mut |column| known.get(&column.indexes[0]).unwrap_or(&nothing)))
+}
