@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::DirBuilderExt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use deltasplit_common::catalog::Catalog;
 use deltasplit_common::storage::{self, Allowed, Object, Options, Storage, Stores};
 use deltasplit_common::{Error, FailureKind, Result, random_id};
+use deltasplit_coordinator::catalog::Catalog;
 use deltasplit_coordinator::cluster::RemoteCoordinator;
 use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
 use deltasplit_proto::{InspectRequest, Read};
@@ -41,7 +41,9 @@ pub struct Embedded<'a> {
 }
 
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    // Asking reads several files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// With an object store, a slot spends much of its time waiting.
@@ -53,14 +55,14 @@ pub fn stores(
     table_options: &[String],
     output_options: &[String],
     allowed: Allowed,
-    catalog: Option<Catalog>,
+    catalog: Option<&Catalog>,
 ) -> Result<Stores> {
-    let allowed = Arc::new(allowed);
+    let (allowed, lender) = (Arc::new(allowed), catalog.and_then(Catalog::lender).cloned());
     let storage =
-        |options, catalog| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone(), catalog)));
+        |options, lender| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone(), lender)));
     // Credentials that a catalog lends are only for reading.
-    let is_shared = output_options.is_empty() && catalog.is_none();
-    let tables = storage(table_options, catalog)?;
+    let is_shared = output_options.is_empty() && lender.is_none();
+    let tables = storage(table_options, lender)?;
     let output_options = if output_options.is_empty() { table_options } else { output_options };
     Ok(Stores { output: if is_shared { tables.clone() } else { storage(output_options, None)? }, tables })
 }
@@ -130,7 +132,7 @@ impl Backend {
             Some(catalog) => match catalog.find(&name).await? {
                 Some(url) => {
                     (read.table, read.table_name) =
-                        (url.into(), if catalog.lends_credentials() { name } else { String::new() })
+                        (url.into(), if catalog.lender().is_some() { name } else { String::new() })
                 }
                 None if is_folder => {}
                 None => return Err(catalog.unknown(&name)),
@@ -213,16 +215,13 @@ impl Backend {
 }
 
 async fn embedded(connection: &Connection, engine: Embedded<'_>) -> Result<Arc<dyn CoordinatorApi>> {
-    let stores = stores(
-        &connection.storage_option,
-        &connection.output_option,
-        Allowed::default(),
-        connection.catalog.to_catalog()?,
-    )?;
+    let catalog = connection.catalog.to_catalog()?;
+    let stores = stores(&connection.storage_option, &connection.output_option, Allowed::default(), catalog.as_ref())?;
     let worker = Worker::new(stores.clone(), engine.slots.max(1));
     let scratch = if engine.may_spill { Some(scratch(&stores, engine.scratch).await?) } else { None };
     let leader = Leader::alone(Settings {
         stores,
+        catalog,
         policy: Default::default(),
         max_jobs: usize::MAX,
         job_retention: Duration::MAX,

@@ -23,6 +23,9 @@ fn main() {
     allocator::keep_freed_buffers();
     forget_empty_settings();
     let command = args::Cli::parse().command;
+    if !matches!(command, args::Command::Coordinator(_) | args::Command::Worker(_)) {
+        allocator::huge::start();
+    }
     // A panic while decoding a damaged file is caught, and reported as that file's error.
     std::panic::set_hook(Box::new(|panic| {
         tracing::warn!(cause = panic.payload_as_str(), at = panic.location().map(ToString::to_string), "unwinding");

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 use deltasplit_common::Result;
-use deltasplit_common::catalog::Catalog;
 use deltasplit_common::net::{Security, Tls, Token};
+use deltasplit_coordinator::catalog::Catalog;
 
 use super::duration;
 use crate::input;

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use deltasplit_common::catalog::{Catalog, may_be_name};
 use deltasplit_common::{Error, Result, encode, storage};
+use deltasplit_coordinator::catalog::{Catalog, may_be_name};
 use deltasplit_proto::{Compression, Format, Mode, Output, Read};
 
 use super::read::column_list;

@@ -2,7 +2,8 @@
 
 use clap::{Args, value_parser};
 use deltasplit_common::value::parse_micros;
-use deltasplit_common::{Error, Result, catalog, storage};
+use deltasplit_common::{Error, Result, storage};
+use deltasplit_coordinator::catalog;
 use deltasplit_ingest::Spec;
 use deltasplit_proto::{Read, Shard};
 

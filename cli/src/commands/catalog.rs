@@ -1,7 +1,7 @@
 //! `catalog list`, `add` and `remove`.
 
-use deltasplit_common::catalog::{Catalog, CatalogFile};
 use deltasplit_common::{Error, Result, storage};
+use deltasplit_coordinator::catalog::{Catalog, CatalogFile};
 use deltasplit_proto::{Read, Report};
 
 use super::reports;

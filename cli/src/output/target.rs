@@ -8,6 +8,10 @@ use deltasplit_common::{Error, Result, random_id};
 
 use crate::exit::{self, Outcome};
 
+/// The most that Linux gives without privileges, by default.
+#[cfg(target_os = "linux")]
+const PIPE_BYTES: libc::c_int = 1 << 20;
+
 pub struct Target {
     file: File,
     /// The temporary name, and the real one.
@@ -28,6 +32,15 @@ impl Target {
     }
 
     pub fn direct(file: File) -> Self {
+        // A pipe's usual 64 KiB halve its speed. Anything else refuses this, as does a user who is out of pipe memory.
+        #[cfg(target_os = "linux")]
+        // SAFETY: the descriptor is open, and these calls take only numbers.
+        unsafe {
+            let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
+            if (0..PIPE_BYTES).contains(&libc::fcntl(descriptor, libc::F_GETPIPE_SZ)) {
+                libc::fcntl(descriptor, libc::F_SETPIPE_SZ, PIPE_BYTES);
+            }
+        }
         Self { file, rename: None }
     }
 
@@ -35,7 +48,7 @@ impl Target {
         let unwritable =
             |error| Error::request(format_args!("cannot write {}: {error}; check its folder", path.display()));
         if is_written_directly(path) {
-            return Ok(Self { file: File::options().append(true).open(path).map_err(unwritable)?, rename: None });
+            return Ok(Self::direct(File::options().append(true).open(path).map_err(unwritable)?));
         }
         let earlier = path.metadata().ok();
         if !overwrite && earlier.as_ref().is_some_and(|found| found.len() > 0) {

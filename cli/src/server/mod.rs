@@ -76,6 +76,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     };
     let settings = Settings {
         stores: ports.stores.clone(),
+        catalog: ports.catalog.clone(),
         policy: Policy { max_attempts: args.max_attempts, stall_timeout: args.stall_timeout },
         max_jobs: args.max_jobs as usize,
         job_retention: args.job_retention,
@@ -93,7 +94,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
         key: ticket_key::find(&args.server, &security.token)?,
         ticket_ttl: args.ticket_ttl,
         via: args.flight_via,
-        has_catalog: ports.stores.tables.catalog().is_some(),
+        has_catalog: ports.catalog.is_some(),
         fetcher: flight::Fetcher::new(security.clone(), args.worker_wait),
         metrics: settings.metrics.clone(),
     };

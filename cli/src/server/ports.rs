@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use deltasplit_common::net::Security;
 use deltasplit_common::storage::{self, Allowed, Stores};
 use deltasplit_common::{Error, Result};
+use deltasplit_coordinator::catalog::Catalog;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use prometheus_client::registry::Registry;
@@ -23,6 +24,7 @@ use crate::backend;
 pub struct Ports {
     pub security: Security,
     pub stores: Stores,
+    pub catalog: Option<Catalog>,
     /// Await it once etcd has answered, since its name may not resolve before that.
     pub advertised: Shared<BoxFuture<'static, String>>,
     grpc: TcpListener,
@@ -35,8 +37,8 @@ impl Ports {
         let allowed =
             args.allow.iter().map(|prefix| storage::parse_location(prefix.trim())).collect::<Result<Vec<_>>>()?;
         let may_be_public = security.token.is_set() && !allowed.is_empty();
-        let stores =
-            backend::stores(&args.storage_option, &args.output_option, Allowed(allowed), args.catalog.to_catalog()?)?;
+        let catalog = args.catalog.to_catalog()?;
+        let stores = backend::stores(&args.storage_option, &args.output_option, Allowed(allowed), catalog.as_ref())?;
         let grpc = bind("--listen", listen, may_be_public).await?;
         let http = match &args.http {
             Some(address) => Some(bind("--http", address, may_be_public).await?),
@@ -52,7 +54,7 @@ impl Ports {
                 async move { format!("{scheme}://{}", reachable(bound, &etcd).await) }.boxed()
             }
         };
-        Ok(Self { security, stores, advertised: advertised.shared(), grpc, http })
+        Ok(Self { security, stores, catalog, advertised: advertised.shared(), grpc, http })
     }
 
     /// The task ends when `closing` is cancelled and the open calls have ended.

@@ -11,17 +11,23 @@ use quote::quote;
 use tonic_build::CodeGenBuilder;
 
 pub fn configure() -> Builder {
-    Builder { config: prost_build::Config::new(), build_server: true }
+    Builder { config: prost_build::Config::new(), build_server: true, codec_path: "tonic_prost::ProstCodec" }
 }
 
 pub struct Builder {
     config: prost_build::Config,
     build_server: bool,
+    codec_path: &'static str,
 }
 
 impl Builder {
     pub fn build_server(mut self, enable: bool) -> Self {
         self.build_server = enable;
+        self
+    }
+
+    pub fn codec_path(mut self, path: &'static str) -> Self {
+        self.codec_path = path;
         self
     }
 
@@ -33,18 +39,20 @@ impl Builder {
 
     pub fn compile_protos<P: AsRef<Path>>(mut self, protos: &[P], includes: &[P]) -> Result<(), Box<dyn Error>> {
         let descriptors = protox::compile(protos, includes)?;
-        self.config.service_generator(Box::new(Generator { build_server: self.build_server }));
+        self.config
+            .service_generator(Box::new(Generator { build_server: self.build_server, codec_path: self.codec_path }));
         Ok(self.config.compile_fds(descriptors)?)
     }
 }
 
 struct Generator {
     build_server: bool,
+    codec_path: &'static str,
 }
 
 impl prost_build::ServiceGenerator for Generator {
     fn generate(&mut self, mut service: prost_build::Service, code: &mut String) {
-        let methods = service.methods.drain(..).map(Method).collect();
+        let methods = service.methods.drain(..).map(|method| Method(method, self.codec_path)).collect();
         let service = Service { service, methods };
         let builder = CodeGenBuilder::new();
         code.push_str(&builder.generate_client(&service, "super").to_string());
@@ -85,7 +93,8 @@ impl tonic_build::Service for Service {
     }
 }
 
-struct Method(prost_build::Method);
+/// With its codec's path.
+struct Method(prost_build::Method, &'static str);
 
 impl tonic_build::Method for Method {
     type Comment = String;
@@ -99,7 +108,7 @@ impl tonic_build::Method for Method {
     }
 
     fn codec_path(&self) -> &str {
-        "tonic_prost::ProstCodec"
+        self.1
     }
 
     fn client_streaming(&self) -> bool {

@@ -1,9 +1,12 @@
-//! mimalloc for small blocks, and the system's allocator for pages and columns.
+//! mimalloc for small blocks, and for pages and columns a pool of huge pages or the system's allocator.
 //!
 //! mimalloc keeps a pool for each size, and large buffers come in so many sizes that its pools hold
-//! more than twice what is in use. Touching that much fresh memory is a sixth of a scan's time.
+//! more than twice what is in use.
+
+pub mod huge;
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr::NonNull;
 
 use mimalloc::MiMalloc;
 
@@ -18,28 +21,42 @@ fn is_large(size: usize) -> bool {
     size >= LARGE_BYTES
 }
 
-// SAFETY: a block's size decides its allocator, and every call for a block is given that size.
+// SAFETY: a block's size and address decide its allocator, and every call for a block is given those.
 unsafe impl GlobalAlloc for BySize {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        unsafe { if is_large(layout.size()) { System.alloc(layout) } else { MiMalloc.alloc(layout) } }
+        match is_large(layout.size()) {
+            true => huge::allocate(layout).map_or_else(|| unsafe { System.alloc(layout) }, NonNull::as_ptr),
+            false => unsafe { MiMalloc.alloc(layout) },
+        }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        unsafe { if is_large(layout.size()) { System.alloc_zeroed(layout) } else { MiMalloc.alloc_zeroed(layout) } }
+        if !is_large(layout.size()) {
+            return unsafe { MiMalloc.alloc_zeroed(layout) };
+        }
+        let Some(block) = huge::allocate(layout) else { return unsafe { System.alloc_zeroed(layout) } };
+        unsafe { block.write_bytes(0, layout.size()) };
+        block.as_ptr()
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        unsafe { if is_large(layout.size()) { System.dealloc(block, layout) } else { MiMalloc.dealloc(block, layout) } }
+        unsafe {
+            match is_large(layout.size()) {
+                true if huge::holds(block) => huge::free(block, layout),
+                true => System.dealloc(block, layout),
+                false => MiMalloc.dealloc(block, layout),
+            }
+        }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         unsafe {
             match (is_large(layout.size()), is_large(size)) {
-                (true, true) => System.realloc(block, layout, size),
+                (true, true) if !huge::holds(block) => System.realloc(block, layout, size),
                 (false, false) => MiMalloc.realloc(block, layout, size),
                 _ => {
                     let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
