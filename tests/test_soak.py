@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from soaking.run import soak
 
 

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from harness.flags import parse_checked, parser_for
 from loading.crowd import ROWS_PER_FILE, Crowd, read_all
 from loading.probe import Probe
 from support import cli
@@ -26,14 +27,11 @@ from support.waiting import wait_until
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/load", description=__doc__)
-    parser.add_argument("--deltasplit", type=Path, metavar="BIN", required=True, help="default: the release build")
+    parser = parser_for("bench/load", __doc__)
     parser.add_argument("--clients", type=int, default=200, help="at least 10; default: %(default)s")
     parser.add_argument("--slots", type=int, default=4, help="of each worker; default: %(default)s")
     parser.add_argument("--target-seconds", type=float, default=2, help="default: %(default)s")
-    args = parser.parse_args()
-    if not args.deltasplit.is_file():
-        parser.error(f"{args.deltasplit} does not exist; run `cargo build --release`, or give --deltasplit")
+    args = parse_checked(parser)
     if args.clients < 10:
         parser.error("--clients must be at least 10")
     return args
@@ -104,7 +102,7 @@ def measure(args: argparse.Namespace, stack: ExitStack, folder: Path) -> list[st
 
 def main() -> int:
     args = parse_arguments()
-    cli.BINARY = args.deltasplit.resolve()
+    cli.BINARY = args.deltasplit
     # So that the servers and clients are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:

@@ -14,22 +14,18 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness.flags import parse_checked, parser_for
 from rollup import table
 
 MIB = 1 << 20
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/rollup-memory", description=__doc__)
-    parser.add_argument("--deltasplit", type=Path, metavar="BIN", required=True, help="default: the release build")
+    parser = parser_for("bench/rollup-memory", __doc__)
     parser.add_argument("--keys", type=int, default=20_000_000, help="default: %(default)s")
     parser.add_argument("--memory-mib", type=int, default=256, help="for --memory; default: %(default)s")
     parser.add_argument("--threads", type=int, help="default: deltasplit's own")
-    args = parser.parse_args()
-    if not args.deltasplit.is_file():
-        parser.error(f"{args.deltasplit} does not exist; run `cargo build --release`, or give --deltasplit")
-    args.deltasplit = args.deltasplit.resolve()
-    return args
+    return parse_checked(parser)
 
 
 def peak_bytes(command: list[str]) -> int:

@@ -1,13 +1,13 @@
 """A table in which every key comes twice, far apart, and the check of its rollup."""
 
-import json
-import uuid
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+from harness.log import FIRST_COMMIT, first_commit
 
 ROWS_PER_FILE = 500_000
 START_MS = 1_746_057_600_000
@@ -22,15 +22,7 @@ def _users(numbers: pa.Array) -> pa.Array:
 
 def write(folder: Path, keys: int) -> None:
     (folder / "_delta_log").mkdir(parents=True)
-    fields = [{"name": name, "type": kind, "nullable": True, "metadata": {}} for name, kind in TYPES.items()]
-    metadata = {
-        "id": str(uuid.uuid4()),
-        "format": {"provider": "parquet", "options": {}},
-        "schemaString": json.dumps({"type": "struct", "fields": fields}),
-        "partitionColumns": [],
-        "configuration": {},
-    }
-    actions: list[object] = [{"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}, {"metaData": metadata}]
+    sizes = {}
     for start in range(0, 2 * keys, ROWS_PER_FILE):
         positions = pa.arange(start, min(start + ROWS_PER_FILE, 2 * keys))
         spread = pc.multiply_checked(positions, STRIDE)
@@ -40,9 +32,8 @@ def write(folder: Path, keys: int) -> None:
         amounts = pc.add(numbers, pc.divide(positions, keys))
         path = folder / f"part-{start:012}.parquet"
         pq.write_table(pa.table([times, _users(numbers), numbers, amounts], names=list(TYPES)), path)
-        add = {"path": path.name, "size": path.stat().st_size, "partitionValues": {}, "modificationTime": 0}
-        actions.append({"add": add | {"dataChange": True}})
-    (folder / f"_delta_log/{0:020}.json").write_text("".join(json.dumps(action) + "\n" for action in actions))
+        sizes[path.name] = path.stat().st_size
+    (folder / FIRST_COMMIT).write_bytes(first_commit(TYPES, sizes))
 
 
 def spec(folder: Path) -> dict[str, Any]:

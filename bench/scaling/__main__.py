@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from harness.flags import parse_checked, parser_for
 from scaling import table
 from scaling.cluster import cluster, run
 from scaling.storage import BUCKET, Link, endpoint
@@ -22,18 +23,13 @@ TARGET_EFFICIENCY = 7 / 8
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/scale-out", description=__doc__)
-    parser.add_argument("--deltasplit", type=Path, metavar="BIN", required=True, help="default: the release build")
+    parser = parser_for("bench/scale-out", __doc__)
     parser.add_argument("--workers", type=int, default=8, help="default: %(default)s")
     parser.add_argument("--slots", type=int, default=2, help="of each worker; default: %(default)s")
     parser.add_argument("--files", type=int, default=160, help="of 1 MiB, and one split, each; default: %(default)s")
     parser.add_argument("--latency-ms", type=float, default=20, help="of each request; default: %(default)s")
     parser.add_argument("--mib-per-second", type=float, default=4, help="for each worker; default: %(default)s")
-    args = parser.parse_args()
-    if not args.deltasplit.is_file():
-        parser.error(f"{args.deltasplit} does not exist; run `cargo build --release`, or give --deltasplit")
-    args.deltasplit = args.deltasplit.resolve()
-    return args
+    return parse_checked(parser)
 
 
 def measure(args: argparse.Namespace, workers: int, objects: dict[str, bytes], rows: pa.Table) -> float:

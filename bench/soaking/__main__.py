@@ -13,6 +13,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+from harness.flags import parse_checked, parser_for
 from soaking import report
 from soaking.run import soak
 from support import cli
@@ -20,16 +21,12 @@ from support.environment import isolate_this_process
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="bench/soak", description=__doc__)
-    parser.add_argument("--deltasplit", type=Path, metavar="BIN", required=True, help="default: the release build")
+    parser = parser_for("bench/soak", __doc__)
     parser.add_argument("--seconds", type=float, default=360, help="of jobs and faults; default: %(default)s")
     parser.add_argument("--seed", type=int, default=1, help="fixes jobs and faults, not how they meet; default: 1")
     parser.add_argument("--job-retention", type=int, metavar="SECONDS", default=15, help="default: %(default)s")
     parser.add_argument("--keep", action="store_true", help="keep the logs and the data even if all is well")
-    args = parser.parse_args()
-    if not args.deltasplit.is_file():
-        parser.error(f"{args.deltasplit} does not exist; run `cargo build --release`, or give --deltasplit")
-    return args
+    return parse_checked(parser)
 
 
 def main() -> int:

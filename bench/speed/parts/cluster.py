@@ -5,7 +5,6 @@ import statistics
 from dataclasses import replace
 
 from scaling.cluster import cluster
-
 from speed import ours, process, report, solo, tables
 from speed.process import RunFailed, Sink
 from speed.settings import Settings
