@@ -101,10 +101,10 @@ def damage_the_middle(table):
 
 @pytest.fixture(scope="module")
 def rows():
-    """`some` is null in every fifth row, and `s.x` is too, for lack of an `s`."""
-    some = (pa.int64(), lambda n: n if n % 5 != 3 else None)
+    """`gappy` is null in every fifth row, and `s.x` is too, for lack of an `s`."""
+    gappy = (pa.int64(), lambda n: n if n % 5 != 3 else None)
     nested = (pa.struct({"y": pa.int64(), "x": pa.int64()}), lambda n: {"y": n + 1, "x": n} if n % 5 != 3 else None)
-    return dealt(**COLUMNS, some=some, s=nested)
+    return dealt(**COLUMNS, gappy=gappy, s=nested)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def assert_reads_the_middle(table, condition):
     assert table.file["path"] in run("scan", table, "--where", condition, code=1).stderr
 
 
-@pytest.mark.parametrize("column", [*COLUMNS, "some", "s.x"])
+@pytest.mark.parametrize("column", [*COLUMNS, "gappy", "s.x"])
 def test_a_row_group_is_read_only_for_a_value_that_it_may_hold(holed, column):
     _, value = COLUMNS.get(column, COLUMNS["n"])
     first, middle, last, absent = (literal(value(n)) for n in (FIRST, MIDDLE, LAST, ABSENT))
@@ -144,8 +144,8 @@ def test_bounds_alone_rule_nothing_out(tmp_path, rows):
         (f"n = {MIDDLE} AND text = 'é{ABSENT}'", []),
         (f"n = {FIRST} OR text = 'é{LAST}'", [FIRST, LAST]),
         (f"(n = {FIRST} AND id > 5) OR (s.x = {ABSENT} AND id > 6)", [FIRST]),
-        (f"NOT (n <> {FIRST} AND some NOT IN ({LAST}, {ABSENT}))", [FIRST, LAST]),
-        (f"some IN ({LAST}, NULL)", [LAST]),
+        (f"NOT (n <> {FIRST} AND gappy NOT IN ({LAST}, {ABSENT}))", [FIRST, LAST]),
+        (f"gappy IN ({LAST}, NULL)", [LAST]),
     ],
 )
 def test_junctions_that_rule_a_row_group_out(holed, condition, found):
@@ -155,14 +155,14 @@ def test_junctions_that_rule_a_row_group_out(holed, condition, found):
 @pytest.mark.parametrize(
     ("condition", "holds"),
     [
-        (f"NOT (some = {ABSENT})", lambda n: n % 5 != 3),
+        (f"NOT (gappy = {ABSENT})", lambda n: n % 5 != 3),
         (f"s.x NOT IN ({ABSENT}, {MIDDLE})", lambda n: n % 5 != 3 and n != MIDDLE),
-        (f"NOT (some = {ABSENT} OR n > 100)", lambda n: n % 5 != 3 and n <= 100),
-        (f"NOT (some = {ABSENT} AND n > 100)", lambda n: n % 5 != 3 or n <= 100),
-        (f"some = {ABSENT} OR some IS NULL", lambda n: n % 5 == 3),
+        (f"NOT (gappy = {ABSENT} OR n > 100)", lambda n: n % 5 != 3 and n <= 100),
+        (f"NOT (gappy = {ABSENT} AND n > 100)", lambda n: n % 5 != 3 or n <= 100),
+        (f"gappy = {ABSENT} OR gappy IS NULL", lambda n: n % 5 == 3),
         (f"n = {ABSENT} OR text LIKE '%22'", lambda n: abs(n) % 100 == 22),
         (f"s.y = {MIDDLE + 1} OR s.x = {LAST + 1}", lambda n: n == MIDDLE),
-        (f"n IN ({FIRST}, {MIDDLE}, {LAST}) AND some <> {LAST}", lambda n: n in (FIRST, MIDDLE)),
+        (f"n IN ({FIRST}, {MIDDLE}, {LAST}) AND gappy <> {LAST}", lambda n: n in (FIRST, MIDDLE)),
         pytest.param(f"n IN ({', '.join(map(str, range(1, 1999, 2)))}, 2)", lambda n: n == 2, id="1,000 values"),
         pytest.param(f"n IN ({', '.join(map(str, range(1, 2001, 2)))}, 2)", lambda n: n == 2, id="1,001 values"),
     ],

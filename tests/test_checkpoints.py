@@ -79,11 +79,12 @@ class History:
             self.table.commit_path(version).unlink()
         self.checkpointed = self.table.version, list(self.live.values())
 
-    def drop_spaces(self):
-        """Real writers' commits have none, and are read by a shorter way."""
-        for path in self.table.log.glob("?" * 20 + ".json"):
-            actions = map(json.loads, path.read_text().splitlines())
-            path.write_text("".join(json.dumps(action, separators=(",", ":")) + "\n" for action in actions))
+
+def drop_spaces(table):
+    """Real writers' commits have none, and are read by a shorter way."""
+    for path in table.log.glob("?" * 20 + ".json"):
+        actions = map(json.loads, path.read_text().splitlines())
+        path.write_text("".join(json.dumps(action, separators=(",", ":")) + "\n" for action in actions))
 
 
 def eventful(path, layout, mapping=None):
@@ -101,7 +102,7 @@ def eventful(path, layout, mapping=None):
     history.delete(thinned, 1)
     history.delete(thinned_twice, 0, 2)
     history.commit(remove=history.append()[::2])
-    history.drop_spaces()
+    drop_spaces(history.table)
     return history
 
 
@@ -146,7 +147,7 @@ def test_a_local_table(tmp_path, layout, mapping):
     assert_exact_then_and_now(history, history.table)
 
 
-@pytest.mark.parametrize(("layout", "mapping"), [("delta-rs", None), ("multi-part", "name"), (LAYOUTS[3], None)])
+@pytest.mark.parametrize(("layout", "mapping"), [("delta-rs", None), ("multi-part", "name"), (LAYOUTS[-2], None)])
 def test_in_s3(tmp_path, s3, layout, mapping):
     history = eventful(tmp_path / "t", layout, mapping)
     assert_exact_then_and_now(history, s3.upload(history.table), *flags("--storage-option", s3.options()))
@@ -195,3 +196,25 @@ def test_a_partition_value_that_cannot_be_read_is_not_taken_for_another_partitio
     message = run("scan", table, "--where", "day = 1", code=1).stderr
     assert "odd.parquet" in message
     assert "soon" in message
+
+
+def test_an_empty_or_absent_partition_value_is_null(tmp_path):
+    history = History(tmp_path / "t")
+    *_, last = history.append()
+    for number, values in enumerate([{"day": "", "stats": ""}, {}]):
+        rows = range(100 + number, 101 + number)
+        add = history.table.write({"id": rows}, partition={"day": None, "stats": None})
+        history.commit(add=[File(add | {"partitionValues": values}, last.partition, rows)])
+    history.checkpoint("classic")
+    conditions = [("stats IS NULL", lambda day, stats: stats is None, 0), ("stats = ''", lambda day, stats: False, 0)]
+    assert_exact(history.table, list(history.live.values()), [*CONDITIONS[:3], *conditions])
+
+
+@pytest.mark.parametrize("name", ["metaData", "protocol", "add"])
+def test_a_partition_column_with_the_name_of_an_action(tmp_path, name):
+    table = Table(tmp_path / "t", {"id": pa.int64(), name: pa.string()}, partition_by=[name])
+    table.append({"id": [1, 2], name: [name, "other"]})
+    write_checkpoint(table, "classic")
+    table.append({"id": [3, 4], name: [name, "other"]})
+    drop_spaces(table)
+    assert ids(table, "--where", f"\"{name}\" = '{name}'") == [1, 3]

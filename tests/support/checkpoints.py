@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 # Those that start with "v2" need the feature v2Checkpoint.
-LAYOUTS = ["classic", "multi-part", "v2 inline", "v2 parquet with sidecars", "v2 json with sidecars"]
+LAYOUTS = ["classic", "multi-part", "v2 parquet", "v2 json", "v2 parquet with sidecars", "v2 json with sidecars"]
 
 _TEXT, _INT, _LONG = pa.string(), pa.int32(), pa.int64()
 _TEXTS, _MAP = pa.list_(_TEXT), pa.map_(_TEXT, _TEXT)
@@ -56,7 +56,7 @@ def write_checkpoint(table, layout):
         for number, actions in enumerate([*thirds, others], 1):
             _write(table.log / f"{stem}.{number:010}.{4:010}.parquet", actions, _V1_ACTIONS)
         return
-    if layout != "v2 inline":
+    if layout.endswith("sidecars"):
         files = [_sidecar(table, number, actions) for number, actions in enumerate(thirds)]
     actions = [{"checkpointMetadata": {"version": table.version}}, *others, *files]
     stem += f".{uuid.UUID(int=table.version, version=4)}"
