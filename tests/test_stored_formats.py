@@ -4,7 +4,6 @@ The binary wrote the samples from examples/orders, served as s3://lake/orders. T
 gets a new sample beside the old one.
 """
 
-import base64
 import json
 import shutil
 
@@ -141,8 +140,7 @@ def test_a_leader_finishes_a_stored_job_and_leaves_a_newer_one(minio, servers, t
     assert record.startswith(b"\x08\x01")
     newer = {"/deltasplit/jobs/monthly/record": b"\x08\x02" + record[2:].replace(b"nightly", b"monthly")}
     with Etcd(tmp_path / "etcd") as etcd:
-        for key, value in ({f"{JOB_KEY}/record": record, f"{JOB_KEY}/request": request} | newer).items():
-            etcd.call("kv/put", key=base64.b64encode(key.encode()).decode(), value=base64.b64encode(value).decode())
+        etcd.put({f"{JOB_KEY}/record": record, f"{JOB_KEY}/request": request} | newer)
         servers.worker("--etcd", etcd.url, env=minio.env)
         leader = servers.coordinator("--etcd", etcd.url, env=minio.env)
         leader.wait_for_event("job ended")

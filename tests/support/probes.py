@@ -5,7 +5,8 @@ import struct
 import urllib.error
 import urllib.request
 
-_DATA, _HEADERS, _RESET, _SETTINGS, _GO_AWAY = 0, 1, 3, 4, 7
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+DATA, _HEADERS, _RESET, _SETTINGS, _GO_AWAY = 0, 1, 3, 4, 7
 _END_STREAM, _END_HEADERS = 1, 4
 
 
@@ -29,8 +30,8 @@ def metrics(server):
     return {name: float(value) for name, value in samples}
 
 
-def grpc_answers(server, method, token=None):
-    """Whether a call with an empty request gets a message back. A refusal has only headers."""
+def grpc_answers(server, method, token=None, request=b""):
+    """Whether a call gets a message back. A refusal has only headers."""
     headers = {":method": "POST", ":scheme": "http", ":path": method, ":authority": server.address}
     headers |= {"content-type": "application/grpc", "te": "trailers"}
     headers |= {"authorization": f"Bearer {token}"} if token else {}
@@ -38,19 +39,25 @@ def grpc_answers(server, method, token=None):
     host, port = server.address.rsplit(":", 1)
     with socket.create_connection((host, int(port)), timeout=60) as connection, connection.makefile("rb") as replies:
         connection.sendall(
-            b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-            + _frame(_SETTINGS, 0, 0, b"")
-            + _frame(_HEADERS, _END_HEADERS, 1, block)
-            + _frame(_DATA, _END_STREAM, 1, bytes(5))
+            PREFACE
+            + frame(_SETTINGS, 0, 0, b"")
+            + frame(_HEADERS, _END_HEADERS, 1, block)
+            + frame(DATA, _END_STREAM, 1, struct.pack(">BI", 0, len(request)) + request)
         )
-        while True:
-            length, kind, flags, _ = struct.unpack(">IBBI", b"\0" + replies.read(9))
-            payload = replies.read(length)
+        for kind, flags, _, payload in frames(replies):
             assert kind not in (_RESET, _GO_AWAY), payload
-            if kind == _DATA and payload:
+            if kind == DATA and payload:
                 return True
-            if kind in (_DATA, _HEADERS) and flags & _END_STREAM:
+            if kind in (DATA, _HEADERS) and flags & _END_STREAM:
                 return False
+    raise ConnectionError(f"{server.address} hung up")
+
+
+def frames(source):
+    """The kind, flags, stream and payload of each HTTP/2 frame in a file."""
+    while len(header := source.read(9)) == 9:
+        length, kind, flags, stream = struct.unpack(">IBBI", b"\0" + header)
+        yield kind, flags, stream, source.read(length)
 
 
 def _literal(text):
@@ -58,5 +65,5 @@ def _literal(text):
     return bytes([len(text)]) + text.encode()
 
 
-def _frame(kind, flags, stream, payload):
+def frame(kind, flags, stream, payload):
     return struct.pack(">IBBI", len(payload), kind, flags, stream)[1:] + payload

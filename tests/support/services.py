@@ -150,7 +150,8 @@ class Etcd(_Service):
     """One member at `url`. To serve TLS, give etcd's own flags for it and an SSLContext that can connect."""
 
     def __init__(self, folder, *flags, tls=None):
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{free_port()}"
+        self.address = f"127.0.0.1:{free_port()}"
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
         super().__init__(folder, f"{self.url}/health", tls)
         peer = f"http://127.0.0.1:{free_port()}"
         self._command = [
@@ -171,6 +172,13 @@ class Etcd(_Service):
         """Calls the JSON gateway, as in `call("auth/user/add", name="a", password="b")`."""
         with self._opener.open(f"{self.url}/v3/{method}", json.dumps(request).encode(), timeout=60) as reply:
             return json.load(reply)
+
+    def put(self, values):
+        """Stores bytes by their keys, which are text."""
+        text = lambda data: base64.b64encode(data).decode()  # noqa: E731
+        puts = [{"request_put": {"key": text(key.encode()), "value": text(value)}} for key, value in values.items()]
+        for start in range(0, len(puts), 128):
+            self.call("kv/txn", success=puts[start : start + 128])
 
     def contents(self):
         """Every key and its value, as bytes."""
