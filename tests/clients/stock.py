@@ -9,10 +9,10 @@ TOKEN = "a-token-for-the-tests"
 SECURED = {"DELTASPLIT_TOKEN": TOKEN}
 
 
-def connect(where):
+def connect(where, *settings):
     """`where` is a server, or a location that an endpoint names."""
     uri = where.uri if isinstance(where, flight.Location) else f"grpc://{where.address}"
-    return flight.connect(uri, generic_options=[("grpc.enable_http_proxy", 0)])
+    return flight.connect(uri, generic_options=[("grpc.enable_http_proxy", 0), *settings])
 
 
 def options(token=TOKEN, cursor=None):

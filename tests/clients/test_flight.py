@@ -9,6 +9,7 @@ from pyarrow import flight
 
 from clients import stock
 from clients.lake import metric, start_lake
+from clients.parking import parked_stream
 from clients.rows import assert_as_scan, assert_numbered
 from support.cli import ids, run, scan
 from support.damage import damage_chunk
@@ -74,14 +75,9 @@ def test_many_more_endpoints_than_slots_all_at_once(lake, many):
 
 
 def test_a_stream_that_nobody_reads_gives_up_its_slot(lake, huge, many):
-    worker = lake.workers[0]
-    with stock.connect(worker) as client:
-        stalled = client.do_get(stock.plan(lake.coordinator, huge).endpoints[0].ticket, stock.options())
-        first = stalled.read_chunk().data
-        [other] = stock.plan(lake.coordinator, many).endpoints
-        assert_numbered(stock.fetch(worker, other.ticket), 4100)
-        rows = [*first["id"].to_pylist(), *stalled.read_all()["id"].to_pylist()]
-    assert rows == list(range(rows[0], rows[0] + 60_000))
+    with parked_stream(lake, huge, many):
+        running = lambda: metric(lake.workers[0], "deltasplit_worker_tasks_running")  # noqa: E731
+        wait_until(lambda: running() == 0, "the stream's task to end")
 
 
 def test_no_rows_still_have_an_endpoint_and_a_schema(lake, many):
