@@ -1,11 +1,13 @@
 """Each limit in docs/limits.md that refuses or cuts input: it holds at its edge, and is named just past it.
 
-The sizes of filters and specs, the sampler's rows and Delta's statistics are tested with their subjects.
+The sizes of filters, specs and PEM files, the sampler's rows, Delta's statistics and the catalogs' limits are tested
+with their subjects, and what a server keeps or does at once in test_server_limits.py.
 """
 
 import json
 import random
 import re
+from collections import Counter
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -17,7 +19,8 @@ from clients import adbc, stock
 from druid.specs import MAY, daily_counts, ingest, sales_table, task, transforms
 from support.cli import ids, run, scan
 from support.delta import Table, numbered_table
-from support.folders import folder_rows, read_parts
+from support.folders import folder_rows, manifest, read_parts
+from support.schema import TIMESTAMP
 from support.services import Etcd
 
 MIB = 1 << 20
@@ -78,6 +81,12 @@ def test_the_size_of_a_file_that_a_flag_names(cluster):
     token = b"t" * 16
     assert len(run(*command, stdin=token.ljust(16 * MIB)).json()) == 2
     assert "16 MiB" in refusal(*command, stdin=token.ljust(16 * MIB + 1))
+
+
+@pytest.mark.parametrize("command", [["scan", "table", "--where", "@-"], ["run", "-"]], ids=["condition", "spec"])
+def test_a_file_is_measured_before_it_is_decoded(command):
+    assert "UTF-8" in refusal(*command, stdin=b"\xe9" * 16 * MIB)
+    assert "16 MiB" in refusal(*command, stdin=b"\xe9" * (16 * MIB + 1))
 
 
 def test_the_size_of_a_catalog_file(small, tmp_path):
@@ -163,6 +172,64 @@ def test_a_partition_folder_s_name_counts_as_escaped(tmp_path):
     assert "255 bytes" in refusal(*command, "id = 1", code=1)
     run(*command, "id = 0")
     assert [len(path.split("/")[0]) for path in read_parts(tmp_path / "out")] == [255]
+
+
+@pytest.mark.parametrize("partitions", [32, 33])
+def test_partitions_that_a_split_keeps_open(tmp_path, partitions):
+    rows = range(3 * 8192)
+    table = Table(tmp_path / "t", {"id": pa.int64(), "key": pa.int64()})
+    table.append({"id": rows, "key": [row % partitions for row in rows]})
+    output = ["--partition-by", "key", "--format", "csv", "--output", f"{tmp_path}/out/"]
+    result = run("scan", table, *output, "--memory", "64KiB")
+    parts = Counter(path.split("/")[0] for path in read_parts(tmp_path / "out"))
+    assert sorted(folder_rows(tmp_path / "out")["id"].to_pylist()) == list(rows)
+    assert (len(parts), list(parts.values()).count(1)) == (partitions, 32)
+    assert ("more than 32 partitions" in result.stderr) == (partitions > 32)
+
+
+def batch_rows(table):
+    return [batch.num_rows for batch in scan(table).to_batches()]
+
+
+def test_rows_in_a_batch(tmp_path):
+    assert batch_rows(numbered_table(tmp_path / "edge", files=1, rows_per_file=8192)) == [8192]
+    assert batch_rows(numbered_table(tmp_path / "past", files=1, rows_per_file=8193)) == [8192, 1]
+
+
+def test_bytes_in_a_batch(tmp_path):
+    rows = batch_rows(numbered_table(tmp_path / "t", files=1, rows_per_file=1100, width=4096, use_dictionary=False))
+    assert (len(rows), sum(rows)) == (2, 1100)
+    assert 1000 < rows[0] <= 1024
+
+
+def row_groups(table, path):
+    run("scan", table, "--output", path)
+    metadata = pq.read_metadata(path)
+    return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+
+
+def test_rows_in_a_row_group(tmp_path):
+    table = Table(tmp_path / "t", {"flag": pa.bool_()})
+    table.append(pa.table({"flag": pa.repeat(True, MIB + 1)}), row_group_size=MIB + 1)
+    assert row_groups(table, tmp_path / "out.parquet") == [MIB, 1]
+
+
+def test_bytes_in_a_row_group(tmp_path):
+    table = Table(tmp_path / "t", dict.fromkeys("abcdefgh", pa.int64()))
+    table.append(pa.table(dict.fromkeys("abcdefgh", pa.repeat(1, 32 * MIB // 64 + 1))))
+    assert row_groups(table, tmp_path / "out.parquet") == [32 * MIB // 64, 1]
+
+
+@pytest.mark.parametrize(("rows", "copied"), [(1023, True), (1024, False)])
+def test_a_column_chunk_that_is_copied(tmp_path, rows, copied):
+    # Encoding would give the one value a dictionary.
+    values = pa.table({"text": pa.repeat("x" * (64 << 10), rows)})
+    table = Table(tmp_path / "t", values.schema)
+    [add] = table.append(values, statistics=None, compression="none", use_dictionary=False)
+    assert (pq.read_metadata(table.file_path(add)).row_group(0).column(0).total_compressed_size <= 64 * MIB) == copied
+    run("scan", table, "--compression", "none", "--split-size", "1GiB", "--output", f"{tmp_path}/out/")
+    assert folder_rows(tmp_path / "out").cast(values.schema).equals(values)
+    assert (sum(part["size_bytes"] for part in manifest(tmp_path / "out")["parts"]) > 63 * MIB) == copied
 
 
 def test_rows_in_the_table_format(tmp_path):
@@ -253,6 +320,33 @@ def test_warnings_about_a_spec(sales, count, rest):
     warnings = ingest(task(sales, tuning=keys, dimensionsSpec={"dimensions": columns})).report["warnings"]
     assert [sum(f'"{kind}' in warning for warning in warnings) for kind in ("key", "absent")] == [20, 20]
     assert [warning for warning in warnings if "more" in warning] == rest
+
+
+@pytest.mark.parametrize(
+    ("files", "shown"), [([20], 20), ([21], 20), ([20, 20, 19], 59), ([20, 20, 20], 60), ([20, 20, 20, 1], 60)], ids=str
+)
+def test_warnings_from_workers(tmp_path, files, shown):
+    table = Table(tmp_path / "t", {"at": pa.string(), "shop": pa.string()})
+    for file, rows in enumerate(files):
+        table.append([{"at": f"soon-{file}-{row}"} for row in range(rows)])
+    tuning = {"logParseExceptions": True}
+    report = ingest(
+        task(table, timestampSpec={"column": "at", "format": "iso"}, tuning=tuning), "--split-files", 1
+    ).report
+    *warnings, summary = report["warnings"]
+    assert len({re.search(r"soon-\d+-\d+", warning)[0] for warning in warnings}) == len(warnings) == shown
+    assert f"unparseable: {sum(files)};" in summary
+
+
+@pytest.mark.parametrize(("splits", "buckets"), [(4, 1), (5, 2), (1025, 256)])
+def test_a_rollup_s_buckets(tmp_path, splits, buckets):
+    table = Table(tmp_path / "t", {"at": TIMESTAMP, "shop": pa.string()})
+    add = table.write([{"at": MAY, "shop": "north"}])
+    for number in range(splits):
+        (table.path / str(number)).hardlink_to(table.file_path(add))
+    table.add(*(add | {"path": str(number)} for number in range(splits)))
+    outcome = ingest(task(table), "--split-files", 1)
+    assert (outcome.rows, outcome.report["splits_total"]) == ([(MAY, "north", splits)], splits + buckets)
 
 
 def test_5000_columns(tmp_path, cluster):

@@ -1,6 +1,8 @@
 """TLS and mutual TLS between clients, coordinators, workers and etcd, and etcd's users."""
 
 import base64
+import socket
+from contextlib import ExitStack
 from http.client import HTTPException
 
 import pytest
@@ -94,6 +96,25 @@ def test_the_http_port_has_the_same_tls(servers, ours):
     for refused in (url, f"{worker.http}/metrics"):
         with pytest.raises((OSError, HTTPException)):
             get(refused, tls=ours.context())
+
+
+def test_a_client_that_never_shakes_hands_is_disconnected(servers, ours):
+    worker = servers.worker(*identity(ours.issue("server")), http=True)
+    with ExitStack() as stack:
+        addresses = [("127.0.0.1", int(url.rsplit(":", 1)[1])) for url in (worker.url, worker.http)]
+        silent = [stack.enter_context(socket.create_connection(address, timeout=60)) for address in addresses]
+        run("health", https(worker), "--tls-ca", ours.certificate)
+        assert [connection.recv(1) for connection in silent] == [b"", b""]
+
+
+def test_the_size_of_a_pem_file(servers, ours, tmp_path):
+    worker, padded = servers.worker(*identity(ours.issue("server"))), tmp_path / "padded.pem"
+    command = ["health", https(worker), "--tls-ca", padded]
+    # Text before a certificate is a comment.
+    padded.write_text(f"\n{ours.certificate.read_text()}".rjust(16 << 20, "#"))
+    run(*command)
+    padded.write_text(f"#{padded.read_text()}")
+    assert "16 MiB" in run(*command, code=2).stderr
 
 
 def test_wrong_tls_settings_stop_a_server_at_once(ours, tmp_path):

@@ -16,8 +16,8 @@ from support.waiting import wait_until
 
 _UNSHARE = ["unshare", "--map-root-user", "--net"]
 _INNER_PORT = "9083"
-_STRING, _STRUCT, _MAP, _LIST = 11, 12, 13, 15
-_CALL, _REPLY = b"\x80\x01\x00\x01", b"\x80\x01\x00\x02"
+_STRING, STRUCT, _MAP, _LIST = 11, 12, 13, 15
+_CALL, REPLY = b"\x80\x01\x00\x01", b"\x80\x01\x00\x02"
 
 
 class Metastore:
@@ -79,9 +79,9 @@ class Metastore:
 
     def create_table(self, full_name, location, parameters, serde_parameters=(), kind="EXTERNAL_TABLE"):
         database, name = full_name.split(".")
-        serde = {2: "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe", 3: _Map(serde_parameters)}
+        serde = {2: "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe", 3: Map(serde_parameters)}
         storage = {1: [{1: "col", 2: "array<string>"}], 7: serde} | ({2: location} if location else {})
-        self._create("create_table", {1: name, 2: database, 7: storage, 9: _Map(parameters), 12: kind})
+        self._create("create_table", {1: name, 2: database, 7: storage, 9: Map(parameters), 12: kind})
 
     def _create(self, method, argument):
         reply = self._call(method, {1: argument})
@@ -89,25 +89,25 @@ class Metastore:
 
     def _call(self, method, arguments):
         """The start of the reply's fields, which is one zero byte for a call that returns nothing."""
-        name_and_number = _encode(method)[1] + bytes(4)
-        message = _CALL + name_and_number + _encode(arguments)[1]
+        name_and_number = encode(method)[1] + bytes(4)
+        message = _CALL + name_and_number + encode(arguments)[1]
         with socket.create_connection(self._address, timeout=200) as connection:
             connection.sendall(struct.pack(">i", len(message)) + message if self._framed else message)
-            return connection.recv(65536).partition(_REPLY + name_and_number)[2]
+            return connection.recv(65536).partition(REPLY + name_and_number)[2]
 
 
-class _Map(dict):
+class Map(dict):
     """Of text to text. A plain dict is a struct, by field number."""
 
 
-def _encode(value):
+def encode(value):
     """A value's type and bytes in Thrift's binary protocol."""
     if isinstance(value, str):
         return _STRING, struct.pack(">i", len(value.encode())) + value.encode()
-    if isinstance(value, _Map):
-        texts = [_encode(text)[1] for pair in value.items() for text in pair]
+    if isinstance(value, Map):
+        texts = [encode(text)[1] for pair in value.items() for text in pair]
         return _MAP, struct.pack(">bbi", _STRING, _STRING, len(value)) + b"".join(texts)
     if isinstance(value, list):
-        return _LIST, struct.pack(">bi", _STRUCT, len(value)) + b"".join(_encode(item)[1] for item in value)
-    fields = [(number, *_encode(item)) for number, item in value.items()]
-    return _STRUCT, b"".join(struct.pack(">bh", kind, number) + data for number, kind, data in fields) + b"\0"
+        return _LIST, struct.pack(">bi", STRUCT, len(value)) + b"".join(encode(item)[1] for item in value)
+    fields = [(number, *encode(item)) for number, item in value.items()]
+    return STRUCT, b"".join(struct.pack(">bh", kind, number) + data for number, kind, data in fields) + b"\0"

@@ -136,6 +136,13 @@ def test_passing_faults_are_retried(unity, env, fault):
     assert {request.method for request in proxy.spoiled} == {"GET", "POST"}
 
 
+@pytest.mark.parametrize(("faults", "code"), [(3, 0), (4, 1)])
+def test_a_call_is_retried_three_times(unity, faults, code):
+    with FaultProxy(unity.url, 503, times=faults) as proxy:
+        run("catalog", "list", env=unity.env | {"DELTASPLIT_CATALOG": proxy.url}, code=code)
+    assert len(proxy.requests) == 4
+
+
 def test_one_loan_serves_a_whole_scan(unity, door, env):
     assert ids(NAME, "--split-files", 1, env=env) == IDS
     assert len(unity.loans) == 1

@@ -109,6 +109,13 @@ def test_the_first_32_leaf_columns_have_statistics(source, out):
     assert indexed(out) == {"box.a", "box.b", *(f"c{n}" for n in range(30))}
 
 
+def test_a_string_s_bounds_are_cut_to_32_characters_and_rounded_outward(source, out):
+    write(source(pa.table({"whole": ["é" * 32], "cut": ["é" * 33]})), out)
+    [statistics] = [json.loads(add["stats"]) for add in actions(out, "add", 0)]
+    assert statistics["minValues"] == {"whole": "é" * 32, "cut": "é" * 32}
+    assert statistics["maxValues"] == {"whole": "é" * 32, "cut": "é" * 31 + "ê"}
+
+
 @pytest.mark.parametrize("setting", [("NumIndexedCols", "-1"), ("StatsColumns", "c0,c39")], ids=lambda pair: pair[0])
 def test_a_table_that_wants_statistics_of_later_columns(source, out, setting):
     def rows(number):
