@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import deltasplit
 from clients.stock import SECURED, TOKEN
 from support.cli import run
-from support.probes import get
+from support.probes import metrics
 from support.servers import Server
 from support.waiting import wait_until
 
@@ -35,9 +35,7 @@ class Lake:
 
 
 def metric(server, name):
-    _, text = get(f"{server.http}/metrics", TOKEN)
-    [value] = (line.split()[1] for line in text.splitlines() if line.startswith(f"{name} "))
-    return float(value)
+    return metrics(server, TOKEN)[name]
 
 
 def start_lake(servers, *coordinator_args, workers=2, gate=None):

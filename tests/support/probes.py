@@ -22,9 +22,9 @@ def get(url, token=None, tls=None):
             return error.code, error.read().decode()
 
 
-def metrics(server):
+def metrics(server, token=None):
     """A server's samples, by name and labels."""
-    status, text = get(f"{server.http}/metrics")
+    status, text = get(f"{server.http}/metrics", token)
     assert status == 200
     samples = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
     return {name: float(value) for name, value in samples}
