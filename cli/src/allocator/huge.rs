@@ -11,6 +11,7 @@ use std::sync::{Mutex, MutexGuard};
 use rlsf::Tlsf;
 
 const POOL_BYTES: usize = 128 << 20;
+#[cfg(target_os = "linux")]
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A larger block is often a reserve that is never touched.
 const MAX_BLOCK_BYTES: usize = 4 << 20;

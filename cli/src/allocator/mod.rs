@@ -94,3 +94,28 @@ pub fn release_freed_buffers_regularly() {
         }
     });
 }
+
+#[cfg(test)]
+mod tests {
+    /// Sizes cross every boundary between allocators, and together overflow the pool.
+    #[test]
+    fn blocks_keep_their_contents() {
+        super::huge::start();
+        let sizes = [100, (8 << 10) - 1, 8 << 10, 70_000, 4 << 20, (4 << 20) + 1];
+        let work = move |mark: u8| {
+            let mut held = Vec::new();
+            for (from, to) in sizes.into_iter().flat_map(|from| sizes.map(|to| (from, to))) {
+                let mut block = vec![0; from];
+                assert!(block == vec![0; from]);
+                block.fill(mark);
+                block.resize(to, mark);
+                block.shrink_to_fit();
+                held.push(block);
+            }
+            held
+        };
+        let threads: Vec<_> = (1..=6).map(|mark| (mark, std::thread::spawn(move || work(mark)))).collect();
+        let held: Vec<_> = threads.into_iter().map(|(mark, thread)| (mark, thread.join().unwrap())).collect();
+        assert!(held.iter().all(|(mark, blocks)| blocks.iter().all(|block| *block == [*mark].repeat(block.len()))));
+    }
+}

@@ -225,3 +225,22 @@ fn variant(value: &Variant, out: &mut Vec<u8>) {
         }),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    #[test]
+    fn a_parser_reads_strings_back() {
+        let random = &mut StdRng::seed_from_u64(1);
+        for _ in 0..5000 {
+            let (len, share) = (random.random_range(0..70), *[0.0, 0.02, 0.5].choose(random).unwrap());
+            let odd = ['"', '\\', '\n', '\r', '\t', '\0', '\x1f', '\x7f', 'é', '😀'];
+            let text: String =
+                (0..len).map(|_| if random.random_bool(share) { *odd.choose(random).unwrap() } else { 'a' }).collect();
+            let mut out = Vec::new();
+            super::string(text.as_bytes(), &mut out);
+            assert_eq!(serde_json::from_slice::<String>(&out).unwrap(), text);
+        }
+    }
+}

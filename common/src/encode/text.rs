@@ -92,7 +92,7 @@ fn long_decimal(magnitude: u128, scale: usize, out: &mut Vec<u8>) {
 
 /// The proleptic Gregorian year, month and day. Unlike chrono it covers every value a column can hold.
 #[inline]
-pub fn civil(days: i64) -> (i64, u32, u32) {
+fn civil(days: i64) -> (i64, u32, u32) {
     // Counting from 1 March of year 0 puts the leap day last.
     let (cycle, day) = ((days + 719_468).div_euclid(146_097), (days + 719_468).rem_euclid(146_097) as u32);
     // In quarter days, a century and a year each have one length.

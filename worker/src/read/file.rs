@@ -1,4 +1,4 @@
-//! One data file of a split: its footer, and the row groups and pages that are worth reading.
+//! One data file of a split: the row groups and pages that are worth reading.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,10 +9,7 @@ use deltasplit_common::predicate::Known;
 use deltasplit_common::value::Value;
 use deltasplit_common::{Error, Result, storage};
 use deltasplit_proto::ScanFile;
-use parquet::file::metadata::{
-    FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
-    RowGroupMetaData,
-};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::page_index::index_reader::{decode_column_index, decode_offset_index};
 
 use super::calendar::Hybrid;
@@ -22,7 +19,7 @@ use super::group::{GroupPlan, GroupReader};
 use super::layout::Layout;
 use super::prune::{self, PageIndexes, Pruner};
 use super::source::Source;
-use super::{Scan, bloom};
+use super::{Scan, bloom, footer};
 
 /// What the row groups of a file share.
 pub struct FileContext {
@@ -52,7 +49,7 @@ impl OpenFile {
         let footer = async {
             let object = scan.storage.open(&storage::resolve(root, &file.path)?).await?;
             let source = Source::open(object, file.size_bytes).await?;
-            let metadata = read_footer(&source, scan.copy_to.is_some() || !scan.state.residual.is_true()).await?;
+            let metadata = footer::read(&source, scan.copy_to.is_some() || !scan.state.residual.is_true()).await?;
             Ok::<_, Error>((Arc::new(source), Arc::new(metadata)))
         };
         let ((source, metadata), deleted) = futures::try_join!(footer, DeletedRows::of(&scan.storage, root, file))?;
@@ -125,22 +122,6 @@ impl OpenFile {
             }
         }
     }
-}
-
-async fn read_footer(source: &Source, with_statistics: bool) -> Result<ParquetMetaData> {
-    let not_parquet = || Error::table("it is cut short, damaged or not Parquet: it does not end in a Parquet footer");
-    let end = source.len().checked_sub(8).ok_or_else(not_parquet)?;
-    let tail = FooterTail::try_from(&source.read(end..source.len()).await?[..]).map_err(|_| not_parquet())?;
-    if tail.is_encrypted_footer() {
-        return Err(Error::table("it uses Parquet encryption, which deltasplit cannot read"));
-    }
-    let start = end.checked_sub(tail.metadata_length() as u64).ok_or_else(not_parquet)?;
-    let statistics = if with_statistics { ParquetStatisticsPolicy::KeepAll } else { ParquetStatisticsPolicy::SkipAll };
-    let options = ParquetMetaDataOptions::new()
-        .with_column_stats_policy(statistics)
-        .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll)
-        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    Ok(ParquetMetaDataReader::decode_metadata_with_options(&source.read(start..end).await?, Some(&options))?)
 }
 
 fn layout_of(scan: &Scan, metadata: &ParquetMetaData) -> Result<Arc<Layout>> {

@@ -12,6 +12,7 @@ mod deletion;
 mod file;
 mod filter;
 mod flat;
+mod footer;
 mod group;
 mod layout;
 mod pages;

@@ -51,7 +51,7 @@ fn missing() -> Error {
 fn local_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound => missing(),
-        io::ErrorKind::PermissionDenied => Error::new(FailureKind::Forbidden, error),
+        io::ErrorKind::PermissionDenied => Error::new(FailureKind::StorageDenied, error),
         io::ErrorKind::UnexpectedEof | io::ErrorKind::IsADirectory | io::ErrorKind::NotADirectory => {
             Error::table(error)
         }

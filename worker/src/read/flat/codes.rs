@@ -63,6 +63,7 @@ impl Codes {
     }
 
     #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub(super) fn keep_with(&self, mask: &BooleanBuffer, avx2: Option<Avx2>) -> Self {
         let (mut codes, words) = (Vec::with_capacity(self.len() + 64), mask.bit_chunks());
         let mut rest = &self.codes[..];

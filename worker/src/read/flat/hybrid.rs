@@ -10,6 +10,7 @@ use deltasplit_common::cpu::{self, Avx2};
 #[cfg(target_arch = "x86_64")]
 use super::avx2;
 
+#[derive(Clone)]
 pub struct Hybrid {
     data: Bytes,
     width: usize,
@@ -19,6 +20,7 @@ pub struct Hybrid {
     left_in_run: usize,
 }
 
+#[derive(Clone)]
 enum Run {
     Repeated(u32),
     /// The next value's position in `data`, in bits.
@@ -72,6 +74,12 @@ impl Hybrid {
             }
         }
         Some(bits.finish())
+    }
+
+    /// For a width of 1.
+    pub fn count_ones(mut self, count: usize) -> Option<usize> {
+        const STEP: usize = 1 << 16;
+        (0..count).step_by(STEP).map(|done| Some(self.read_bits(STEP.min(count - done))?.count_set_bits())).sum()
     }
 
     pub fn read(&mut self, count: usize) -> Option<Vec<u32>> {
@@ -130,10 +138,11 @@ impl Hybrid {
             let (start, rest) = (self.next_run + header_len, &rest[header_len..]);
             if header & 1 == 0 || self.width == 0 {
                 let value = rest.get(..self.width.div_ceil(8))?;
-                self.run = Run::Repeated(match value {
+                let repeated = match value {
                     [byte] => u32::from(*byte),
                     _ => value.iter().rev().fold(0, |value, byte| value << 8 | u32::from(*byte)),
-                });
+                };
+                self.run = (u64::from(repeated) >> self.width == 0).then_some(Run::Repeated(repeated))?;
                 (self.left_in_run, self.next_run) = (header >> 1 << (3 * (header & 1)), start + value.len());
             } else {
                 let len = (header >> 1) * self.width;

@@ -171,7 +171,7 @@ impl FlatReader {
             return None;
         };
         self.dictionary = Some(Arc::new(Values::take(&mut buf, num_values as usize, self.form)?));
-        Some(())
+        (buf.is_empty() || !matches!(self.form, Form::BigEndian(_))).then_some(())
     }
 
     fn load_page(&mut self) -> Option<()> {
@@ -188,6 +188,12 @@ impl FlatReader {
             _ => return None,
         };
         let levels = (levels_len as usize <= data.len()).then(|| data.split_to(levels_len as usize))?;
+        let levels = Hybrid::new(levels, 1).filter(|_| self.is_optional);
+        // Some releases of arrow-rs put a length before each value, which only the page's size gives away.
+        if let (Encoding::PLAIN, Form::BigEndian(width)) = (encoding, self.form) {
+            let values = levels.clone().map_or(Some(rows as usize), |levels| levels.count_ones(rows as usize))?;
+            (values * width == data.len()).then_some(())?;
+        }
         let body = match encoding {
             Encoding::PLAIN if self.form == Form::Boolean => Body::Coded(Hybrid::of_bits(data)),
             Encoding::RLE if self.form == Form::Boolean => {
@@ -202,11 +208,7 @@ impl FlatReader {
             }
             _ => return None,
         };
-        self.page = Some(DataPage {
-            rows_left: rows as usize,
-            levels: Hybrid::new(levels, 1).filter(|_| self.is_optional),
-            body,
-        });
+        self.page = Some(DataPage { rows_left: rows as usize, levels, body });
         Some(())
     }
 }

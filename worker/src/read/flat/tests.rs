@@ -6,6 +6,8 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::properties::{WriterProperties, WriterVersion};
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::parser::parse_message_type;
+use parquet::schema::types::SchemaDescriptor;
 use rand::prelude::*;
 
 use super::super::selection::Selection;
@@ -48,32 +50,95 @@ fn random_column(random: &mut StdRng, rows: usize) -> ArrayRef {
     }
 }
 
+fn random_file(random: &mut StdRng, rows: usize) -> Bytes {
+    let column = random_column(random, rows);
+    let is_boolean = *column.data_type() == DataType::Boolean;
+    let nullable = column.null_count() > 0 || random.random();
+    let batch = RecordBatch::try_from_iter_with_nullable([("c", column, nullable)]).unwrap();
+    let dictionary = random.random_bool(0.7);
+    let properties = WriterProperties::builder()
+        .set_writer_version(if random.random() { WriterVersion::PARQUET_1_0 } else { WriterVersion::PARQUET_2_0 })
+        .set_encoding(if is_boolean && random.random() { Encoding::RLE } else { Encoding::PLAIN })
+        .set_dictionary_enabled(dictionary)
+        .set_dictionary_page_size_limit(*[500, 1 << 20].choose(random).unwrap())
+        .set_write_batch_size(random.random_range(1..300))
+        .set_data_page_row_count_limit(random.random_range(50..3000));
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
+    writer.write(&batch).unwrap();
+    writer.into_inner().unwrap().into()
+}
+
+/// The only column chunk, and its type.
+fn chunk_of(file: &Bytes) -> (ColumnChunkMetaData, DataType) {
+    let builder = ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap();
+    (builder.metadata().row_group(0).column(0).clone(), builder.schema().field(0).data_type().clone())
+}
+
+fn read_plainly(file: &Bytes, rows: usize) -> Option<ArrayRef> {
+    let mut batches =
+        ParquetRecordBatchReaderBuilder::try_new(file.clone()).ok()?.with_batch_size(rows).build().ok()?;
+    Some(batches.next()?.ok()?.column(0).clone())
+}
+
+fn flat_reader(file: &Bytes, chunk: &ColumnChunkMetaData, kind: &DataType, rows: usize) -> FlatReader {
+    let pages = || Some(Box::new(SerializedPageReader::new(Arc::new(file.clone()), chunk, rows, None).unwrap()) as _);
+    FlatReader::new(chunk, kind, pages).unwrap()
+}
+
+#[test]
+fn on_damage_it_gives_up_or_agrees_with_the_parquet_crate() {
+    let (mut agreed, mut gave_up) = (0, 0);
+    for seed in 0..6000 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let rows = random.random_range(1..40);
+        let file = random_file(random, rows);
+        let (chunk, kind) = chunk_of(&file);
+        let ((start, len), mut file) = (chunk.byte_range(), file.to_vec());
+        file[random.random_range(start..start + len) as usize] ^= 1 << random.random_range(0..8);
+        let file = Bytes::from(file);
+        let mut reader = flat_reader(&file, &chunk, &kind, rows);
+        let Some(pieces) = reader.read(&(0..rows)).filter(|_| reader.is_exhausted()) else {
+            gave_up += 1;
+            continue;
+        };
+        let found = gather(&pieces, None, &reader.kind).unwrap();
+        found.to_data().validate_full().unwrap();
+        // The crate also refuses damage to fields that the values do not depend on.
+        if let Ok(Some(expected)) = std::panic::catch_unwind(|| read_plainly(&file, rows)) {
+            assert_eq!(&found, &expected, "seed {seed}");
+            agreed += 1;
+        }
+    }
+    assert!(agreed > 1000 && gave_up > 1000, "{agreed} {gave_up}");
+}
+
+#[test]
+fn decimals_with_lengths_before_them_are_left_to_the_parquet_crate() {
+    let schema = "message m { optional fixed_len_byte_array(16) c (decimal(38, 0)); }";
+    let schema = SchemaDescriptor::new(Arc::new(parse_message_type(schema).unwrap()));
+    let as_decimals = ColumnChunkMetaData::builder(schema.column(0)).build().unwrap();
+    // Byte arrays of 16 bytes lie just as those decimals do.
+    let values = [Some(1i128), None, Some(2)].map(|value| value.map(i128::to_be_bytes));
+    let batch = RecordBatch::try_from_iter([("c", Arc::new(BinaryArray::from_iter(values)) as _)]).unwrap();
+    for dictionary in [false, true] {
+        let properties = WriterProperties::builder().set_dictionary_enabled(dictionary).build();
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
+        writer.write(&batch).unwrap();
+        let file = Bytes::from(writer.into_inner().unwrap());
+        let pages = SerializedPageReader::new(Arc::new(file.clone()), &chunk_of(&file).0, 3, None).unwrap();
+        let reader = FlatReader::new(&as_decimals, &DataType::Decimal128(38, 0), || Some(Box::new(pages)));
+        assert!(reader.unwrap().read(&(0..1)).is_none());
+    }
+}
+
 #[test]
 fn it_reads_what_the_parquet_crate_reads() {
     for seed in 0..300 {
         let random = &mut StdRng::seed_from_u64(seed);
         let rows = random.random_range(1..6000);
-        let column = random_column(random, rows);
-        let is_boolean = *column.data_type() == DataType::Boolean;
-        let nullable = column.null_count() > 0 || random.random();
-        let batch = RecordBatch::try_from_iter_with_nullable([("c", column, nullable)]).unwrap();
-        let dictionary = random.random_bool(0.7);
-        let properties = WriterProperties::builder()
-            .set_writer_version(if random.random() { WriterVersion::PARQUET_1_0 } else { WriterVersion::PARQUET_2_0 })
-            .set_encoding(if is_boolean && random.random() { Encoding::RLE } else { Encoding::PLAIN })
-            .set_dictionary_enabled(dictionary)
-            .set_dictionary_page_size_limit(*[500, 1 << 20].choose(random).unwrap())
-            .set_write_batch_size(random.random_range(1..300))
-            .set_data_page_row_count_limit(random.random_range(50..3000));
-        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
-        writer.write(&batch).unwrap();
-        let file = Bytes::from(writer.into_inner().unwrap());
-
-        let builder = ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap();
-        let chunk = builder.metadata().row_group(0).column(0).clone();
-        let expected = builder.with_batch_size(rows).build().unwrap().next().unwrap().unwrap().column(0).clone();
-        let pages = || Some(Box::new(SerializedPageReader::new(Arc::new(file), &chunk, rows, None).unwrap()) as _);
-        let mut reader = FlatReader::new(&chunk, expected.data_type(), pages).unwrap();
+        let file = random_file(random, rows);
+        let ((chunk, kind), expected) = (chunk_of(&file), read_plainly(&file, rows).unwrap());
+        let mut reader = flat_reader(&file, &chunk, &kind, rows);
         let mut start = 0;
         while start < rows {
             let window = start..rows.min(start + random.random_range(1..1500));
@@ -144,7 +209,7 @@ fn int96_timestamps_are_those_of_the_parquet_crate() {
         Int96::from(vec![nanos as u32, (nanos >> 32) as u32, random.random_range(1_700_000..5_400_000)])
     };
     let values: Vec<_> = (0..500).map(draw).collect();
-    let schema = parquet::schema::parser::parse_message_type("message m { required int96 c; }").unwrap();
+    let schema = parse_message_type("message m { required int96 c; }").unwrap();
     let mut writer =
         parquet::file::writer::SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::default()).unwrap();
     let mut group = writer.next_row_group().unwrap();
@@ -153,10 +218,7 @@ fn int96_timestamps_are_those_of_the_parquet_crate() {
     column.close().and_then(|()| group.close()).unwrap();
     let file = Bytes::from(writer.into_inner().unwrap());
 
-    let chunk =
-        ParquetRecordBatchReaderBuilder::try_new(file.clone()).unwrap().metadata().row_group(0).column(0).clone();
-    let pages = || Some(Box::new(SerializedPageReader::new(Arc::new(file), &chunk, 500, None).unwrap()) as _);
-    let mut reader = FlatReader::new(&chunk, &DataType::Timestamp(TimeUnit::Microsecond, None), pages).unwrap();
+    let mut reader = flat_reader(&file, &chunk_of(&file).0, &DataType::Timestamp(TimeUnit::Microsecond, None), 500);
     let found = gather(&reader.read(&(3..500)).unwrap(), None, &reader.kind).unwrap();
     assert_eq!(&*found, &TimestampMicrosecondArray::from_iter_values(values[3..].iter().map(Int96::to_micros)));
 }
