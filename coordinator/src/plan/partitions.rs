@@ -10,17 +10,14 @@ use deltasplit_common::value::Value;
 use foldhash::HashMap;
 
 use super::listing::Listed;
-use crate::table::{Sieve, Table};
-
-const MAX_REMEMBERED_PARTITIONS: usize = 100_000;
+use crate::table::{PerPartition, Sieve, Table};
 
 pub struct PartitionPruner<'a> {
     predicate: &'a Predicate,
     /// The partition columns that the predicate tests, and their physical names.
     columns: Vec<Column>,
     keys: Vec<String>,
-    remembered: HashMap<Vec<u8>, Rc<Predicate>>,
-    key: Vec<u8>,
+    remembered: PerPartition<Result<Rc<Predicate>>>,
 }
 
 impl<'a> PartitionPruner<'a> {
@@ -30,13 +27,7 @@ impl<'a> PartitionPruner<'a> {
         columns.sort_unstable_by_key(|column| column.indexes[0]);
         columns.dedup();
         let key = |column: &Column| table.schema.fields[column.indexes[0]].physical_name(table.mapping).to_owned();
-        Self {
-            predicate,
-            keys: columns.iter().map(key).collect(),
-            columns,
-            remembered: HashMap::default(),
-            key: Vec::new(),
-        }
+        Self { predicate, keys: columns.iter().map(key).collect(), columns, remembered: PerPartition::default() }
     }
 
     /// Nothing if no partition column is tested. A value that cannot be read passes, for `apply` to report.
@@ -51,20 +42,7 @@ impl<'a> PartitionPruner<'a> {
 
     pub fn apply(&mut self, file: &Listed) -> Result<Rc<Predicate>> {
         let values = || self.keys.iter().map(|name| file.partition_value(name));
-        self.key.clear();
-        for value in values() {
-            self.key.extend_from_slice(value.as_bytes());
-            self.key.push(0xff);
-        }
-        if let Some(left) = self.remembered.get(&self.key) {
-            return Ok(left.clone());
-        }
-        let left = Rc::new(left_of(self.predicate, &self.columns, values())?);
-        if self.remembered.len() >= MAX_REMEMBERED_PARTITIONS {
-            self.remembered.clear();
-        }
-        self.remembered.insert(self.key.clone(), left.clone());
-        Ok(left)
+        self.remembered.get(values(), || left_of(self.predicate, &self.columns, values()).map(Rc::new))
     }
 }
 

@@ -9,6 +9,7 @@ mod engine;
 mod features;
 pub mod history;
 mod listing;
+mod per_partition;
 pub mod statistics;
 mod summary;
 pub mod transaction;
@@ -29,6 +30,7 @@ use deltasplit_common::{Error, FailureKind, Result, names};
 use engine::LogEngine;
 pub use engine::{Sieve, block_on};
 pub use listing::LoggedFile;
+pub use per_partition::PerPartition;
 
 pub struct Table {
     pub root: Object,

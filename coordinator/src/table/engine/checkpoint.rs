@@ -21,7 +21,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::schema::types::SchemaDescriptor;
 
-use super::remote::{RemoteFile, cause};
+use super::remote::{self, RemoteFile, cause};
 use super::sieve::Sieve;
 use super::{BATCH_ROWS, block_on, in_turn, json};
 
@@ -33,6 +33,11 @@ pub enum Rows {
     Sifted(Arc<Sieve>),
 }
 
+enum Part {
+    Local(std::fs::File),
+    Remote(RemoteFile),
+}
+
 type Batches = Box<dyn Iterator<Item = KernelResult<RecordBatch>> + Send>;
 
 pub fn read(
@@ -41,23 +46,27 @@ pub fn read(
     predicate: Option<PredicateRef>,
     rows: Rows,
 ) -> FileDataReadResultIterator {
-    in_turn(files, move |(object, FileMeta { location, size, .. })| {
-        let mut remote = RemoteFile { object: object.clone(), size_bytes: size };
-        let local = object.local_path().map(|path| json::open(&path)).transpose()?;
-        let metadata = match &local {
-            Some(file) => ArrowReaderMetadata::load(file, reader_options())?,
-            None => block_on(ArrowReaderMetadata::load_async(&mut remote, reader_options())).map_err(cause)?,
+    let remote = files.iter().filter(|(object, _)| object.local_path().is_none());
+    let mut remote = remote::open_all(remote.map(|(object, file)| (object.clone(), file.size)).collect());
+    in_turn(files, move |(object, FileMeta { location, .. })| {
+        let mut part = match object.local_path() {
+            Some(path) => Part::Local(json::open(&path)?),
+            None => Part::Remote(remote.next().expect("there is one for each remote file")?),
+        };
+        let metadata = match &mut part {
+            Part::Local(file) => ArrowReaderMetadata::load(file, reader_options())?,
+            Part::Remote(file) => block_on(ArrowReaderMetadata::load_async(file, reader_options())).map_err(cause)?,
         };
         let (order, mask) = parquet_read_plan(&schema, &metadata)?;
         let mask = mask.unwrap_or_else(ProjectionMask::all);
         let filter = rows.filter(metadata.parquet_schema(), &mask, location.as_str());
-        let batches: Batches = match local {
-            Some(file) => {
+        let batches: Batches = match part {
+            Part::Local(file) => {
                 let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
                 Box::new(narrow(builder, mask, filter, &predicate).build()?.map(|batch| Ok(batch?)))
             }
-            None => {
-                let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(remote, metadata);
+            Part::Remote(file) => {
+                let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(file, metadata);
                 let mut stream = narrow(builder, mask, filter, &predicate).with_max_predicate_cache_size(0).build()?;
                 Box::new(std::iter::from_fn(move || block_on(stream.next())).map(|batch| batch.map_err(cause)))
             }

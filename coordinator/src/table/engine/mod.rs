@@ -49,10 +49,10 @@ fn wait<T>(root: &Object, future: impl Future<Output = T>) -> T {
     }
 }
 
-pub(super) struct LogEngine(Arc<Guard>);
+pub(super) struct LogEngine(Arc<Handlers>);
 
 #[derive(Clone)]
-struct Guard {
+struct Handlers {
     root: Object,
     use_hint: bool,
     sieve: Option<Arc<Sieve>>,
@@ -62,12 +62,12 @@ struct Guard {
 
 impl LogEngine {
     pub fn new(root: &Object, use_hint: bool) -> Arc<Self> {
-        Arc::new(Self(Arc::new(Guard { root: root.clone(), use_hint, sieve: None, default: Arc::default() })))
+        Arc::new(Self(Arc::new(Handlers { root: root.clone(), use_hint, sieve: None, default: Arc::default() })))
     }
 
     /// For one scan.
     pub fn with_sieve(&self, sieve: Option<Arc<Sieve>>) -> Self {
-        Self(Arc::new(Guard { sieve, ..Guard::clone(&self.0) }))
+        Self(Arc::new(Handlers { sieve, ..Handlers::clone(&self.0) }))
     }
 }
 
@@ -89,7 +89,7 @@ impl Engine for LogEngine {
     }
 }
 
-impl Guard {
+impl Handlers {
     fn check(&self, url: &Url) -> KernelResult<Object> {
         self.root.sibling(url).map_err(KernelError::generic_err)
     }
@@ -106,7 +106,7 @@ impl Guard {
 /// Each file's batches, opening it when the one before has ended, and nothing after an error.
 fn in_turn<T: Send + 'static>(
     files: Vec<T>,
-    open: impl Fn(T) -> KernelResult<FileDataReadResultIterator> + Send + 'static,
+    mut open: impl FnMut(T) -> KernelResult<FileDataReadResultIterator> + Send + 'static,
 ) -> FileDataReadResultIterator {
     let all = files
         .into_iter()
@@ -127,7 +127,7 @@ pub(super) fn list_log(root: &Object, after: &str) -> Result<Vec<(Object, Object
     found.into_iter().map(|meta| Ok((log.listed(&meta.location)?, meta))).collect()
 }
 
-impl StorageHandler for Guard {
+impl StorageHandler for Handlers {
     /// The default handler's URLs break on a `%` in the table's path.
     fn list_from(&self, from: &Url) -> KernelResult<Items<FileMeta>> {
         let after = from.path().rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("0");
@@ -180,7 +180,7 @@ impl StorageHandler for Guard {
 }
 
 /// JSON files are found by listing, which is guarded.
-impl JsonHandler for Guard {
+impl JsonHandler for Handlers {
     fn parse_json(&self, texts: Box<dyn EngineData>, schema: SchemaRef) -> KernelResult<Box<dyn EngineData>> {
         self.default().json_handler().parse_json(texts, schema)
     }
@@ -214,7 +214,7 @@ impl JsonHandler for Guard {
 }
 
 /// A checkpoint may name its sidecars by absolute URLs.
-impl ParquetHandler for Guard {
+impl ParquetHandler for Handlers {
     fn read_parquet_files(
         &self,
         files: &[FileMeta],
@@ -228,10 +228,7 @@ impl ParquetHandler for Guard {
             Some(sieve) if schema.contains("add") => Some(Rows::Sifted(sieve.clone())),
             _ => (!schema.contains("add") && !schema.contains("remove")).then_some(Rows::OfRareActions),
         };
-        // The default engine opens many files at once, which matters more for a remote checkpoint of many parts.
-        let is_worthwhile =
-            |rows: &Rows| matches!(rows, Rows::Sifted(_)) || files.len() == 1 || self.root.url.scheme() == "file";
-        if let Some(rows) = rows.filter(is_worthwhile) {
+        if let Some(rows) = rows {
             return Ok(checkpoint::read(located, schema, predicate, rows));
         }
         self.default().parquet_handler().read_parquet_files(files, schema, predicate)

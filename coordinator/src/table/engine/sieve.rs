@@ -15,9 +15,8 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowPredicate, ArrowPredicateFn};
 use parquet::schema::types::SchemaDescriptor;
 
-use super::super::listing::PartitionValues;
-
-const MAX_REMEMBERED_PARTITIONS: usize = 100_000;
+use crate::table::PerPartition;
+use crate::table::listing::PartitionValues;
 
 type Verdict = Box<dyn Fn(&[&str]) -> bool + Send + Sync>;
 
@@ -31,7 +30,7 @@ pub struct Sieve {
 #[derive(Default)]
 struct State {
     named_later: HashSet<Box<str>>,
-    verdicts: HashMap<Vec<u8>, bool>,
+    verdicts: PerPartition<bool>,
     /// Files and bytes, for each part of the checkpoint.
     held_back: HashMap<String, (u64, u64)>,
 }
@@ -86,23 +85,13 @@ impl Sieve {
         let State { named_later, verdicts, held_back } = &mut *self.state.lock().expect("not poisoned");
         let paths =
             if named_later.is_empty() { None } else { Some(add.column_by_name("path")?.as_string_opt::<i32>()?) };
-        let ((files, bytes), mut key) = (held_back.get_mut(file)?, Vec::new());
+        let (files, bytes) = held_back.get_mut(file)?;
         Some(BooleanBuffer::collect_bool(add.len(), |row| {
             if add.is_null(row) {
                 return true;
             }
             let values = || self.keys.iter().map(|name| partitions.get(row, name));
-            key.clear();
-            for value in values() {
-                key.extend_from_slice(value.as_bytes());
-                key.push(0xff);
-            }
-            let may_match = verdicts.get(&key).copied().unwrap_or_else(|| {
-                if verdicts.len() >= MAX_REMEMBERED_PARTITIONS {
-                    verdicts.clear();
-                }
-                *verdicts.entry(key.clone()).or_insert((self.may_match)(&values().collect::<Vec<_>>()))
-            });
+            let may_match = verdicts.get(values(), || (self.may_match)(&values().collect::<Vec<_>>()));
             let passes = may_match || paths.is_some_and(|paths| named_later.contains(paths.value(row)));
             if !passes {
                 (*files, *bytes) = (*files + 1, bytes.saturating_add(sizes.value(row).max(0) as u64));
