@@ -131,7 +131,7 @@ impl From<Error> for Status {
             FailureKind::Transient => Code::Aborted,
             FailureKind::Unreachable => Code::Unavailable,
             FailureKind::Busy => Code::ResourceExhausted,
-            FailureKind::Denied | FailureKind::Forbidden => Code::PermissionDenied,
+            FailureKind::Denied | FailureKind::StorageDenied => Code::PermissionDenied,
             FailureKind::Cancelled => Code::Cancelled,
             FailureKind::TimedOut => Code::DeadlineExceeded,
         };

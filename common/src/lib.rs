@@ -8,6 +8,7 @@ pub mod flight;
 pub mod names;
 pub mod net;
 pub mod predicate;
+pub mod retry;
 pub mod schema;
 pub mod split;
 pub mod storage;

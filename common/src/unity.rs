@@ -8,11 +8,11 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 use crate::error::with_causes;
+use crate::retry::while_transient;
 use crate::{Error, FailureKind, Result, names, storage};
 
 const BASE_PATH: &str = "/api/2.1/unity-catalog";
 const TIMEOUT: Duration = Duration::from_secs(30);
-const RETRIES: u32 = 3;
 
 #[derive(Clone)]
 pub struct Unity {
@@ -74,15 +74,7 @@ impl Unity {
     async fn send(&self, request: impl Fn(&Client) -> RequestBuilder) -> Result<Option<Json>> {
         let build = || Client::builder().timeout(TIMEOUT).build().map_err(|error| Error::internal(with_causes(&error)));
         let client = self.client.get_or_init(build).clone()?;
-        for retry in 0..RETRIES {
-            match self.send_once(request(&client)).await {
-                Err(error) if error.kind == FailureKind::Transient => {
-                    tokio::time::sleep(Duration::from_millis(200 << retry)).await
-                }
-                settled => return settled,
-            }
-        }
-        self.send_once(request(&client)).await
+        while_transient(Duration::from_millis(200), || self.send_once(request(&client))).await
     }
 
     async fn send_once(&self, mut request: RequestBuilder) -> Result<Option<Json>> {
@@ -102,7 +94,7 @@ impl Unity {
             StatusCode::NOT_FOUND => return Ok(None),
             _ if status.is_success() && body.is_some() => return Ok(body),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                (FailureKind::Forbidden, "check --catalog-token and its grants")
+                (FailureKind::StorageDenied, "check --catalog-token and its grants")
             }
             _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 (FailureKind::Transient, "try again later")

@@ -11,7 +11,6 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Offset;
-pub use crate::folder::ledger::FORMAT_VERSION;
 use crate::folder::ledger::{Holder, Ledger};
 use crate::folder::ownership::{self, Lock};
 use crate::folder::store::Store;

@@ -143,7 +143,7 @@ const POWERS: [f64; 23] = [
 ];
 
 #[inline]
-pub fn decimal_as_double(digits: i128, scale: u8) -> f64 {
+fn decimal_as_double(digits: i128, scale: u8) -> f64 {
     match POWERS.get(usize::from(scale)) {
         // Both are exact as doubles, so the quotient is rounded just once.
         Some(power) if digits.unsigned_abs() < 1 << 53 => digits as i64 as f64 / power,

@@ -72,6 +72,12 @@ impl JobState {
     }
 }
 
+impl FailureKind {
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("FAILURE_KIND_").to_lowercase()
+    }
+}
+
 impl Position {
     /// Takes note of rows that the client has received.
     pub fn advance(&mut self, rows: &Rows) {

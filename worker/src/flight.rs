@@ -47,7 +47,7 @@ impl FlightApi for Flights {
             split: Some(split),
             memory_bytes: DEFAULT_MEMORY_BYTES,
             single_batches: true,
-            plain_types: !ticket.views,
+            without_views: !ticket.views,
             ..Task::default()
         };
         let ((client, batches), flights) = (mpsc::channel(1), self.clone());

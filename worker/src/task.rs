@@ -94,7 +94,7 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
             Source::Bucket(BucketReader::new(cursor, move || changes.next_batch()))
         }
     };
-    let plain = task.plain_types.then(|| encode::plain_schema(&schema));
+    let plain = task.without_views.then(|| encode::plain_schema(&schema));
     let mut sink = if is_staged {
         Sink::Folder(Box::new(SplitWriter::new(
             outputs,

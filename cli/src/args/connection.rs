@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use deltasplit_common::Result;
 use deltasplit_common::net::{Security, Tls, Token};
+use deltasplit_common::{Error, Result};
 use deltasplit_coordinator::catalog::Catalog;
+use deltasplit_coordinator::text_file;
 
 use super::duration;
 use crate::input;
@@ -91,13 +92,10 @@ impl Credentials {
 }
 
 pub(super) fn read_pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>> {
-    let read = |path: &PathBuf| match input::text(path) {
-        Ok(text) if text.contains("-----BEGIN ") => Ok(text.into_bytes()),
-        Err(error) if !path.is_file() => Err(error),
-        _ => Err(deltasplit_common::Error::request(format_args!(
-            "{} is not PEM; convert it with openssl",
-            path.display()
-        ))),
+    let read = |path: &PathBuf| {
+        let text = text_file::decode(input::bytes(path)?).ok().filter(|text| text.contains("-----BEGIN "));
+        let not_pem = || Error::request(format_args!("{} is not PEM; convert it with openssl", path.display()));
+        text.map(String::into_bytes).ok_or_else(not_pem)
     };
     path.as_ref().map(read).transpose()
 }

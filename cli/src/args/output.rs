@@ -33,7 +33,7 @@ pub struct OutputArgs {
     #[arg(long, value_name = "CODEC", ignore_case = true, help_heading = "Output")]
     compression: Option<Codec>,
     /// Start a new part file at about this size [default: 256MiB]
-    #[arg(long, value_name = "BYTES", value_parser = size, alias = "target-file-size", help_heading = "Output")]
+    #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Output")]
     file_size: Option<u64>,
     /// Overwrite only the partitions for which this SQL condition is true
     #[arg(long, value_name = "SQL", help_heading = "Delta output")]

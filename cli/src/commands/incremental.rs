@@ -8,7 +8,7 @@ use std::io::IsTerminal;
 use deltasplit_common::{Error, FailureKind};
 use deltasplit_coordinator::state::{Held, Pending, State};
 use deltasplit_coordinator::views;
-use deltasplit_coordinator::{Batches, Offset, fingerprint};
+use deltasplit_coordinator::{Batches, Extent, Offset, fingerprint};
 use deltasplit_proto::{Batch, Compression, Counters, InspectRequest, Job, JobState, JobStatus, Output, Read, Report};
 
 use futures::FutureExt;
@@ -172,7 +172,7 @@ impl Series {
                 Err(stop) => return Ok(Err(stop)),
             };
             self.adopt_table(&divided).await?;
-            for (to, files) in divided.batches {
+            for Extent { end: to, files } in divided.batches {
                 if files > 0 || self.needs_empty_batch() {
                     if let Err(stop) = self.batch(to, now_micros).await? {
                         return Ok(Err(stop));
@@ -221,7 +221,8 @@ impl Series {
         }
         let State { id, table_id, done, batches, .. } = self.held.get();
         let read = Offset::confine(Read { now_micros, ..self.read.clone() }, table_id, done.as_ref(), Some(&to));
-        let batch = Batch { state_id: id.clone(), number: batches + 1, range: Offset::range_hash(done.as_ref(), &to) };
+        let batch =
+            Batch { state_id: id.clone(), number: batches + 1, range_hash: Offset::range_hash(done.as_ref(), &to) };
         let is_idle = done.as_ref() == Some(&to);
         let status = match self.deliver(read, batch).await {
             Ok(status) => status,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use deltasplit_common::storage::{self, Object, Options, Storage};
 use deltasplit_common::{Error, Result};
 use deltasplit_coordinator::Offset;
-use deltasplit_coordinator::state::{self, FORMAT_VERSION, Held, State};
+use deltasplit_coordinator::state::{self, Held, State};
 use deltasplit_proto::{InspectRequest, Read, Report};
 use serde::Deserialize;
 use serde_json::json;
@@ -15,6 +15,9 @@ use super::reports::print_pairs;
 use crate::args::{Connection, StateCommand, StateRef, read_of};
 use crate::backend::{Backend, Embedded};
 use crate::exit::{Outcome, say};
+
+/// Of what `state show --json` prints.
+const FORMAT_VERSION: u32 = 1;
 
 #[derive(Deserialize)]
 pub struct Latest {

@@ -42,16 +42,21 @@ impl Loan {
         let expires_ms = credentials["expiration_time"].as_i64().unwrap_or(now + DEFAULT_LIFE_MS);
         Self { credentials, renew_ms: now.midpoint(expires_ms), expires_ms }
     }
+
+    /// Nothing if the catalog has no credentials for the table.
+    async fn ask(unity: &Unity, name: &str, root: &Url) -> Result<Option<Self>> {
+        let credentials = unity.credentials(name, root).await?;
+        let kinds = ["aws_temp_credentials", "azure_user_delegation_sas", "gcp_oauth_token"];
+        Ok(kinds.iter().any(|kind| credentials[kind].is_object()).then(|| Self::new(credentials)))
+    }
 }
 
 impl Lender {
     /// Nothing if the catalog has no credentials for the table.
     pub async fn new(unity: Unity, name: &str, root: &Url) -> Result<Option<Arc<Self>>> {
-        let loan = Loan::new(unity.credentials(name, root).await?);
-        let kinds = ["aws_temp_credentials", "azure_user_delegation_sas", "gcp_oauth_token"];
-        let has_any = kinds.iter().any(|kind| loan.credentials[kind].is_object());
+        let Some(loan) = Loan::ask(&unity, name, root).await? else { return Ok(None) };
         let (name, root, loan) = (name.to_owned(), root.clone(), Mutex::new(loan));
-        Ok(has_any.then(|| Arc::new(Self { unity, name, root, loan, refused: AtomicBool::new(false) })))
+        Ok(Some(Arc::new(Self { unity, name, root, loan, refused: AtomicBool::new(false) })))
     }
 
     pub fn has_refused(&self) -> bool {
@@ -62,8 +67,11 @@ impl Lender {
         let mut loan = self.loan.lock().await;
         let now = Utc::now().timestamp_millis();
         if now >= loan.renew_ms {
-            match self.unity.credentials(&self.name, &self.root).await {
-                Ok(credentials) => *loan = Loan::new(credentials),
+            let withdrawn = format!("no longer has credentials for {}; run the job again", self.name);
+            let renewed = Loan::ask(&self.unity, &self.name, &self.root).await;
+            match renewed.and_then(|loan| loan.ok_or_else(|| self.unity.failure(FailureKind::StorageDenied, withdrawn)))
+            {
+                Ok(renewed) => *loan = renewed,
                 // What we have still works, so the catalog gets time to come back.
                 Err(_) if now < loan.expires_ms => loan.renew_ms = now.midpoint(loan.expires_ms),
                 Err(error) => {

@@ -141,7 +141,7 @@ impl Object {
         match error {
             NotFound { .. } => Error::new(permanent, "it does not exist"),
             PermissionDenied { .. } | Unauthenticated { .. } => Error::new(
-                FailureKind::Forbidden,
+                FailureKind::StorageDenied,
                 format_args!("access was denied; check the storage credentials: {cause}"),
             ),
             Generic { .. } if self.url.scheme() != "file" => Error::new(FailureKind::Transient, cause),

@@ -34,7 +34,7 @@ async fn all(unity: &Unity, kind: &str, query: &[(&str, &str)]) -> Result<Vec<Js
             query.iter().copied().chain(page_token.as_deref().map(|token| ("page_token", token))).collect();
         let mut page = match unity.get(&[kind], &paged).await {
             // A user may see a catalog or a schema without being allowed into it.
-            Err(error) if error.kind == FailureKind::Forbidden && !query.is_empty() => return Ok(items),
+            Err(error) if error.kind == FailureKind::StorageDenied && !query.is_empty() => return Ok(items),
             Ok(None) if query.is_empty() => {
                 return Err(unity.failure(FailureKind::Request, "has no such API; check --catalog"));
             }

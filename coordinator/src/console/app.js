@@ -281,7 +281,7 @@ function facts(job) {
     Resumed: job.splits_resumed ? counted(job.splits_resumed, "split") : null,
     Spilled: job.spilled_bytes ? size(job.spilled_bytes) : null,
     "Data source": job.data_source,
-    "Thrown away": job.counters ? counted(job.counters.thrownAway, "row") : null,
+    "Thrown away": job.counters ? counted(job.counters.thrown_away, "row") : null,
     Unparseable: job.counters ? counted(job.counters.unparseable, "row") : null,
   };
   return Object.entries(all).filter(([, value]) => value != null);

@@ -198,7 +198,7 @@ impl Target {
 
     /// A second `txn`, for a batch.
     fn range(&self) -> Option<(String, i64)> {
-        self.output.batch.as_ref().map(|batch| (format!("{}:range", self.application), batch.range))
+        self.output.batch.as_ref().map(|batch| (format!("{}:range", self.application), batch.range_hash))
     }
 
     fn has_same_range(&self, table: Option<&Table>) -> Result<bool> {

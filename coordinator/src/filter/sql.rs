@@ -10,8 +10,9 @@ use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator,
 };
 use sqlparser::dialect::Dialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use super::compare::{Period, compare, compare_period, complement, junction};
 use super::constant::Literal;
@@ -55,9 +56,15 @@ fn parse(text: &str) -> Result<Expr> {
     let invalid = |why: &dyn std::fmt::Display| {
         Error::request(format_args!("{why}; write a SQL condition such as \"n > 5 AND s = 'x'\""))
     };
-    let tokens = tokenize(text, true).map_err(|why| invalid(&why))?;
+    let mut tokens = tokenize(text, true).map_err(|why| invalid(&why))?;
     let (mut words, mut depth) = (0, 0usize);
-    for token in &tokens {
+    for token in &mut tokens {
+        // There are no subqueries for these to introduce, so they can be columns.
+        if let Token::Word(Word { keyword: keyword @ (Keyword::ALL | Keyword::ANY | Keyword::SOME), .. }) =
+            &mut token.token
+        {
+            *keyword = Keyword::NoKeyword;
+        }
         match token.token {
             Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
             Token::LParen if depth == MAX_DEPTH => return Err(too_deep()),

@@ -11,7 +11,8 @@ use deltasplit_proto::{Counters, Mode, Output, StagedFile};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::journal::{Commit, Run};
-use super::ledger::{self, FORMAT_VERSION};
+use super::ledger;
+use super::manifest::FORMAT_VERSION;
 use super::manifest::{self, Manifest, Part, RunRecord};
 use super::store::{IN_FLIGHT, Store, staged_path};
 use super::{Folder, is_intact};
@@ -44,7 +45,7 @@ impl Folder {
             table: storage::display(&storage::parse_folder_url(plan.table_roots().next().unwrap_or_default())?),
             table_id: run.plan.table_id.clone(),
             version: run.plan.version,
-            batch_range: output.batch.as_ref().map(|batch| batch.range),
+            batch_range_hash: output.batch.as_ref().map(|batch| batch.range_hash),
             splits: run.winners.len() as u64,
             rows: new_parts.iter().map(|part| part.rows).sum(),
             parts: new_parts.len() as u64,
@@ -154,7 +155,7 @@ async fn reveal(store: &Store, run: &Run, commit: &Commit) -> Result<RunRecord> 
         .get(&staged)
         .await?
         .ok_or_else(|| Error::output(format_args!("{store}/{staged} is missing; {remedy}")))?;
-    let manifest: Manifest = ledger::parse(&bytes, &staged, &remedy)?;
+    let manifest: Manifest = ledger::parse(&bytes, FORMAT_VERSION, &staged, &remedy)?;
     // Looking first keeps an owner that wakes here from withdrawing what its successor has published.
     let visible = store.get(manifest::NAME).await?;
     if visible.as_ref().is_some_and(|visible| *visible != bytes) {

@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use super::store::{PRIVATE, Store};
 
-pub const FORMAT_VERSION: u32 = 1;
+/// Of the entries, in journals and in states.
+const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Holder {
@@ -47,16 +48,16 @@ pub struct Ledger {
 }
 
 /// Reads one of our JSON files, and refuses one from a later release.
-pub fn parse<T: DeserializeOwned>(bytes: &[u8], name: &str, remedy: &str) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(bytes: &[u8], newest: u32, name: &str, remedy: &str) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         format_version: u32,
     }
     let damaged = |error| Error::output(format_args!("{name} is damaged ({error}); {remedy}"));
     match serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.format_version {
-        ..=FORMAT_VERSION => serde_json::from_slice(bytes).map_err(damaged),
+        version if version <= newest => serde_json::from_slice(bytes).map_err(damaged),
         newer => Err(Error::output(format_args!(
-            "{name} has format version {newer}, and this release reads up to {FORMAT_VERSION}; upgrade deltasplit"
+            "{name} has format version {newer}, and this release reads up to {newest}; upgrade deltasplit"
         ))),
     }
 }
@@ -102,7 +103,7 @@ impl Ledger {
             }
             return Err(Error::output(format_args!("{store}/{path} is missing; {remedy}")));
         };
-        let entry: Entry<C> = parse(&bytes, &format!("{store}/{path}"), &remedy)?;
+        let entry: Entry<C> = parse(&bytes, FORMAT_VERSION, &format!("{store}/{path}"), &remedy)?;
         if number == self.top {
             self.holder = entry.holder;
         }

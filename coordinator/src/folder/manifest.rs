@@ -8,6 +8,7 @@ use super::ledger;
 use super::store::Store;
 
 pub const NAME: &str = "_SUCCESS";
+pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -32,7 +33,7 @@ pub struct RunRecord {
     pub version: u64,
     /// For a batch of an incremental read: a hash of where it starts and ends.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub batch_range: Option<i64>,
+    pub batch_range_hash: Option<i64>,
     pub splits: u64,
     pub rows: u64,
     pub parts: u64,
@@ -54,7 +55,7 @@ impl Manifest {
     pub async fn read(store: &Store) -> Result<Option<Self>> {
         let bytes = store.get(NAME).await?.filter(|bytes| !bytes.is_empty());
         let remedy = "it may be another tool's; remove the earlier output yourself, or use another folder";
-        bytes.map(|bytes| ledger::parse(&bytes, &format!("{store}/{NAME}"), remedy)).transpose()
+        bytes.map(|bytes| ledger::parse(&bytes, FORMAT_VERSION, &format!("{store}/{NAME}"), remedy)).transpose()
     }
 
     pub fn run_of(&self, job_id: &str) -> Option<&RunRecord> {

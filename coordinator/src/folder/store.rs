@@ -6,13 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
+use deltasplit_common::retry::while_transient;
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::Error::{AlreadyExists, NotFound, Precondition};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
-
-use crate::retry::while_transient;
 
 pub const PRIVATE: &str = "_deltasplit";
 pub const STAGED: &str = "_deltasplit/_staged";

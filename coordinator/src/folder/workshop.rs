@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Folder;
 use super::store::{IN_FLIGHT, PRIVATE, Store};
 use crate::delta::FILE_SUFFIX;
-use crate::plan::Digest;
+use crate::digest::Digest;
 
 /// VACUUM passes over names that start with an underscore, so we clear what killed jobs leave.
 const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);

@@ -129,7 +129,7 @@ impl Export<'_> {
             Opened::Owned(folder) => (self.to_folder(folder, output.clone(), scan.clone()).await?, true),
         };
         let wanted = scan.map(|scan| scan.table.version()).filter(|version| *version != record.version);
-        if output.batch.as_ref().is_some_and(|batch| record.batch_range != Some(batch.range)) {
+        if output.batch.as_ref().is_some_and(|batch| record.batch_range_hash != Some(batch.range_hash)) {
             return Err(Error::output(format_args!(
                 "{root} already holds another batch, up to version {}; the state is an old copy, so use the current one",
                 record.version

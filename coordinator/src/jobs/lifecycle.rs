@@ -1,12 +1,12 @@
 //! A job's record from admission to expiry, and what may cut its work short.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::Utc;
-use deltasplit_common::{Error, FailureKind, RELEASE, Result, names, storage};
+use deltasplit_common::{Error, FailureKind, Result, names, storage};
 use deltasplit_ingest::Spec;
 use deltasplit_proto::{Job, JobRecord, JobState, JobStatus, Read};
 use tokio::sync::watch;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::records::{self, FORMAT_VERSION, Stored};
 use super::{Leader, export, stepped_down};
-use crate::plan::Digest;
+use crate::digest::Digest;
 
 /// How long a new leader keeps a stream for its client to come back to.
 const CLIENT_GRACE: Duration = Duration::from_secs(60);
@@ -40,7 +40,7 @@ pub enum Admission {
 pub struct Registry {
     jobs: Mutex<HashMap<String, Arc<Handle>>>,
     /// Their jobs may have run, so these ids must not pass for new.
-    unreadable: Mutex<HashSet<String>>,
+    unreadable: Mutex<HashMap<String, Error>>,
 }
 
 /// The same for requests that give the same rows in the same way.
@@ -78,13 +78,7 @@ impl Handle {
 
 impl Registry {
     fn check_readable(&self, id: &str) -> Result<()> {
-        if !self.unreadable.lock().expect("not poisoned").contains(id) {
-            return Ok(());
-        }
-        Err(Error::request(format_args!(
-            "the record of job {id} is damaged or from a later release than {RELEASE}, and the job may have run; \
-             upgrade the coordinator"
-        )))
+        self.unreadable.lock().expect("not poisoned").get(id).cloned().map_or(Ok(()), Err)
     }
 
     pub fn find(&self, id: &str) -> Result<Arc<Handle>> {
@@ -191,8 +185,8 @@ impl Leader {
         for stored in stored {
             let handle = match stored {
                 Stored::Job(record, packed_job) => Handle::new(*record, packed_job),
-                Stored::Unreadable { id } => {
-                    self.0.registry.unreadable.lock().expect("not poisoned").insert(id);
+                Stored::Unreadable { id, why } => {
+                    self.0.registry.unreadable.lock().expect("not poisoned").insert(id, why);
                     continue;
                 }
             };

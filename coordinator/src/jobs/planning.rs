@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltasplit_common::error::catch_panic;
+use deltasplit_common::retry::while_transient;
 use deltasplit_common::storage::{self, Object, Storage};
 use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::Read;
@@ -11,7 +12,6 @@ use tokio::sync::Semaphore;
 
 use crate::catalog::Catalog;
 use crate::plan::{LimitBy, Plan, Scan};
-use crate::retry::while_transient;
 
 /// Each may hold a checkpoint in memory.
 const CONCURRENT_PLANS: usize = 8;

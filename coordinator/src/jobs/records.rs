@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use deltasplit_common::etcd::{self, Etcd};
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, RELEASE, Result};
 use deltasplit_proto::{Job, JobRecord};
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 use prost::Message;
@@ -39,8 +39,8 @@ pub struct Fence {
 pub enum Stored {
     /// With its request, if it has one.
     Job(Box<JobRecord>, Option<Bytes>),
-    /// It is left alone, for a release that can read it.
-    Unreadable { id: String },
+    /// It is left alone, and its id is refused, since the job may have run.
+    Unreadable { id: String, why: Error },
 }
 
 #[derive(Clone)]
@@ -99,10 +99,20 @@ impl Records {
         let stored: HashMap<_, _> = stored.iter().filter_map(|kv| Some((kv.key_str().ok()?, kv.value()))).collect();
         let load = |(key, value): (&&str, &&[u8])| {
             let job = key.strip_suffix("/record")?;
-            let record = JobRecord::decode(*value).ok().filter(|record| record.format_version <= FORMAT_VERSION);
-            let Some(record) = record else {
-                tracing::error!(key, "this job's record is damaged or from a later release; upgrade the coordinator");
-                return Some(Stored::Unreadable { id: job.strip_prefix(&prefix)?.to_owned() });
+            let id = job.strip_prefix(&prefix)?;
+            let unreadable = |what: &str| {
+                let why = Error::request(format_args!("job {id} may have run, but its record is {what}"));
+                tracing::error!(error = %why, "a job's id is refused");
+                Some(Stored::Unreadable { id: id.to_owned(), why })
+            };
+            let record = match JobRecord::decode(*value) {
+                Ok(record) if record.format_version <= FORMAT_VERSION => record,
+                Ok(_) => return unreadable(&format!("from a later release than {RELEASE}; upgrade the coordinator")),
+                Err(_) => {
+                    return unreadable(&format!(
+                        "damaged; use another id, or delete the keys under {job}/ in etcd and restart the leader"
+                    ));
+                }
             };
             let packed_job = stored.get(format!("{job}/request").as_str()).map(|packed| Bytes::copy_from_slice(packed));
             Some(Stored::Job(Box::new(record), packed_job))

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use deltasplit_common::retry::while_transient;
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_proto::task::Rollup;
@@ -14,9 +15,9 @@ use deltasplit_proto::{Aggregate, ByteRange, Merge, Segment, SortedRun, Task};
 use futures::{StreamExt, TryStreamExt};
 
 use super::progress::{Progress, Splits, Stage};
+use crate::digest::Digest;
 use crate::dispatch::TaskMaker;
-use crate::plan::{Digest, Plan};
-use crate::retry::while_transient;
+use crate::plan::Plan;
 use crate::scheduler::Delivery;
 
 /// For all of a job's splits together, so that one task can still carry them.

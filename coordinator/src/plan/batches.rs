@@ -30,8 +30,14 @@ pub struct Batches {
     pub table_id: String,
     /// Where the read starts, if after a commit.
     pub since: Option<i64>,
-    /// Where each batch ends, and how many files it reads. There is at least one.
-    pub batches: Vec<(Offset, u64)>,
+    /// There is at least one.
+    pub batches: Vec<Extent>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Extent {
+    pub end: Offset,
+    pub files: u64,
 }
 
 impl Offset {
@@ -74,10 +80,8 @@ pub fn divide(scan: &Scan, read: &Read, max_files: Option<u64>, max_bytes: Optio
             let is_full = max_files.is_some_and(|most| files >= most) || max_bytes.is_some_and(|most| bytes >= most);
             if let Some(last) = last.filter(|_| is_full) {
                 let partial = || Partial { snapshot: scan.since.is_none(), through_path: last.file.path.clone() };
-                batches.push((
-                    Offset { version: last.version as i64, partial: (last.version == unit[0].version).then(partial) },
-                    files,
-                ));
+                let partial = (last.version == unit[0].version).then(partial);
+                batches.push(Extent { end: Offset { version: last.version as i64, partial }, files });
                 (files, bytes) = (0, 0);
             }
             files += unit.len() as u64;
@@ -85,14 +89,14 @@ pub fn divide(scan: &Scan, read: &Read, max_files: Option<u64>, max_bytes: Optio
             last = unit.last();
         }
     }
-    batches.push((Offset { version: scan.table.version() as i64, partial: None }, files));
+    batches.push(Extent { end: Offset { version: scan.table.version() as i64, partial: None }, files });
     merge_until_readable(&mut batches, scan, read);
     Ok(Batches { table_id: scan.table.id().to_owned(), since: scan.since, batches })
 }
 
 /// A batch is read with the schema at its end, so none may end before a column that the read names was added.
-fn merge_until_readable(batches: &mut Vec<(Offset, u64)>, scan: &Scan, read: &Read) {
-    let is_too_early = |(end, _): &(Offset, u64)| {
+fn merge_until_readable(batches: &mut Vec<Extent>, scan: &Scan, read: &Read) {
+    let is_too_early = |Extent { end, .. }: &Extent| {
         let at_end =
             Read { version: Some(end.version as u64), timestamp_micros: None, continuation: None, ..read.clone() };
         let names_columns = !read.columns.is_empty() || read.where_sql.is_some() || read.filter_json.is_some();
@@ -101,7 +105,7 @@ fn merge_until_readable(batches: &mut Vec<(Offset, u64)>, scan: &Scan, read: &Re
             && Scan::open(scan.table.root.clone(), &at_end).is_err_and(|error| error.kind == FailureKind::Request)
     };
     if is_too_early(&batches[0]) {
-        let files: u64 = batches.drain(..batches.partition_point(is_too_early)).map(|(_, files)| files).sum();
-        batches[0].1 += files;
+        let files: u64 = batches.drain(..batches.partition_point(is_too_early)).map(|batch| batch.files).sum();
+        batches[0].files += files;
     }
 }

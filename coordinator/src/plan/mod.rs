@@ -19,11 +19,10 @@ use deltasplit_common::{Error, Result};
 use deltasplit_ingest::Ingestion;
 use deltasplit_proto::{self as proto, DeltaSplit, PlanId, Read, ScanFile, Task};
 use listing::Route;
-use prost::Message;
 pub use scan::{Scan, as_of};
 use select::Tally;
-use twox_hash::XxHash3_128;
 
+use crate::digest::Digest;
 use crate::scheduler::{Delivery, JobShape};
 
 const MAX_GLANCE_ROWS: u64 = 1000;
@@ -257,25 +256,5 @@ impl Plan {
 
     pub fn table_roots(&self) -> impl Iterator<Item = &str> {
         self.states.iter().map(|(_, state)| state.table_root.as_str())
-    }
-}
-
-/// A hash of messages that is the same on every machine.
-#[derive(Default)]
-pub struct Digest {
-    hasher: XxHash3_128,
-    buffer: Vec<u8>,
-}
-
-impl Digest {
-    pub fn add(&mut self, message: &impl Message) -> &mut Self {
-        self.buffer.clear();
-        message.encode_length_delimited(&mut self.buffer).expect("a Vec has room");
-        self.hasher.write(&self.buffer);
-        self
-    }
-
-    pub fn finish(&self) -> String {
-        format!("{:032x}", self.hasher.finish_128())
     }
 }

@@ -1,8 +1,8 @@
-//! Retries for the coordinator's own storage calls. Splits are retried by the scheduler.
+//! Retries for single calls to storage or a catalog. Splits are retried by the scheduler.
 
 use std::time::Duration;
 
-use deltasplit_common::{FailureKind, Result};
+use crate::{FailureKind, Result};
 
 const RETRIES: u32 = 3;
 
