@@ -1,4 +1,4 @@
-"""A write to etcd that its leader gave up on, and that lands after later ones."""
+"""Writes to etcd that are slow, or that land after later ones."""
 
 import socket
 from contextlib import suppress
@@ -18,11 +18,11 @@ SUCCEEDED = b"\x0a\x04late\x10\x02"
 
 
 class Delay(Proxy):
-    """Keeps back the first request that names the job's record, so that its call times out. Other calls go on."""
+    """Keeps back the first request that holds `marker`, so that its call times out. Other calls go on."""
 
-    def __init__(self, etcd):
+    def __init__(self, etcd, marker):
         super().__init__(etcd)
-        self.request = None
+        self.marker, self.request = marker, None
 
     def _copy(self, source, sink, replies):
         if replies:
@@ -31,7 +31,7 @@ class Delay(Proxy):
         with suppress(OSError), source.makefile("rb") as requests:
             sink.sendall(requests.read(len(PREFACE)))
             for kind, flags, stream, payload in frames(requests):
-                if kind == DATA and KEY in payload and not self.request:
+                if kind == DATA and self.marker in payload and not self.request:
                     # Five bytes precede a gRPC message.
                     held, self.request = stream, payload[5:]
                 if (kind, stream) != (DATA, held):
@@ -47,7 +47,7 @@ def test_a_late_write_does_not_queue_a_finished_job_again(etcd, servers, tmp_pat
     def status(coordinator):
         return run("jobs", "status", "late", "--json", "--coordinator", coordinator.url).json()
 
-    with Delay(etcd) as delay:
+    with Delay(etcd, KEY) as delay:
         # A new term would refuse the write for another reason.
         leader = servers.coordinator("--etcd", delay.url, "--lease-ttl", "1h")
         run("submit", table, "--job-id", "late", "--output", f"{tmp_path}/out/", "--coordinator", leader.url)
@@ -64,3 +64,15 @@ def test_a_late_write_does_not_queue_a_finished_job_again(etcd, servers, tmp_pat
 
     assert status(servers.coordinator("--etcd", etcd.url)) == finished
     assert_same_rows(folder_rows(tmp_path / "out"), table_rows(table))
+
+
+def test_success_is_announced_only_once_etcd_has_it(etcd, servers, tmp_path):
+    """Or the next leader would write the output again, after its consumer had taken it away."""
+    table = numbered_table(tmp_path / "t", files=2, rows_per_file=10)
+    servers.worker("--etcd", etcd.url)
+    with Delay(etcd, SUCCEEDED) as delay:
+        leader = servers.coordinator("--etcd", delay.url, "--lease-ttl", "1h")
+        run("submit", table, "--job-id", "late", "--output", f"{tmp_path}/out/", "--coordinator", leader.url)
+        assert SUCCEEDED in etcd.contents()[KEY]
+        assert delay.request
+        assert "nothing to retry" in run("jobs", "retry", "late", "--coordinator", leader.url).stderr

@@ -7,6 +7,7 @@ use arrow::datatypes::Schema;
 use deltasplit_common::storage::{self, Object};
 use deltasplit_common::{Error, FailureKind, Result, encode, names, random_id};
 use deltasplit_proto::{ColumnPath, Format, Job, Mode, Output, Read, Task};
+use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::Leader;
@@ -99,9 +100,13 @@ pub fn start(leader: &Leader, handle: Arc<Handle>, job: Job, scan: Option<Arc<Sc
     leader.0.tasks.spawn(async move {
         let export = Export { leader: &runner, handle: &handle, fingerprint: fingerprint(&job), job };
         let outcome = export.run(scan).await;
-        // A leader that was frozen may have lost the folder to its successor, for whom the job goes on.
-        if outcome.as_ref().is_err_and(|error| error.kind != FailureKind::Cancelled) {
-            _ = export.still_leading().await;
+        // Otherwise the next leader could run a job again whose output has been announced, and taken away.
+        runner.record_end(&handle, &outcome);
+        match &outcome {
+            Ok(()) if runner.0.stepping_down.run_until_cancelled(export.saved()).await.is_none() => return,
+            // A leader that was frozen may have lost the folder to its successor, for whom the job goes on.
+            Err(error) if error.kind != FailureKind::Cancelled => _ = export.still_leading().await,
+            _ => {}
         }
         runner.conclude(&handle, outcome);
     });
@@ -179,12 +184,12 @@ impl Export<'_> {
     }
 
     /// Waits out an absence of etcd.
+    async fn saved(&self) {
+        while self.leader.0.records.saved().await.is_err() {}
+    }
+
     pub async fn still_leading(&self) -> Result<()> {
-        self.unless_interrupted(async {
-            while self.leader.0.records.saved().await.is_err() {}
-            Ok(())
-        })
-        .await
+        self.unless_interrupted(self.saved().map(Ok)).await
     }
 
     /// For steps that can be dropped half-way. Writes to the journal cannot.

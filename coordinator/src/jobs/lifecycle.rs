@@ -53,6 +53,25 @@ pub fn client_left() -> Error {
     Error::new(FailureKind::Cancelled, "the job was cancelled because the client left")
 }
 
+fn state_after(outcome: &Result<()>) -> JobState {
+    match outcome {
+        Ok(()) => JobState::Succeeded,
+        Err(error) if error.kind == FailureKind::Cancelled => JobState::Cancelled,
+        Err(_) => JobState::Failed,
+    }
+}
+
+fn end(status: &mut JobStatus, outcome: &Result<()>) {
+    status.set_state(state_after(outcome));
+    status.note.clear();
+    status.finished_ms = Some(Utc::now().timestamp_millis());
+    // To a client, `Unreachable` would say that the coordinator is.
+    let of_the_job = |error: Error| {
+        if error.kind == FailureKind::Unreachable { error.with_kind(FailureKind::Transient) } else { error }
+    };
+    status.error = outcome.clone().err().map(|error| of_the_job(error).into());
+}
+
 impl Handle {
     fn new(record: JobRecord, packed_job: Option<Bytes>) -> Arc<Self> {
         let id = record.status.as_ref().map(|status| status.id.clone()).unwrap_or_default();
@@ -224,39 +243,40 @@ impl Leader {
         });
     }
 
+    /// Queues a job's end for etcd, without showing it to anyone yet.
+    pub(super) fn record_end(&self, handle: &Handle, outcome: &Result<()>) {
+        if !self.is_only_our_end(outcome) {
+            let mut record = handle.record.borrow().clone();
+            end(record.status.get_or_insert_default(), outcome);
+            self.0.records.save(&handle.id, &record, None);
+        }
+    }
+
+    fn is_only_our_end(&self, outcome: &Result<()>) -> bool {
+        outcome.is_err() && self.0.stepping_down.is_cancelled()
+    }
+
     /// Ends a job, unless it is only this leader that ends.
     pub(super) fn conclude(&self, handle: &Arc<Handle>, outcome: Result<()>) {
-        let state = match &outcome {
-            Ok(()) => JobState::Succeeded,
-            Err(_) if self.0.stepping_down.is_cancelled() => return,
-            Err(error) if error.kind == FailureKind::Cancelled => JobState::Cancelled,
-            Err(_) => JobState::Failed,
-        };
+        if self.is_only_our_end(&outcome) {
+            return;
+        }
         // A client may have missed the end of a stream, or lost its connection, and can come back for the rest.
         if outcome.as_ref().is_err_and(|error| *error != client_left()) {
             handle.record.send_modify(|record| record.client_id.clear());
         }
-        let error = outcome.err();
+        let state = state_after(&outcome);
         // A stream whose client has reconnected goes on under another handle.
         if self.0.registry.find(&handle.id).is_ok_and(|current| Arc::ptr_eq(&current, handle)) {
             tracing::info!(
                 job = handle.id,
                 state = state.name(),
-                error = error.as_ref().map(|error| &error.message),
+                error = outcome.as_ref().err().map(|error| &error.message),
                 "job ended"
             );
             self.0.settings.metrics.job_ended(state);
         }
-        self.report(handle, |status| {
-            status.set_state(state);
-            status.note.clear();
-            status.finished_ms = Some(Utc::now().timestamp_millis());
-            // To a client, `Unreachable` would say that the coordinator is.
-            let of_the_job = |error: Error| {
-                if error.kind == FailureKind::Unreachable { error.with_kind(FailureKind::Transient) } else { error }
-            };
-            status.error = error.map(|error| of_the_job(error).into());
-        });
+        self.report(handle, |status| end(status, &outcome));
     }
 
     /// Returns when a job's work must stop, with the reason.
