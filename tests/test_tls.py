@@ -51,9 +51,9 @@ def start_cluster(servers, *flags):
     return standby, worker
 
 
-def assert_refused(url, *flags):
+def assert_refused(url, *flags, codes=(2, 75)):
     result = run("workers", "--coordinator", url, *IMPATIENT, *flags, code=None)
-    assert result.code in (2, 75), result.stderr
+    assert result.code in codes, result.stderr
     assert result.stdout == b""
     return result.stderr
 
@@ -67,13 +67,13 @@ def test_tls(etcd, servers, ours, theirs, table):
     run("health", https(worker), *trust)
 
     assert_refused(standby.url)
-    assert "certificate" in assert_refused(https(standby), "--tls-ca", theirs.certificate)
+    assert "--tls-ca" in assert_refused(https(standby), "--tls-ca", theirs.certificate, codes=[2])
     run("health", worker.url, code=75)
 
 
 def test_a_certificate_for_another_name_is_not_trusted(etcd, servers, ours):
     coordinator = servers.coordinator("--etcd", etcd.url, *identity(ours.issue("other", "DNS:other.invalid")))
-    assert "certificate" in assert_refused(https(coordinator), "--tls-ca", ours.certificate)
+    assert "other.invalid" in assert_refused(https(coordinator), "--tls-ca", ours.certificate, codes=[2])
 
 
 def test_mutual_tls(etcd, servers, ours, theirs, table):

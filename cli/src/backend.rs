@@ -166,7 +166,7 @@ impl Backend {
                     if Instant::now() >= deadline {
                         let urls = self.urls.join(", ");
                         return Err(Error::unreachable(format_args!(
-                            "no coordinator answered at {urls} ({error}); check the address, and that one is running"
+                            "no coordinator answered at {urls} ({error}); check the address and its scheme, and that one is running"
                         )));
                     }
                 }

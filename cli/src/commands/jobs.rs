@@ -41,7 +41,13 @@ pub async fn run(command: JobsCommand) -> Outcome {
             }
             status
         }
-        JobsCommand::Retry(_) => backend.call(|api| async move { api.retry_job(id.clone()).await }).await?,
+        JobsCommand::Retry(_) => {
+            let status = backend.call(|api| async move { api.retry_job(id.clone()).await }).await?;
+            if status.state() == JobState::Succeeded {
+                say(format_args!("job {id} has succeeded, so there is nothing to retry"));
+            }
+            status
+        }
         _ => {
             let ended_early = || Err(Error::unreachable("the reply ended early"));
             backend

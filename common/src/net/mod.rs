@@ -2,6 +2,7 @@
 
 mod token;
 
+use std::io;
 use std::time::Duration;
 
 pub use token::Token;
@@ -9,7 +10,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
 
 use crate::error::with_causes;
-use crate::{Error, Result};
+use crate::{Error, FailureKind, Result};
 
 /// One row can be this large.
 pub const MAX_ROWS_MESSAGE_BYTES: usize = i32::MAX as usize;
@@ -108,5 +109,20 @@ fn tls_error(error: tonic::transport::Error) -> Error {
     Error::request(format_args!(
         "the TLS certificates or key cannot be used; they must be PEM: {}",
         with_causes(&error)
+    ))
+}
+
+/// The error for a call that failed in its TLS handshake, which rustls reports as invalid data.
+pub fn tls_failure(status: &tonic::Status) -> Option<Error> {
+    let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+    let cause = causes
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .find(|cause| cause.kind() == io::ErrorKind::InvalidData)?;
+    Some(Error::new(
+        FailureKind::Denied,
+        format_args!(
+            "TLS failed ({cause}); check that the server uses TLS, that the CA in --tls-ca signed its certificate \
+             for this host name, and whether it wants --tls-cert"
+        ),
     ))
 }

@@ -15,7 +15,8 @@ pub struct Token {
 const SCHEME: &str = "Bearer ";
 
 impl Token {
-    pub const REFUSAL: &str = "the token is missing or wrong; give the servers' token with --token or DELTASPLIT_TOKEN";
+    pub const REFUSAL: &str =
+        "the token is missing or wrong; give the servers' token with --token, --token-file or DELTASPLIT_TOKEN";
 
     pub fn new(secret: &str) -> Result<Self> {
         let invalid = || Error::request("a token must be printable ASCII without spaces, and not empty");

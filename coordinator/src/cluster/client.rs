@@ -1,6 +1,6 @@
 //! The gRPC client for one coordinator.
 
-use deltasplit_common::net::{Connection, MAX_ROWS_MESSAGE_BYTES, Security};
+use deltasplit_common::net::{self, Connection, MAX_ROWS_MESSAGE_BYTES, Security};
 use deltasplit_common::{Error, Replies, Result};
 use deltasplit_proto::coordinator_client::CoordinatorClient;
 use deltasplit_proto::{
@@ -8,7 +8,7 @@ use deltasplit_proto::{
 };
 use futures::{StreamExt, TryStreamExt};
 use tonic::metadata::MetadataValue;
-use tonic::{Request, Response, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::CoordinatorApi;
 
@@ -37,6 +37,11 @@ impl RemoteCoordinator {
         }
         request
     }
+
+    /// For a client, waiting cannot mend a failed handshake. A standby's client may try another coordinator.
+    fn failure(&self, status: Status) -> Error {
+        net::tls_failure(&status).filter(|_| !self.forwarding).unwrap_or_else(|| status.into())
+    }
 }
 
 fn replies<T: Send + 'static>(response: Response<Streaming<T>>) -> Replies<T> {
@@ -46,42 +51,84 @@ fn replies<T: Send + 'static>(response: Response<Streaming<T>>) -> Replies<T> {
 #[async_trait::async_trait]
 impl CoordinatorApi for RemoteCoordinator {
     async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
-        Ok(replies(self.client.clone().stream_rows(self.request(request)).await?))
+        Ok(replies(
+            self.client.clone().stream_rows(self.request(request)).await.map_err(|status| self.failure(status))?,
+        ))
     }
 
     async fn submit(&self, job: Job) -> Result<JobStatus> {
-        Ok(self.client.clone().submit(self.request(job)).await?.into_inner())
+        Ok(self.client.clone().submit(self.request(job)).await.map_err(|status| self.failure(status))?.into_inner())
     }
 
     async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>> {
-        Ok(replies(self.client.clone().watch_job(self.request(JobRef { id })).await?))
+        Ok(replies(
+            self.client.clone().watch_job(self.request(JobRef { id })).await.map_err(|status| self.failure(status))?,
+        ))
     }
 
     async fn get_job(&self, id: String) -> Result<Job> {
-        Ok(self.client.clone().get_job(self.request(JobRef { id })).await?.into_inner())
+        Ok(self
+            .client
+            .clone()
+            .get_job(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
     }
 
     async fn cancel_job(&self, id: String) -> Result<JobStatus> {
-        Ok(self.client.clone().cancel_job(self.request(JobRef { id })).await?.into_inner())
+        Ok(self
+            .client
+            .clone()
+            .cancel_job(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
     }
 
     async fn retry_job(&self, id: String) -> Result<JobStatus> {
-        Ok(self.client.clone().retry_job(self.request(JobRef { id })).await?.into_inner())
+        Ok(self
+            .client
+            .clone()
+            .retry_job(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
     }
 
     async fn list_jobs(&self) -> Result<Vec<JobStatus>> {
-        Ok(self.client.clone().list_jobs(self.request(ListRequest {})).await?.into_inner().jobs)
+        Ok(self
+            .client
+            .clone()
+            .list_jobs(self.request(ListRequest {}))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner()
+            .jobs)
     }
 
     async fn list_workers(&self) -> Result<Vec<WorkerStatus>> {
-        Ok(self.client.clone().list_workers(self.request(ListRequest {})).await?.into_inner().workers)
+        Ok(self
+            .client
+            .clone()
+            .list_workers(self.request(ListRequest {}))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner()
+            .workers)
     }
 
     async fn get_timeline(&self, id: String) -> Result<Timeline> {
-        Ok(self.client.clone().get_timeline(self.request(JobRef { id })).await?.into_inner())
+        Ok(self
+            .client
+            .clone()
+            .get_timeline(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
     }
 
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {
-        Ok(replies(self.client.clone().inspect(self.request(request)).await?))
+        Ok(replies(self.client.clone().inspect(self.request(request)).await.map_err(|status| self.failure(status))?))
     }
 }

@@ -78,11 +78,10 @@ impl Candidate {
                 Some(leader) if leader.lease() == lease => return leader.create_revision(),
                 Some(leader) if followed != term => {
                     let address = String::from_utf8_lossy(leader.value());
-                    tracing::info!(leader = &*address, "standing by");
-                    // An earlier life of this very process may hold the key until its lease runs out.
-                    let remote = RemoteCoordinator::forwarding(&address, &self.security)
-                        .ok()
-                        .filter(|_| address != self.advertised);
+                    let is_ours = address == self.advertised;
+                    let until = is_ours.then_some("the lease of this address's earlier process runs out");
+                    tracing::info!(leader = &*address, until, "standing by");
+                    let remote = RemoteCoordinator::forwarding(&address, &self.security).ok().filter(|_| !is_ours);
                     self.role.send_replace(remote.map_or(Role::Waiting, |remote| Role::Standby(Arc::new(remote))));
                 }
                 Some(_) => {}
