@@ -26,7 +26,7 @@ def test_the_wheel_runs_the_main_job_with_only_pyarrow(lake, tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    shutil.copytree(ROOT / "python", tmp_path / "source", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "python", tmp_path / "source", symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "examples/orders", tmp_path / "orders")
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     call(*pip, "wheel", "--no-index", "--no-deps", "--no-build-isolation", "./source")
