@@ -14,9 +14,10 @@ from pyarrow.fs import S3FileSystem
 from support.cli import ROOT, run
 from support.delta import numbered_table, removal
 from support.environment import environment
+from support.folders import assert_same_rows
 from support.images import docker, engine_runs, stand_ins
 from support.services import find, free_port
-from support.stores.bucket import assert_same_rows, independent_read, published_rows
+from support.stores.bucket import independent_read, published_rows
 from support.waiting import wait_until
 
 

@@ -1,11 +1,6 @@
 """The console's JSON API, and who may call it."""
 
-import json
-import urllib.error
-import urllib.request
 from collections import Counter
-from dataclasses import dataclass
-from email.message import Message
 from urllib.parse import quote
 
 import pytest
@@ -14,6 +9,7 @@ from druid.tasks import basic
 from support.cli import run
 from support.delta import numbered_table
 from support.fleet import EARLY_SPLITS, SPLITS
+from support.probes import fetch
 from support.servers import Servers, dead_url
 from support.waiting import wait_until
 
@@ -25,25 +21,8 @@ PAGES = {"/": "text/html", "/console/app.js": "text/javascript", "/console/style
 LISTS = ["/api/v1/workers", "/api/v1/jobs"]
 
 
-@dataclass
-class Reply:
-    status: int
-    headers: Message
-    body: bytes
-
-    def json(self, status=200):
-        assert (self.status, self.headers.get_content_type()) == (status, "application/json"), self.body
-        return json.loads(self.body)
-
-
 def ask(server, path, headers=None, method="GET"):
-    request = urllib.request.Request(server.http + path, headers=headers or {}, method=method)
-    try:
-        reply = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60)
-    except urllib.error.HTTPError as error:
-        reply = error
-    with reply:
-        return Reply(reply.status, reply.headers, reply.read())
+    return fetch(server.http + path, headers, method)
 
 
 @pytest.fixture(scope="module")

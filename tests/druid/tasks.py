@@ -2,10 +2,9 @@
 
 import base64
 import json
-import urllib.error
-import urllib.request
 from urllib.parse import quote
 
+from support.probes import fetch
 from support.waiting import wait_until
 
 
@@ -34,13 +33,8 @@ class Tasks:
 
     def _call(self, method, route, body, status):
         """Asserts the status, and returns the reply's JSON, or its text if it is not JSON."""
-        request = urllib.request.Request(self._url + route, body, self._headers, method=method)
-        try:
-            reply = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60)
-        except urllib.error.HTTPError as error:
-            reply = error
-        with reply:
-            text = reply.read().decode()
+        reply = fetch(self._url + route, self._headers, method, body)
+        text = reply.body.decode()
         assert reply.status == status, f"{method} {route}: {reply.status} {text}"
         return json.loads(text) if reply.headers.get_content_type() == "application/json" else text
 

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from support.cli import run
+from support.folders import assert_same_rows
 from support.stores.azure import ACCOUNT
-from support.stores.bucket import assert_same_rows, flags, independent_read
+from support.stores.bucket import flags, independent_read
 from support.stores.identity import Issuer, program_printing
 from support.stores.web import xml
 

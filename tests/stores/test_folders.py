@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from support.cli import run, start
 from support.delta import Table, numbered_table
-from support.stores.bucket import assert_same_rows, flags, independent_read
+from support.folders import assert_same_rows
+from support.stores.bucket import flags, independent_read
 from support.stores.proxy import Gate, Proxy
 from support.waiting import wait_until
 

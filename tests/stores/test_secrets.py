@@ -5,8 +5,9 @@ from urllib.parse import parse_qs, quote
 import pytest
 
 from support.cli import run
+from support.folders import assert_same_rows
 from support.services import Etcd
-from support.stores.bucket import assert_same_rows, flags, independent_read
+from support.stores.bucket import flags, independent_read
 from support.stores.proxy import FaultProxy
 
 

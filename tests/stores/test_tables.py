@@ -7,8 +7,9 @@ from deltalake import DeltaTable, write_deltalake
 
 from support.cli import ids, run, scan
 from support.delta import numbered_table
+from support.folders import assert_same_rows
 from support.stores.azure import ACCOUNT, CONTAINER
-from support.stores.bucket import assert_same_rows, flags, independent_read
+from support.stores.bucket import flags, independent_read
 from support.stores.proxy import Proxy
 
 

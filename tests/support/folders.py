@@ -17,8 +17,12 @@ def table_rows(table, version=None):
 
 def assert_same_rows(actual, expected):
     """Compares two Arrow tables that have an `id`, in any order."""
-    assert sorted(actual["id"].to_pylist()) == sorted(expected["id"].to_pylist())
-    assert actual.cast(expected.schema).sort_by("id").equals(expected.sort_by("id"))
+    assert actual.column_names == expected.column_names
+    assert actual.num_rows == expected.num_rows
+    actual, expected = actual.cast(expected.schema).sort_by("id"), expected.sort_by("id")
+    # Named, because pytest would take long to print two large tables.
+    differing = [name for name in expected.column_names if not actual[name].equals(expected[name])]
+    assert not differing
 
 
 def manifest(folder):

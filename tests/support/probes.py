@@ -1,25 +1,44 @@
 """Asks a server's ports directly, as a monitoring system or another gRPC client would."""
 
+import json
 import socket
 import struct
 import urllib.error
 import urllib.request
+from dataclasses import dataclass
+from email.message import Message
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-DATA, _HEADERS, _RESET, _SETTINGS, _GO_AWAY = 0, 1, 3, 4, 7
+DATA, _HEADERS, _RESET, SETTINGS, PING, _GO_AWAY = 0, 1, 3, 4, 6, 7
 _END_STREAM, _END_HEADERS = 1, 4
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: Message
+    body: bytes
+
+    def json(self, status=200):
+        assert (self.status, self.headers.get_content_type()) == (status, "application/json"), self.body
+        return json.loads(self.body)
+
+
+def fetch(url, headers=None, method="GET", body=None, tls=None):
+    """An HTTP reply, whatever its status."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls))
+    try:
+        reply = opener.open(urllib.request.Request(url, body, headers or {}, method=method), timeout=60)
+    except urllib.error.HTTPError as error:
+        reply = error
+    with reply:
+        return Reply(reply.status, reply.headers, reply.read())
 
 
 def get(url, token=None, tls=None):
     """The status and the text of an HTTP reply."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls))
-    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
-    try:
-        with opener.open(request, timeout=60) as reply:
-            return reply.status, reply.read().decode()
-    except urllib.error.HTTPError as error:
-        with error:
-            return error.code, error.read().decode()
+    reply = fetch(url, {"Authorization": f"Bearer {token}"} if token else {}, tls=tls)
+    return reply.status, reply.body.decode()
 
 
 def metrics(server, token=None):
@@ -40,7 +59,7 @@ def grpc_answers(server, method, token=None, request=b""):
     with socket.create_connection((host, int(port)), timeout=60) as connection, connection.makefile("rb") as replies:
         connection.sendall(
             PREFACE
-            + frame(_SETTINGS, 0, 0, b"")
+            + frame(SETTINGS, 0, 0, b"")
             + frame(_HEADERS, _END_HEADERS, 1, block)
             + frame(DATA, _END_STREAM, 1, struct.pack(">BI", 0, len(request)) + request)
         )

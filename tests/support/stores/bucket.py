@@ -8,6 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
+# The soak test takes it from here.
+from support.folders import assert_same_rows as assert_same_rows
+
 
 class Bucket:
     """A store supplies `root`, `endpoint`, `secret`, `wrong_secret`, `options`, `put` and `files`."""
@@ -41,14 +44,6 @@ def independent_read(table):
     # pyarrow can neither sort nor filter views.
     plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
     return rows.cast(pa.schema((field.name, plain.get(field.type, field.type)) for field in rows.schema))
-
-
-def assert_same_rows(found, expected):
-    assert found.column_names == expected.column_names
-    assert found.num_rows == expected.num_rows
-    # Named, because pytest would take long to print two large tables.
-    same = found.cast(expected.schema).sort_by("id").equals(expected.sort_by("id"))
-    assert same, "the rows differ"
 
 
 def flags(flag, options):
