@@ -175,8 +175,8 @@ def etcd(tmp_path):
 
 @pytest.fixture
 def gate(tmp_path):
-    # Each file decodes to more than one chunk, so its rows leave the worker before the next file is needed.
-    table = numbered_table(tmp_path / "table", files=SPLITS * FILES_PER_SPLIT, rows_per_file=ROWS_PER_FILE, width=300)
+    # Two files decode to more than a chunk of 1 MiB, so rows leave the worker before the held file is needed.
+    table = numbered_table(tmp_path / "table", files=SPLITS * FILES_PER_SPLIT, rows_per_file=ROWS_PER_FILE, width=600)
     with Gate(table) as gate:
         yield gate
 
