@@ -42,6 +42,7 @@ def test_a_detached_job_is_listed_and_waited_for(fleet, tmp_path):
         "id": job,
         "state": "succeeded",
         "error": None,
+        "error_kind": None,
         "version": 1,
         "splits_total": SPLITS,
         "splits_done": SPLITS,
@@ -84,7 +85,8 @@ def test_cancelling_ends_the_job_and_frees_its_slots(fleet, job):
     fleet.run("jobs", "cancel", job.id)
 
     assert "cancelled" in job.end(1).stderr
-    assert job.status()["state"] == "cancelled"
+    status = job.status()
+    assert (status["state"], status["error_kind"]) == ("cancelled", "cancelled")
     assert [worker["running"] for worker in fleet.load().values()] == [0, 0]
     fleet.run("jobs", "wait", job.id, code=1)
     if job.folder:
@@ -112,12 +114,14 @@ def test_retrying_a_failed_export_after_the_repair(cluster, small, tmp_path):
     moved = file.rename(tmp_path / "moved")
     run("submit", small, "--output", f"{tmp_path}/out/", "--job-id", "repaired", *cluster.flags, code=1)
     assert file.name in run("jobs", "wait", "repaired", *cluster.flags, code=1).stderr
+    assert run("jobs", "status", "repaired", "--json", *cluster.flags).json()["error_kind"] == "table"
 
     moved.rename(file)
     run("jobs", "retry", "repaired", *cluster.flags)
     run("jobs", "wait", "repaired", *cluster.flags)
     assert_same_rows(folder_rows(tmp_path / "out"), table_rows(small))
-    assert run("jobs", "status", "repaired", "--json", *cluster.flags).json()["error"] is None
+    status = run("jobs", "status", "repaired", "--json", *cluster.flags).json()
+    assert (status["error"], status["error_kind"]) == (None, None)
 
 
 def test_repeating_an_id_attaches_and_runs_nothing_twice(fleet, export):

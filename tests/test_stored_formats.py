@@ -155,5 +155,30 @@ def test_a_leader_finishes_a_stored_job_and_leaves_a_newer_one(minio, servers, t
     (tmp_path / "export").mkdir()
     copy_files("lake/export", str(tmp_path / "export"), source_filesystem=minio.filesystem())
     assert order_ids(folder_rows(tmp_path / "export").to_pylist()) == FIRST_ORDERS
-    assert [event["key"] for event in leader.events() if "upgrade" in event["message"]] == list(newer)
+    [refusal] = leader.events("a job's id is refused")
+    assert all(words in refusal["error"] for words in ("job monthly", "later release", "upgrade"))
+    assert "damaged" not in refusal["error"]
     assert all(stored[key.encode()] == value for key, value in newer.items())
+
+
+def test_a_damaged_job_record_is_not_blamed_on_the_release(servers, tmp_path):
+    def submit(job, leader, code):
+        output = ["--output", f"{tmp_path}/{job}/"]
+        return run("submit", ORDERS, "--job-id", job, *output, "--coordinator", leader.url, code=code)
+
+    key, damaged = f"{JOB_KEY}/record", (SAMPLES / "job-1/record").read_bytes()[:10]
+    with Etcd(tmp_path / "etcd") as etcd:
+        etcd.put({key: damaged})
+        servers.worker("--etcd", etcd.url)
+        leader = servers.coordinator("--etcd", etcd.url)
+        messages = [
+            leader.wait_for_event("a job's id is refused")["error"],
+            submit("nightly", leader, code=2).stderr,
+            run("jobs", "status", "nightly", "--coordinator", leader.url, code=2).stderr,
+        ]
+        for message in messages:
+            assert all(words in message for words in ("damaged", "another id", f"{JOB_KEY}/ in etcd")), message
+            assert "upgrade" not in message
+        submit("another", leader, code=0)
+        assert etcd.contents()[key.encode()] == damaged
+    assert not (tmp_path / "nightly").exists()

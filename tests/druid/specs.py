@@ -11,7 +11,7 @@ import pyarrow as pa
 from support.cli import run
 from support.delta import Table
 
-COUNTERS = ("processed", "processedWithError", "thrownAway", "unparseable")
+COUNTERS = ("processed", "processed_with_error", "thrown_away", "unparseable")
 MAY = datetime(2025, 5, 1, tzinfo=UTC)
 COUNT = {"type": "count", "name": "rows"}
 

@@ -7,6 +7,7 @@ import pytest
 
 from druid.specs import MAY, counters, daily_counts, ingest, task, transforms
 from support.delta import Table
+from support.folders import manifest
 
 FILES = 4
 
@@ -38,11 +39,18 @@ def test_each_row_is_in_one_counter(flawed, engine):
     assert (outcome.report["data_source"], outcome.report["parse_errors"]) == ("sales", [])
 
 
+def test_the_status_and_the_manifest_name_the_counters_alike(flawed, tmp_path):
+    report = ingest(spec(flawed), "--output", f"{tmp_path}/").report
+    [recorded] = manifest(tmp_path)["runs"]
+    expected = dict.fromkeys(["processed", "processed_with_error", "thrown_away", "unparseable"], FILES)
+    assert report["counters"] == recorded["counters"] == expected
+
+
 @pytest.mark.parametrize("rollup", [True, False])
 def test_the_limit_is_for_the_whole_job(flawed, engine, rollup):
     ingest(spec(flawed, rollup, maxParseExceptions=2 * FILES), *engine)
     failed = ingest(spec(flawed, rollup, maxParseExceptions=2 * FILES - 1), *engine, code=1)
-    assert failed.report["state"] == "failed"
+    assert (failed.report["state"], failed.report["error_kind"]) == ("failed", "rows")
     assert f"Max parse exceptions[{2 * FILES - 1}] exceeded" in failed.stderr
 
 

@@ -45,7 +45,7 @@ def comparable(table, model):
 def possible_counters(model, files_read):
     """A pruned file is in no counter, and only one that gives no row may be pruned."""
     total = sum(model.counters, Counter())
-    barren = [file for file in model.counters if not file["processed"] and not file["processedWithError"]]
+    barren = [file for file in model.counters if not file["processed"] and not file["processed_with_error"]]
     for pruned in combinations(barren, len(model.counters) - files_read):
         left = total - sum(pruned, Counter())
         yield {name: left[name] for name in COUNTERS}
@@ -113,5 +113,5 @@ def test_the_random_specs_reach_every_counter_and_merge_rows(tmp_path):
             model = model_of(sample, RandomSpec(chance, sample).data_schema())
             total = sum(model.counters, Counter())
             seen.update(total.keys())
-            seen["merged"] += 0 < len(model.rows) < total["processed"] + total["processedWithError"]
+            seen["merged"] += 0 < len(model.rows) < total["processed"] + total["processed_with_error"]
     assert min(seen[name] for name in (*COUNTERS, "merged")) >= 8, seen

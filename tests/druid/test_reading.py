@@ -68,7 +68,7 @@ def test_pruned_files_are_in_no_counter(sales, engine, change, rows):
 def test_a_file_that_is_read_has_all_its_rows_counted(sales):
     kept = {"type": "range", "column": "till", "matchValueType": "LONG", "lower": 3}
     outcome = ingest(task(sales, transformSpec={"filter": kept}))
-    assert outcome.report["counters"] == counters(processed=12, thrownAway=18)
+    assert outcome.report["counters"] == counters(processed=12, thrown_away=18)
 
 
 def test_a_transform_that_replaces_the_column_prevents_pruning(sales):

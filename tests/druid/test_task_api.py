@@ -55,7 +55,10 @@ def test_reports_and_the_log(api, sales):
     assert (report["type"], report["taskId"]) == ("ingestionStatsAndErrors", name)
     assert (payload["ingestionState"], payload["errorMsg"]) == ("COMPLETED", None)
     stats = payload["rowStats"]["buildSegments"]
-    assert {key: stats[key] for key in counters()} == counters(processed=24, processedWithError=6)
+    in_druid_s_names = {"processed": 24, "processedWithError": 6, "thrownAway": 0, "unparseable": 0}
+    assert {key: stats[key] for key in in_druid_s_names} == in_druid_s_names
+    status = run("jobs", "status", name, "--json", *api.flags).json()
+    assert status["counters"] == counters(processed=24, processed_with_error=6)
     assert "processedBytes" in stats
     events = payload["unparseableEvents"]["buildSegments"]
     assert [set(event) for event in events] == [{"input", "errorType", "details", "timeOfExceptionMillis"}] * 2

@@ -11,6 +11,7 @@ from incremental.copies import Copy
 from incremental.rows import events
 from incremental.tables import FEED, append, change_file, expire, id_table, rewrite
 from support.cli import run, start
+from support.folders import manifest
 from support.gate import Gate
 from support.waiting import wait_until
 
@@ -212,6 +213,15 @@ def test_an_old_copy_of_a_state_cannot_pass_rows_that_were_never_copied(copy, ta
     copy.state = backup
     assert "old copy" in copy.run(code=1).stderr
     assert copy.status()["version"] == 2
+
+
+def test_a_batch_s_manifest_has_a_hash_of_its_range(folder_copy, table):
+    folder_copy.run()
+    append(table, [4])
+    folder_copy.run()
+    [first], [second] = (manifest(folder)["runs"] for folder in folder_copy.folders())
+    assert first["batch_range_hash"] != second["batch_range_hash"]
+    assert "batch_range" not in first
 
 
 def test_an_old_copy_of_a_state_catches_up_if_it_makes_the_same_batch(copy, table, tmp_path):

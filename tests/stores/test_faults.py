@@ -5,7 +5,8 @@ import json
 import pytest
 
 from support.cli import run, scan
-from support.stores.bucket import assert_same_rows, flags, independent_read
+from support.folders import assert_same_rows
+from support.stores.bucket import flags, independent_read
 from support.stores.proxy import FaultProxy
 
 
@@ -78,11 +79,11 @@ def test_a_split_is_retried_when_its_requests_run_out_of_retries(s3, env, small,
     assert_same_rows(found, independent_read(small))
 
 
-def test_a_refusal_fails_the_job_without_retries(store, env, small):
+def test_a_refusal_fails_the_job_without_retries(store, env, small, tmp_path):
+    outputs = ["--output", f"{store.root}/out/", "--report", tmp_path / "report.json"]
     with FaultProxy(store.endpoint, 403, is_data, times=100) as proxy:
-        result = run(
-            "scan", store.upload(small), "--output", f"{store.root}/out/", *through(proxy, store), env=env, code=1
-        )
+        result = run("scan", store.upload(small), *outputs, *through(proxy, store), env=env, code=1)
+    assert json.loads((tmp_path / "report.json").read_text())["error_kind"] == "storage_denied"
     assert "denied" in result.stderr
     assert "part-0000" in result.stderr
     assert len(proxy.spoiled) == len({request.path for request in proxy.spoiled})

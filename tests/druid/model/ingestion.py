@@ -41,7 +41,7 @@ class Ingestion:
         if row["__time"] is None:
             return "unparseable"
         if not filters.matches(transform.get("filter", {"type": "true"}), row) or not self._admits(row["__time"]):
-            return "thrownAway"
+            return "thrown_away"
 
         errors = []
 
@@ -59,7 +59,7 @@ class Ingestion:
         _, inputs = self._groups.setdefault(group, (key, [[] for _ in self.metrics]))
         for metric, seen in zip(self.metrics, inputs, strict=True):
             seen += converted(_contribution, metric, [])
-        return "processedWithError" if errors else "processed"
+        return "processed_with_error" if errors else "processed"
 
     def _timestamp(self, row):
         spec = self.schema["timestampSpec"]
