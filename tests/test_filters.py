@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from support.cli import ids
+from support.cli import ids, run
 from support.delta import Table
 from support.schema import TIMESTAMP
 
@@ -70,6 +70,32 @@ def table(tmp_path_factory):
 def test_sql(table, condition, expected):
     # The machine's zone must make no difference.
     assert ids(table, "--where", condition, env={"TZ": "Pacific/Auckland"}) == expected
+
+
+@pytest.mark.parametrize("name", ["some", "any", "all"])
+def test_a_column_with_the_name_of_a_quantifier(tmp_path, name):
+    table = Table(tmp_path / "t", {"id": pa.int64(), name: pa.int64()})
+    table.append({"id": [0, 1, 2, 3], name: [0, 5, 1, None]})
+    cases = {
+        f"{name} = 5": [1],
+        f"5 = {name}": [1],
+        f"id = {name.upper()}": [0],
+        f"id < {name} OR id > {name}": [1, 2],
+        f"id <> {name} AND ({name} > 1)": [1],
+        f"NOT {name} IN (0, 1)": [1],
+        f"{name} BETWEEN 1 AND 4": [2],
+        f"{name} IS NULL": [3],
+    }
+    assert {condition: ids(table, "--where", condition) for condition in cases} == cases
+
+
+@pytest.mark.parametrize("quantified", ["ANY(1, 2)", "all(1)", "SOME(ARRAY[1, 2])"])
+def test_a_quantifier_is_refused_by_name(table, quantified):
+    assert f'"{quantified}" is not supported' in run("scan", table, "--where", f"id = {quantified}", code=2).stderr
+
+
+def test_a_subquery_is_refused(table):
+    assert "write a SQL condition" in run("scan", table, "--where", "id = ANY(SELECT 1)", code=2).stderr
 
 
 def test_a_druid_value_may_be_a_json_number(table):
