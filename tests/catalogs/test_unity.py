@@ -226,11 +226,12 @@ def test_a_loan_that_expires_mid_job_is_renewed(unity, door, table, env):
         assert_no_secret(unity, assert_renewed(unity, door, client).stderr)
 
 
-def test_a_loan_that_cannot_be_renewed_fails_the_job(unity, door, table, env):
+@pytest.mark.parametrize(("status", "words"), [(403, "no credentials for"), (404, "no longer has credentials for")])
+def test_a_loan_that_cannot_be_renewed_fails_the_job(unity, door, table, env, status, words):
     with outliving_its_loans(unity, door, table, "--threads", 1, env=env) as client:
-        unity.lending_fails_with = 403
+        unity.lending_fails_with = status
         door.opened.set()
-        assert NAME in client.finish(1).stderr
+        assert f"{words} {NAME}" in client.finish(1).stderr
 
 
 def test_each_server_borrows_and_renews_for_itself(unity, door, table, env, servers, tmp_path):
