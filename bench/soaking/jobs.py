@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from druid.specs import COUNT, task
 from soaking.clients import Job
 from support.delta import FIRST_COMMIT_MS, Table
-from support.stores.bucket import assert_same_rows, independent_read, published_rows
+from support.folders import assert_same_rows
+from support.stores.bucket import independent_read, published_rows
 from support.stores.s3 import S3
 
 FILES, ROWS_PER_FILE, SHOPS = 16, 1000, 700

@@ -1,14 +1,16 @@
-"""Our time and memory on lineitem, and on a table that lists each of its files ten times."""
+"""Our time and memory on lineitem, and on lineitem at ten times the scale."""
 
+import subprocess
 from dataclasses import replace
 
 from speed import process, report, solo, tables
+from speed.environment import ENVIRONMENT, module_command
 from speed.process import RunFailed, Sample
 from speed.settings import Settings
-from speed.workloads import Workload, tpch_workloads
+from speed.workloads import Workload, literal, tpch_workloads
 
-WORKLOADS = ["full", "q6", "parquet", "parquet_half", "ndjson"]
-ROUNDS = 1
+WORKLOADS = ["full", "project", "q6", "string", "parquet", "parquet_half", "ndjson", "rollup"]
+ROUNDS = 3
 
 
 def run(settings: Settings) -> bool:
@@ -17,7 +19,8 @@ def run(settings: Settings) -> bool:
         return True
     workloads, rows, growth = tpch_workloads(settings.tables), [], {}
     for name in settings.workloads:
-        small, large = _measure(settings, workloads[name])
+        w = workloads[name]
+        small, large = _measure(settings, w), _measure(settings, replace(w, table=settings.tables / "lineitem_x10"))
         growth[name] = time, memory = large.wall / small.wall, large.rss_mib / small.rss_mib
         times = [f"{small.wall:.3f}", f"{large.wall:.3f}", f"{time:.1f}"]
         rows.append([f"`{name}`", *times, f"{small.rss_mib:.0f}", f"{large.rss_mib:.0f}", f"{memory:.2f}"])
@@ -28,13 +31,11 @@ def run(settings: Settings) -> bool:
     return True
 
 
-def _measure(settings: Settings, w: Workload) -> tuple[Sample, Sample]:
+def _measure(settings: Settings, w: Workload) -> Sample:
+    query = w.sql(f"read_parquet({literal(w.table / '*.parquet')})")
+    expected = int(subprocess.check_output(module_command("row_count"), input=query.encode(), env=ENVIRONMENT))
     # 22 GB of NDJSON would time the disk, so it goes to /dev/null.
-    stream = w.format == "ndjson"
-    # The median of three discards a cold first run, which also warms the large table: it has the same files.
-    small = [solo.scan(settings.binary, w, stream=stream) for _ in range(max(3, settings.rounds))]
-    tenfold = replace(w, table=settings.tables / "lineitem_x10")
-    large = [solo.scan(settings.binary, tenfold, stream=stream) for _ in range(settings.rounds)]
-    if {10 * rows for _, rows in small} != {rows for _, rows in large}:
-        raise RunFailed(f"{w.name}: ten times the files did not give ten times the rows")
-    return process.median(sample for sample, _ in small), process.median(sample for sample, _ in large)
+    runs = [solo.scan(settings.binary, w, stream=w.format == "ndjson") for _ in range(1 + settings.rounds)]
+    if wrong := {rows for _, rows in runs} - {expected}:
+        raise RunFailed(f"{w.name}: {min(wrong):,} rows from {w.table.name}, where DuckDB has {expected:,}")
+    return process.median(sample for sample, _ in runs[1:])

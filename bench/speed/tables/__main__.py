@@ -1,4 +1,4 @@
-"""A program that makes tables: FOLDER SCALE NAME... All but `events` need `lineitem` to be there."""
+"""A program that makes tables: FOLDER SCALE NAME... All but `events` and `lineitem_x10` need `lineitem` to be there."""
 
 import sys
 import tempfile
@@ -25,7 +25,7 @@ def make(root: Path, tables: Path, scale: float) -> None:
     elif root.name == "lineitem_dv":
         tpch.make_dv(root, *open_lineitem(tables / "lineitem"))
     elif root.name == "lineitem_x10":
-        tpch.make_tenfold(root, *open_lineitem(tables / "lineitem"))
+        tpch.make_lineitem(root, 10 * scale)
     else:
         rewrites = {
             "lineitem_by_month": tpch.make_by_month,

@@ -162,17 +162,6 @@ def make_big_log(root: Path, source: ds.Dataset) -> None:
         commit(root, 2 + n, (add(b, LOG_FILES_PER_PARTITION + n) for b in buckets))
 
 
-def make_tenfold(root: Path, source: ds.Dataset, adds: Sequence[Json]) -> None:
-    """Ten hard links to each file: ten times the work, with no more disk or page cache."""
-    links = []
-    for copy in range(10):
-        for original, action in zip(source.files, adds, strict=True):
-            name = f"{copy}-{action['add']['path']}"
-            os.link(original, root / name)
-            links.append({"add": action["add"] | {"path": name}})
-    commit(root, 0, table_header(root, source.schema) + links)
-
-
 def middle_key(source: ds.Dataset) -> int:
     keys = pq.read_table(source.files[len(source.files) // 2], columns=["l_orderkey"])["l_orderkey"]
     return int(keys[len(keys) // 2].as_py())

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 # The soak test takes it from here.
-from support.folders import assert_same_rows as assert_same_rows
 
 
 class Bucket:
