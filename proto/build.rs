@@ -4,7 +4,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=deltasplit");
     let path = |name: &str| format!(".deltasplit.v1.{name}");
     tonic_prost_build::configure()
-        .codec_path("crate::codec::Codec")
         .with_config(|config| {
             config.bytes(["."]).btree_map(["."]).boxed(path("ScanFile.deletion_vector"));
             config.boxed(path("StreamEvent.event.status")).boxed(path("ScanFile.only_rows"));

@@ -210,14 +210,15 @@ def row_groups(table, path):
 
 def test_rows_in_a_row_group(tmp_path):
     table = Table(tmp_path / "t", {"flag": pa.bool_()})
-    table.append(pa.table({"flag": pa.repeat(True, MIB + 1)}), row_group_size=MIB + 1)
-    assert row_groups(table, tmp_path / "out.parquet") == [MIB, 1]
+    table.append(pa.table({"flag": pa.repeat(True, 262_145)}))
+    assert row_groups(table, tmp_path / "out.parquet") == [262_144, 1]
 
 
 def test_bytes_in_a_row_group(tmp_path):
-    table = Table(tmp_path / "t", dict.fromkeys("abcdefgh", pa.int64()))
-    table.append(pa.table(dict.fromkeys("abcdefgh", pa.repeat(1, 32 * MIB // 64 + 1))))
-    assert row_groups(table, tmp_path / "out.parquet") == [32 * MIB // 64, 1]
+    names, rows = [f"c{number}" for number in range(32)], 32 * MIB // (32 * 8)
+    table = Table(tmp_path / "t", dict.fromkeys(names, pa.int64()))
+    table.append(pa.table(dict.fromkeys(names, pa.repeat(1, rows + 1))))
+    assert row_groups(table, tmp_path / "out.parquet") == [rows, 1]
 
 
 @pytest.mark.parametrize(("rows", "copied"), [(1023, True), (1024, False)])

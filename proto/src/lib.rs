@@ -1,7 +1,5 @@
 //! The messages and services of the `.proto` files beside this crate.
 
-mod codec;
-
 include!(concat!(env!("OUT_DIR"), "/deltasplit.v1.rs"));
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

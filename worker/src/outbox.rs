@@ -15,7 +15,7 @@ use tokio::sync::mpsc::Sender;
 const CHUNK_BYTES: usize = 1 << 20;
 /// Copying a smaller piece costs less than carrying it.
 const SMALL_PIECE_BYTES: usize = 8 << 10;
-/// The longest that rows, or news of progress, are held back.
+/// Rows and news of progress are sent after the first step that ends this long after the last chunk.
 const CHUNK_DELAY: Duration = Duration::from_millis(50);
 const MAX_LOGGED_PARSE_ERRORS: usize = 20;
 

@@ -1,7 +1,7 @@
 //! The worker's gRPC front.
 
 use deltasplit_common::WorkerApi;
-use deltasplit_common::net::MAX_REQUEST_BYTES;
+use deltasplit_common::net::{MAX_REQUEST_BYTES, rows};
 use deltasplit_proto::worker_server::{self, WorkerServer};
 use deltasplit_proto::{Chunk, DescribeWorkerRequest, Task, WorkerInfo};
 use futures::stream::BoxStream;
@@ -24,6 +24,6 @@ impl worker_server::Worker for Worker {
 
     async fn run(&self, request: Request<Task>) -> Result<Response<Self::RunStream>, Status> {
         let chunks = WorkerApi::run(self, request.into_inner()).await?;
-        Ok(Response::new(chunks.map_err(Status::from).boxed()))
+        Ok(rows::send(chunks.map_err(Status::from).boxed()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use deltasplit_common::net::Security;
+use deltasplit_common::net::{Security, rows};
 use deltasplit_common::storage::{self, Allowed, Stores};
 use deltasplit_common::{Error, Result};
 use deltasplit_coordinator::catalog::Catalog;
@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
+use tower::util::MapResponseLayer;
 
 use super::http;
 use crate::args::ServerArgs;
@@ -69,7 +70,11 @@ impl Ports {
         let address = |listener: &TcpListener| listener.local_addr().map(|address| address.to_string()).ok();
         let (grpc_address, http_address) = (address(&self.grpc), self.http.as_ref().and_then(address));
         let (reporter, health) = tonic_health::server::health_reporter();
-        let server = self.security.server()?.add_routes(routes.add_service(health));
+        let server = self
+            .security
+            .server()?
+            .layer(MapResponseLayer::new(rows::with_own_body))
+            .add_routes(routes.add_service(health));
         if let Some(listener) = self.http {
             http::serve(listener, &self.security, pages, registry, ready.clone())?;
         }

@@ -1,5 +1,6 @@
 //! gRPC connections: their tuning, their token and their TLS.
 
+pub mod rows;
 mod token;
 
 use std::io;

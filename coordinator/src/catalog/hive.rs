@@ -85,6 +85,10 @@ impl Hive {
         let outcome = tokio::task::spawn_blocking(move || work(&mut hive.connect()?)).await?;
         outcome.map_err(|error| {
             let (kind, why) = match error {
+                // A socket's timeout comes as "temporarily unavailable".
+                thrift::Error::Transport(error) if error.message.contains("temporarily unavailable") => {
+                    (FailureKind::Transient, "timed out".to_owned())
+                }
                 thrift::Error::Transport(error) => (FailureKind::Transient, error.message),
                 thrift::Error::Protocol(error) => (FailureKind::Request, error.message),
                 thrift::Error::Application(error) => {

@@ -1,6 +1,6 @@
 //! The gRPC client for one coordinator.
 
-use deltasplit_common::net::{self, Connection, MAX_ROWS_MESSAGE_BYTES, Security};
+use deltasplit_common::net::{self, Connection, MAX_ROWS_MESSAGE_BYTES, Security, rows};
 use deltasplit_common::{Error, Replies, Result};
 use deltasplit_proto::coordinator_client::CoordinatorClient;
 use deltasplit_proto::{
@@ -16,14 +16,17 @@ use crate::CoordinatorApi;
 pub(super) const FORWARDED: &str = "deltasplit-forwarded";
 
 pub struct RemoteCoordinator {
-    client: CoordinatorClient<Connection>,
+    connection: Connection,
     forwarding: bool,
 }
 
 impl RemoteCoordinator {
     pub fn new(url: &str, security: &Security) -> Result<Self> {
-        let client = CoordinatorClient::new(security.connect(url)?).max_decoding_message_size(MAX_ROWS_MESSAGE_BYTES);
-        Ok(Self { client, forwarding: false })
+        Ok(Self { connection: security.connect(url)?, forwarding: false })
+    }
+
+    fn client(&self) -> CoordinatorClient<Connection> {
+        CoordinatorClient::new(self.connection.clone()).max_decoding_message_size(MAX_ROWS_MESSAGE_BYTES)
     }
 
     pub(super) fn forwarding(url: &str, security: &Security) -> Result<Self> {
@@ -51,25 +54,22 @@ fn replies<T: Send + 'static>(response: Response<Streaming<T>>) -> Replies<T> {
 #[async_trait::async_trait]
 impl CoordinatorApi for RemoteCoordinator {
     async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
-        Ok(replies(
-            self.client.clone().stream_rows(self.request(request)).await.map_err(|status| self.failure(status))?,
-        ))
+        let call = |connection| async { CoordinatorClient::new(connection).stream_rows(self.request(request)).await };
+        let events = rows::receive(&self.connection, call).await.map_err(|status| self.failure(status))?;
+        Ok(events.map_err(Error::from).boxed())
     }
 
     async fn submit(&self, job: Job) -> Result<JobStatus> {
-        Ok(self.client.clone().submit(self.request(job)).await.map_err(|status| self.failure(status))?.into_inner())
+        Ok(self.client().submit(self.request(job)).await.map_err(|status| self.failure(status))?.into_inner())
     }
 
     async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>> {
-        Ok(replies(
-            self.client.clone().watch_job(self.request(JobRef { id })).await.map_err(|status| self.failure(status))?,
-        ))
+        Ok(replies(self.client().watch_job(self.request(JobRef { id })).await.map_err(|status| self.failure(status))?))
     }
 
     async fn get_job(&self, id: String) -> Result<Job> {
         Ok(self
-            .client
-            .clone()
+            .client()
             .get_job(self.request(JobRef { id }))
             .await
             .map_err(|status| self.failure(status))?
@@ -78,8 +78,7 @@ impl CoordinatorApi for RemoteCoordinator {
 
     async fn cancel_job(&self, id: String) -> Result<JobStatus> {
         Ok(self
-            .client
-            .clone()
+            .client()
             .cancel_job(self.request(JobRef { id }))
             .await
             .map_err(|status| self.failure(status))?
@@ -88,8 +87,7 @@ impl CoordinatorApi for RemoteCoordinator {
 
     async fn retry_job(&self, id: String) -> Result<JobStatus> {
         Ok(self
-            .client
-            .clone()
+            .client()
             .retry_job(self.request(JobRef { id }))
             .await
             .map_err(|status| self.failure(status))?
@@ -98,8 +96,7 @@ impl CoordinatorApi for RemoteCoordinator {
 
     async fn list_jobs(&self) -> Result<Vec<JobStatus>> {
         Ok(self
-            .client
-            .clone()
+            .client()
             .list_jobs(self.request(ListRequest {}))
             .await
             .map_err(|status| self.failure(status))?
@@ -109,8 +106,7 @@ impl CoordinatorApi for RemoteCoordinator {
 
     async fn list_workers(&self) -> Result<Vec<WorkerStatus>> {
         Ok(self
-            .client
-            .clone()
+            .client()
             .list_workers(self.request(ListRequest {}))
             .await
             .map_err(|status| self.failure(status))?
@@ -120,8 +116,7 @@ impl CoordinatorApi for RemoteCoordinator {
 
     async fn get_timeline(&self, id: String) -> Result<Timeline> {
         Ok(self
-            .client
-            .clone()
+            .client()
             .get_timeline(self.request(JobRef { id }))
             .await
             .map_err(|status| self.failure(status))?
@@ -129,6 +124,6 @@ impl CoordinatorApi for RemoteCoordinator {
     }
 
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {
-        Ok(replies(self.client.clone().inspect(self.request(request)).await.map_err(|status| self.failure(status))?))
+        Ok(replies(self.client().inspect(self.request(request)).await.map_err(|status| self.failure(status))?))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltasplit_common::etcd::{self, Etcd};
-use deltasplit_common::net::{Connection, MAX_ROWS_MESSAGE_BYTES, Security};
+use deltasplit_common::net::{Connection, Security, rows};
 use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi};
 use deltasplit_proto::worker_client::WorkerClient;
 use deltasplit_proto::{Chunk, DescribeWorkerRequest, Task, WorkerInfo};
@@ -20,12 +20,11 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct RemoteWorker {
     address: String,
-    client: WorkerClient<Connection>,
+    connection: Connection,
 }
 
 fn connect(address: &str, security: &Security) -> Result<RemoteWorker> {
-    let client = WorkerClient::new(security.connect(address)?).max_decoding_message_size(MAX_ROWS_MESSAGE_BYTES);
-    Ok(RemoteWorker { address: address.to_owned(), client })
+    Ok(RemoteWorker { address: address.to_owned(), connection: security.connect(address)? })
 }
 
 #[async_trait::async_trait]
@@ -38,8 +37,8 @@ impl WorkerApi for RemoteWorker {
             let error = Error::from(status).context(format_args!("worker {address}"));
             if misconfigured { error.with_kind(FailureKind::Unreachable) } else { error }
         };
-        let chunks = self.client.clone().run(task).await.map_err(named.clone())?;
-        Ok(chunks.into_inner().map_err(named).boxed())
+        let run = |connection| async { WorkerClient::new(connection).run(task).await };
+        Ok(rows::receive(&self.connection, run).await.map_err(named.clone())?.map_err(named).boxed())
     }
 }
 
@@ -67,11 +66,12 @@ pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, read
 /// Never returns. A worker is a member while it answers; `ready` is called once all have been asked.
 pub async fn poll_fixed(leader: &Leader, urls: &[String], security: &Security, ready: impl FnOnce()) {
     let answers = urls.iter().filter_map(|url| connect(url, security).ok()).enumerate().map(|(index, worker)| {
-        let polls = futures::stream::unfold((worker, true), move |(mut worker, first)| async move {
+        let polls = futures::stream::unfold((worker, true), move |(worker, first)| async move {
             if !first {
                 sleep(POLL_INTERVAL).await;
             }
-            let info = match timeout(POLL_TIMEOUT, worker.client.describe(DescribeWorkerRequest {})).await {
+            let mut client = WorkerClient::new(worker.connection.clone());
+            let info = match timeout(POLL_TIMEOUT, client.describe(DescribeWorkerRequest {})).await {
                 Ok(Ok(info)) => Ok(WorkerInfo { address: worker.address.clone(), ..info.into_inner() }),
                 Ok(Err(status)) => Err(Error::from(status)),
                 Err(_) => Err(Error::unreachable("it did not answer")),

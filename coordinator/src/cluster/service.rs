@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::net::MAX_REQUEST_BYTES;
+use deltasplit_common::net::{MAX_REQUEST_BYTES, rows};
 use deltasplit_common::{Error, FailureKind, Replies, Result};
 use deltasplit_proto::coordinator_server::{Coordinator, CoordinatorServer};
 use deltasplit_proto::{
@@ -116,7 +116,9 @@ impl Coordinator for Front {
     type InspectStream = Outgoing<Documents>;
 
     async fn stream_rows(&self, request: Request<StreamRequest>) -> Reply<Self::StreamRowsStream> {
-        Ok(outgoing(self.on_leader(request, |leader, request| async move { leader.stream_rows(request).await }).await?))
+        let events =
+            self.on_leader(request, |leader, request| async move { leader.stream_rows(request).await }).await?;
+        Ok(rows::send(outgoing(events).into_inner()))
     }
 
     async fn submit(&self, request: Request<Job>) -> Reply<JobStatus> {

@@ -11,23 +11,17 @@ use quote::quote;
 use tonic_build::CodeGenBuilder;
 
 pub fn configure() -> Builder {
-    Builder { config: prost_build::Config::new(), build_server: true, codec_path: "tonic_prost::ProstCodec" }
+    Builder { config: prost_build::Config::new(), build_server: true }
 }
 
 pub struct Builder {
     config: prost_build::Config,
     build_server: bool,
-    codec_path: &'static str,
 }
 
 impl Builder {
     pub fn build_server(mut self, enable: bool) -> Self {
         self.build_server = enable;
-        self
-    }
-
-    pub fn codec_path(mut self, path: &'static str) -> Self {
-        self.codec_path = path;
         self
     }
 
@@ -39,20 +33,18 @@ impl Builder {
 
     pub fn compile_protos<P: AsRef<Path>>(mut self, protos: &[P], includes: &[P]) -> Result<(), Box<dyn Error>> {
         let descriptors = protox::compile(protos, includes)?;
-        self.config
-            .service_generator(Box::new(Generator { build_server: self.build_server, codec_path: self.codec_path }));
+        self.config.service_generator(Box::new(Generator { build_server: self.build_server }));
         Ok(self.config.compile_fds(descriptors)?)
     }
 }
 
 struct Generator {
     build_server: bool,
-    codec_path: &'static str,
 }
 
 impl prost_build::ServiceGenerator for Generator {
     fn generate(&mut self, mut service: prost_build::Service, code: &mut String) {
-        let methods = service.methods.drain(..).map(|method| Method(method, self.codec_path)).collect();
+        let methods = service.methods.drain(..).map(Method).collect();
         let service = Service { service, methods };
         let builder = CodeGenBuilder::new();
         code.push_str(&builder.generate_client(&service, "super").to_string());
@@ -93,8 +85,7 @@ impl tonic_build::Service for Service {
     }
 }
 
-/// With its codec's path.
-struct Method(prost_build::Method, &'static str);
+struct Method(prost_build::Method);
 
 impl tonic_build::Method for Method {
     type Comment = String;
@@ -108,7 +99,7 @@ impl tonic_build::Method for Method {
     }
 
     fn codec_path(&self) -> &str {
-        self.1
+        "tonic_prost::ProstCodec"
     }
 
     fn client_streaming(&self) -> bool {

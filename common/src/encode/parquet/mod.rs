@@ -26,7 +26,7 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
-pub const MAX_GROUP_ROWS: usize = 1 << 20;
+pub const MAX_GROUP_ROWS: usize = 1 << 18;
 
 /// It embeds no Arrow schema, which would make readers use string views that older ones lack.
 pub struct ParquetWriter<W: Write + Send> {

@@ -32,7 +32,8 @@ pub struct RemoteFile {
 pub fn open_all(files: Vec<(Object, u64)>) -> impl Iterator<Item = KernelResult<RemoteFile>> + Send {
     let open = |(object, size_bytes): (Object, u64)| async move {
         let tail_offset = if size_bytes <= SMALL_FILE_BYTES { 0 } else { size_bytes - FOOTER_BYTES };
-        let tail = object.store.get_range(&object.path, tail_offset..size_bytes).await?;
+        let tail =
+            object.store.get_range(&object.path, tail_offset..size_bytes).await.map_err(KernelError::ObjectStore)?;
         Ok(RemoteFile { object, tail_offset, tail })
     };
     let tasks = stream::iter(files).map(move |file| AbortOnDropHandle::new(RUNTIME.spawn(open(file))));

@@ -1,0 +1,268 @@
+//! gRPC streams of rows, sent and received without copying the rows.
+//!
+//! tonic copies every message on its way out and on its way in, which was a quarter of a cluster's
+//! time for a stream. The calls stay tonic's, and the bytes stay gRPC's: only the reply's body is ours.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use bytes::{Buf, BufMut, Bytes};
+use bytes_utils::SegmentedBuf;
+use deltasplit_proto::stream_event::Event;
+use deltasplit_proto::{Chunk, StreamEvent};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
+use tonic::body::Body;
+use tonic::codegen::http;
+use tonic::{Code, Response, Status, Streaming};
+use tower::ServiceExt;
+use tower::util::BoxCloneService;
+
+use super::{Connection, MAX_ROWS_MESSAGE_BYTES};
+use crate::Error;
+
+/// Whether a message is compressed, and its length.
+const HEADER_BYTES: usize = 5;
+
+pub type Messages<T> = BoxStream<'static, Result<T, Status>>;
+pub type Tapped = BoxCloneService<http::Request<Body>, http::Response<Body>, tonic::transport::Error>;
+type Segments = SegmentedBuf<Bytes>;
+
+/// A message with rows in it. Where their pieces end means nothing.
+pub trait Carrier: Message + Default + 'static {
+    /// The numbers of the fields that lead to `data`.
+    const PATH: &[u32];
+
+    fn data(&mut self) -> Option<&mut Vec<Bytes>>;
+}
+
+impl Carrier for Chunk {
+    const PATH: &[u32] = &[1];
+
+    fn data(&mut self) -> Option<&mut Vec<Bytes>> {
+        Some(&mut self.data)
+    }
+}
+
+impl Carrier for StreamEvent {
+    const PATH: &[u32] = &[2, 4];
+
+    fn data(&mut self) -> Option<&mut Vec<Bytes>> {
+        if let Some(Event::Rows(rows)) = &mut self.event { Some(&mut rows.data) } else { None }
+    }
+}
+
+/// A body on its way past tonic.
+#[derive(Clone, Default)]
+struct Bypass(Arc<Mutex<Option<Body>>>);
+
+impl Bypass {
+    fn swap(&self, body: Option<Body>) -> Option<Body> {
+        std::mem::replace(&mut self.0.lock().expect("not poisoned"), body)
+    }
+}
+
+/// The reply for a server that maps its responses through `with_own_body`.
+pub fn send<T: Carrier>(messages: Messages<T>) -> Response<Messages<T>> {
+    let mut response = Response::new(stream::empty().boxed());
+    response.extensions_mut().insert(Bypass(Arc::new(Mutex::new(Some(body_of(messages))))));
+    response
+}
+
+pub fn with_own_body(mut response: http::Response<Body>) -> http::Response<Body> {
+    let own = response.extensions_mut().remove::<Bypass>().and_then(|bypass| bypass.swap(None));
+    response.map(|body| own.unwrap_or(body))
+}
+
+/// `call` is to make a generated client of the connection that it gets, and call it once.
+pub async fn receive<T: Carrier, F>(
+    connection: &Connection,
+    call: impl FnOnce(Tapped) -> F,
+) -> Result<Messages<T>, Status>
+where
+    F: Future<Output = Result<Response<Streaming<T>>, Status>>,
+{
+    let (bypass, connection) = (Bypass::default(), connection.clone());
+    let taken = bypass.clone();
+    let tapped = connection.map_response(move |response| {
+        let mut response = response.map(Body::new);
+        // Refusals are for tonic to explain.
+        if response.status() == http::StatusCode::OK && !response.headers().contains_key(Status::GRPC_STATUS) {
+            taken.swap(Some(std::mem::take(response.body_mut())));
+        }
+        response
+    });
+    let plain = call(BoxCloneService::new(tapped)).await?.into_inner();
+    Ok(bypass.swap(None).map_or_else(|| plain.boxed(), messages_of))
+}
+
+fn body_of<T: Carrier>(messages: Messages<T>) -> Body {
+    let frames = stream::unfold(Some(messages), |messages| async move {
+        let mut messages = messages?;
+        let status = match messages.next().await.map(|message| encode(message?)) {
+            Some(Ok(pieces)) => return Some((pieces.into_iter().map(Frame::data).collect(), Some(messages))),
+            Some(Err(status)) => status,
+            None => Status::ok(""),
+        };
+        let mut trailers = http::HeaderMap::new();
+        // Without a status, the stream counts as broken.
+        _ = status.add_header(&mut trailers);
+        Some((vec![Frame::trailers(trailers)], None))
+    });
+    Body::new(StreamBody::new(frames.flat_map(stream::iter).map(Ok::<_, Infallible>)))
+}
+
+/// The rows come first, as one value. Protobuf merges the other fields in after them.
+fn encode<T: Carrier>(mut message: T) -> Result<Vec<Bytes>, Status> {
+    let mut data = message.data().map(std::mem::take).unwrap_or_default();
+    let (data_bytes, rest) = (data.iter().map(Bytes::len).sum::<usize>(), message.encode_to_vec());
+    let mut keys = Vec::new();
+    for field in T::PATH.iter().rev().filter(|_| data_bytes > 0) {
+        let inner = std::mem::take(&mut keys);
+        encode_key(*field, WireType::LengthDelimited, &mut keys);
+        encode_varint((inner.len() + data_bytes) as u64, &mut keys);
+        keys.extend(inner);
+    }
+    let len = keys.len() + data_bytes + rest.len();
+    if len > MAX_ROWS_MESSAGE_BYTES {
+        let why =
+            "a row is larger than the limit of 2 GiB for a stream; leave out its largest columns, or write a folder";
+        return Err(Error::request(why).into());
+    }
+    let mut head = vec![0];
+    head.put_u32(len as u32);
+    head.extend(keys);
+    Ok([head.into()].into_iter().chain(data).chain([rest.into()]).filter(|piece: &Bytes| !piece.is_empty()).collect())
+}
+
+fn messages_of<T: Carrier>(body: Body) -> Messages<T> {
+    let messages = stream::try_unfold((body, Segments::new()), |(mut body, mut held)| async move {
+        let cut_short = || Status::internal("the stream ended inside a message");
+        if !fill(&mut body, &mut held, HEADER_BYTES).await? {
+            return if held.has_remaining() { Err(cut_short()) } else { Ok(None) };
+        }
+        let (is_compressed, len) = (held.get_u8() != 0, held.get_u32() as usize);
+        if is_compressed || len > MAX_ROWS_MESSAGE_BYTES {
+            return Err(Status::internal("the reply is not plain gRPC"));
+        }
+        if !fill(&mut body, &mut held, len).await? {
+            return Err(cut_short());
+        }
+        let message = decode(take(&mut held, len).into()).map_err(|error| Status::internal(error.to_string()))?;
+        Ok(Some((message, (body, held))))
+    });
+    messages.into_stream().boxed()
+}
+
+/// False if the stream ends, with success, before `len` bytes are held.
+async fn fill(body: &mut Body, held: &mut Segments, len: usize) -> Result<bool, Status> {
+    while held.remaining() < len {
+        let no_status = || Status::unknown("the stream ended without a status");
+        match body.frame().await.ok_or_else(no_status)??.into_data() {
+            Ok(data) => held.push(data),
+            Err(last) => {
+                let status = last.trailers_ref().and_then(Status::from_header_map).ok_or_else(no_status)?;
+                return if status.code() == Code::Ok { Ok(false) } else { Err(status) };
+            }
+        }
+    }
+    Ok(true)
+}
+
+fn take(segments: &mut Segments, mut len: usize) -> Vec<Bytes> {
+    let mut pieces = Vec::new();
+    while len > 0 {
+        let step = segments.chunk().len().min(len);
+        pieces.push(segments.copy_to_bytes(step));
+        len -= step;
+    }
+    pieces
+}
+
+/// A message that is not laid out as `encode` does it is copied.
+fn decode<T: Carrier>(whole: Segments) -> Result<T, prost::DecodeError> {
+    let in_place = |mut rest: Segments| {
+        let mut after = None;
+        for field in T::PATH {
+            (decode_key(&mut rest).ok()? == (*field, WireType::LengthDelimited)).then_some(())?;
+            let len = decode_varint(&mut rest).ok()?.try_into().ok()?;
+            let left = rest.remaining().checked_sub(len)?;
+            // Each field must hold nothing but the next.
+            (*after.get_or_insert(left) == left).then_some(())?;
+        }
+        let len = rest.remaining() - after?;
+        let data = take(&mut rest, len);
+        let mut message = T::decode(rest).ok()?;
+        message.data()?.splice(..0, data);
+        Some(message)
+    };
+    in_place(whole.clone()).map_or_else(|| T::decode(whole), Ok)
+}
+
+#[cfg(test)]
+mod tests {
+    use deltasplit_proto::Rows;
+    use futures::executor::block_on;
+    use rand::prelude::*;
+
+    use super::*;
+
+    fn joined<T: Carrier>(mut message: T) -> (Vec<u8>, T) {
+        (message.data().map(std::mem::take).unwrap_or_default().concat(), message)
+    }
+
+    /// A body that brings `bytes` in frames of any size.
+    fn body(mut bytes: Bytes, status: Option<Status>, random: &mut StdRng) -> Body {
+        let mut frames = Vec::new();
+        while !bytes.is_empty() {
+            frames.push(Frame::data(bytes.split_to(random.random_range(0..40).min(bytes.len()))));
+        }
+        frames.extend(status.map(|status| Frame::trailers(status.into_http::<()>().into_parts().0.headers)));
+        Body::new(StreamBody::new(stream::iter(frames).map(Ok::<_, Infallible>)))
+    }
+
+    fn agrees_with_prost<T: Carrier + Clone + PartialEq + std::fmt::Debug>(message: T, random: &mut StdRng) {
+        let ours = Bytes::from(encode(message.clone()).unwrap().concat());
+        let expected = joined(message.clone());
+        assert_eq!(joined(T::decode(&ours[HEADER_BYTES..]).unwrap()), expected);
+        let theirs = [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat();
+        let both = body([&ours[..], &theirs].concat().into(), Some(Status::ok("")), random);
+        let found: Vec<_> = block_on(messages_of::<T>(both).map_ok(joined).try_collect()).unwrap();
+        assert_eq!(found, [expected.clone(), expected]);
+
+        let cut = ours.slice(..random.random_range(1..ours.len()));
+        for broken in [body(cut, Some(Status::ok("")), random), body(ours, None, random)] {
+            assert!(block_on(messages_of::<T>(broken).try_collect::<Vec<_>>()).is_err());
+        }
+    }
+
+    #[test]
+    fn messages_are_those_of_prost() {
+        let random = &mut StdRng::seed_from_u64(1);
+        for _ in 0..1000 {
+            let piece = |random: &mut StdRng| (0..random.random_range(0..100)).map(|_| random.random::<u8>()).collect();
+            let data: Vec<Bytes> = (0..random.random_range(0..4)).map(|_| piece(random)).collect();
+            let rows = random.random_range(0..2);
+            agrees_with_prost(Chunk { data: data.clone(), rows, ..Chunk::default() }, random);
+            let event = match random.random_range(0..5) {
+                0 => Event::Status(Box::default()),
+                split => Event::Rows(Rows { split: split - 1, rows, data, ..Rows::default() }),
+            };
+            agrees_with_prost(StreamEvent { event: Some(event) }, random);
+        }
+    }
+
+    #[test]
+    fn a_row_over_the_limit_fails_the_stream_after_the_rows_before_it() {
+        let mebibyte = Bytes::from(vec![0; 1 << 20]);
+        let chunks = [2047, 2048].map(|count| Ok(Chunk { data: vec![mebibyte.clone(); count], ..Chunk::default() }));
+        let found: Vec<_> = block_on(messages_of::<Chunk>(body_of(stream::iter(chunks).boxed())).collect());
+        let [Ok(fits), Err(refusal)] = &found[..] else { panic!("one chunk and an error were due") };
+        assert_eq!(fits.data.iter().map(Bytes::len).sum::<usize>(), 2047 << 20);
+        assert!(Error::from(refusal.clone()).message.contains("2 GiB"));
+    }
+}
