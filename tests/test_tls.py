@@ -76,6 +76,18 @@ def test_a_certificate_for_another_name_is_not_trusted(etcd, servers, ours):
     assert "other.invalid" in assert_refused(https(coordinator), "--tls-ca", ours.certificate, codes=[2])
 
 
+def test_one_bad_certificate_does_not_hide_the_other_coordinators(etcd, servers, ours):
+    good = servers.coordinator("--etcd", etcd.url, *identity(ours.issue("server")))
+    good.wait_for_event("became leader")
+    bad = servers.coordinator("--etcd", etcd.url, *identity(ours.issue("other", "DNS:other.invalid")))
+    trust = ["--tls-ca", ours.certificate]
+    for _ in range(5):
+        assert run("workers", "--json", "--coordinator", f"{https(bad)},{https(good)}", *trust).json() == []
+    assert_refused(f"{https(bad)},{https(bad)}/", *trust, codes=[2])
+    good.kill()
+    assert "other.invalid" in assert_refused(f"{https(bad)},{https(good)}", *trust, codes=[75])
+
+
 def test_mutual_tls(etcd, servers, ours, theirs, table):
     trust = ["--tls-ca", ours.certificate]
     flags = ["--etcd", etcd.url, *trust, "--tls-client-ca", ours.certificate, *identity(ours.issue("server"))]

@@ -199,14 +199,26 @@ impl Backend {
         };
         let mut unheard: BTreeSet<_> = (0..self.coordinators.len()).collect();
         let mut probes: FuturesUnordered<_> = unheard.iter().map(|at| probe(*at, Duration::ZERO)).collect();
+        let (mut silence, mut refusal) = (None, None);
         loop {
             match probes.next().await.ok_or_else(|| Error::internal("there is no coordinator"))? {
-                (at, Err(error)) if error.kind == FailureKind::Unreachable => {
+                // One that refuses us, perhaps over its own certificate, does not speak for the others.
+                (at, Err(error)) if matches!(error.kind, FailureKind::Unreachable | FailureKind::Denied) => {
                     unheard.remove(&at);
-                    if unheard.is_empty() {
-                        return Err(error);
+                    if error.kind == FailureKind::Unreachable {
+                        silence = Some(error.clone());
+                        probes.push(probe(at, RETRY_DELAY));
+                    } else {
+                        refusal = Some(error.clone());
                     }
-                    probes.push(probe(at, RETRY_DELAY));
+                    if unheard.is_empty() {
+                        return Err(match (silence, refusal) {
+                            (Some(silence), Some(refusal)) => {
+                                Error::unreachable(format_args!("{silence}; and {refusal}"))
+                            }
+                            _ => error,
+                        });
+                    }
                 }
                 (at, answer) => return answer.map(|_| self.coordinators[at].clone()),
             }

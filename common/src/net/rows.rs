@@ -34,14 +34,16 @@ type Segments = SegmentedBuf<Bytes>;
 
 /// A message with rows in it. Where their pieces end means nothing.
 pub trait Carrier: Message + Default + 'static {
-    /// The numbers of the fields that lead to `data`.
-    const PATH: &[u32];
+    /// The number of the message's only field, if `data` is inside that.
+    const OUTER_FIELD: Option<u32>;
+    const DATA_FIELD: u32;
 
     fn data(&mut self) -> Option<&mut Vec<Bytes>>;
 }
 
 impl Carrier for Chunk {
-    const PATH: &[u32] = &[1];
+    const OUTER_FIELD: Option<u32> = None;
+    const DATA_FIELD: u32 = 1;
 
     fn data(&mut self) -> Option<&mut Vec<Bytes>> {
         Some(&mut self.data)
@@ -49,7 +51,8 @@ impl Carrier for Chunk {
 }
 
 impl Carrier for StreamEvent {
-    const PATH: &[u32] = &[2, 4];
+    const OUTER_FIELD: Option<u32> = Some(2);
+    const DATA_FIELD: u32 = 4;
 
     fn data(&mut self) -> Option<&mut Vec<Bytes>> {
         if let Some(Event::Rows(rows)) = &mut self.event { Some(&mut rows.data) } else { None }
@@ -116,16 +119,28 @@ fn body_of<T: Carrier>(messages: Messages<T>) -> Body {
     Body::new(StreamBody::new(frames.flat_map(stream::iter).map(Ok::<_, Infallible>)))
 }
 
-/// The rows come first, as one value. Protobuf merges the other fields in after them.
+/// What precedes a field's `len` bytes.
+fn field_head(field: u32, len: usize) -> Vec<u8> {
+    let mut head = Vec::new();
+    encode_key(field, WireType::LengthDelimited, &mut head);
+    encode_varint(len as u64, &mut head);
+    head
+}
+
+/// Passes over such a head, and gives its length. Nothing if another field is next, or it is cut short.
+fn enter_field(field: u32, bytes: &mut impl Buf) -> Option<usize> {
+    (decode_key(bytes).ok()? == (field, WireType::LengthDelimited)).then_some(())?;
+    decode_varint(bytes).ok()?.try_into().ok().filter(|len| *len <= bytes.remaining())
+}
+
+/// The rows come first, as one value.
 fn encode<T: Carrier>(mut message: T) -> Result<Vec<Bytes>, Status> {
-    let mut data = message.data().map(std::mem::take).unwrap_or_default();
-    let (data_bytes, rest) = (data.iter().map(Bytes::len).sum::<usize>(), message.encode_to_vec());
-    let mut keys = Vec::new();
-    for field in T::PATH.iter().rev().filter(|_| data_bytes > 0) {
-        let inner = std::mem::take(&mut keys);
-        encode_key(*field, WireType::LengthDelimited, &mut keys);
-        encode_varint((inner.len() + data_bytes) as u64, &mut keys);
-        keys.extend(inner);
+    let data = message.data().map(std::mem::take).unwrap_or_default();
+    let (data_bytes, mut rest) = (data.iter().map(Bytes::len).sum::<usize>(), Bytes::from(message.encode_to_vec()));
+    let mut keys = if data_bytes > 0 { field_head(T::DATA_FIELD, data_bytes) } else { Vec::new() };
+    if let Some(outer) = T::OUTER_FIELD.filter(|_| data_bytes > 0) {
+        let others = enter_field(outer, &mut rest).expect("the message has that one field");
+        keys.splice(..0, field_head(outer, keys.len() + data_bytes + others));
     }
     let len = keys.len() + data_bytes + rest.len();
     if len > MAX_ROWS_MESSAGE_BYTES {
@@ -136,7 +151,7 @@ fn encode<T: Carrier>(mut message: T) -> Result<Vec<Bytes>, Status> {
     let mut head = vec![0];
     head.put_u32(len as u32);
     head.extend(keys);
-    Ok([head.into()].into_iter().chain(data).chain([rest.into()]).filter(|piece: &Bytes| !piece.is_empty()).collect())
+    Ok([head.into()].into_iter().chain(data).chain([rest]).filter(|piece: &Bytes| !piece.is_empty()).collect())
 }
 
 fn messages_of<T: Carrier>(body: Body) -> Messages<T> {
@@ -186,17 +201,13 @@ fn take(segments: &mut Segments, mut len: usize) -> Vec<Bytes> {
 /// A message that is not laid out as `encode` does it is copied.
 fn decode<T: Carrier>(whole: Segments) -> Result<T, prost::DecodeError> {
     let in_place = |mut rest: Segments| {
-        let mut after = None;
-        for field in T::PATH {
-            (decode_key(&mut rest).ok()? == (*field, WireType::LengthDelimited)).then_some(())?;
-            let len = decode_varint(&mut rest).ok()?.try_into().ok()?;
-            let left = rest.remaining().checked_sub(len)?;
-            // Each field must hold nothing but the next.
-            (*after.get_or_insert(left) == left).then_some(())?;
+        if let Some(outer) = T::OUTER_FIELD {
+            enter_field(outer, &mut rest).filter(|len| *len == rest.remaining())?;
         }
-        let len = rest.remaining() - after?;
+        let len = enter_field(T::DATA_FIELD, &mut rest)?;
         let data = take(&mut rest, len);
-        let mut message = T::decode(rest).ok()?;
+        let head = T::OUTER_FIELD.map(|outer| field_head(outer, rest.remaining())).unwrap_or_default();
+        let mut message = T::decode(head.as_slice().chain(rest)).ok()?;
         message.data()?.splice(..0, data);
         Some(message)
     };
@@ -229,6 +240,10 @@ mod tests {
         let ours = Bytes::from(encode(message.clone()).unwrap().concat());
         let expected = joined(message.clone());
         assert_eq!(joined(T::decode(&ours[HEADER_BYTES..]).unwrap()), expected);
+        // Some decoders do not merge a field that comes twice.
+        let mut fields = ours.slice(HEADER_BYTES..);
+        let outer_bytes = T::OUTER_FIELD.and_then(|outer| enter_field(outer, &mut fields));
+        assert!(outer_bytes.is_none_or(|len| len == fields.len()));
         let theirs = [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat();
         let both = body([&ours[..], &theirs].concat().into(), Some(Status::ok("")), random);
         let found: Vec<_> = block_on(messages_of::<T>(both).map_ok(joined).try_collect()).unwrap();

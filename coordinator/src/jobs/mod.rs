@@ -188,6 +188,8 @@ impl CoordinatorApi for Leader {
     async fn cancel_job(&self, id: String) -> Result<JobStatus> {
         let handle = self.0.registry.find(&id)?;
         handle.interrupt(Error::new(FailureKind::Cancelled, "the job was cancelled"));
+        // A job that has committed waits for etcd, however long that takes.
+        self.0.records.saved().await?;
         let last = self.statuses(&id)?.fold(Err(stepped_down()), |_, status| async { status }).await?;
         self.0.records.saved().await?;
         Ok(last)
