@@ -25,6 +25,14 @@ def test_small_results_stay_in_memory(spec, engine):
     assert ingest(spec, *engine).report["spilled_bytes"] == 0
 
 
+@pytest.mark.parametrize(("mib", "spills"), [(120, False), (130, True)])
+def test_the_most_that_stays_in_memory(tmp_path, mib, spills):
+    table = numbered_table(tmp_path / "t", files=1, rows_per_file=mib * 16, width=64 << 10)
+    spec = task(table, timestampSpec={"column": "id"}, dimensionsSpec={"dimensions": ["text"]})
+    outcome = ingest(spec, "--memory", "8GiB", "--split-size", "1GiB")
+    assert (outcome.table.num_rows, outcome.report["spilled_bytes"] > 0) == (mib * 16, spills)
+
+
 def test_the_scratch_folder_is_left_as_it_was(spec, tmp_path):
     (tmp_path / "mine").write_text("")
     outcome = ingest(spec, *SMALL, "--scratch", tmp_path)

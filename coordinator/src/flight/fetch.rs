@@ -155,3 +155,20 @@ impl Transfer {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing is dialled until a call is made.
+    #[tokio::test]
+    async fn it_keeps_a_bounded_number_of_connections() {
+        let fetcher = Fetcher::new(Security::default(), Duration::ZERO);
+        let kept_with = |port: usize| {
+            fetcher.client(&format!("http://127.0.0.1:{port}")).unwrap();
+            fetcher.servers.lock().unwrap().len()
+        };
+        assert!((1..=1024).all(|port| kept_with(port) == port));
+        assert_eq!([1, 1025].map(kept_with), [1024, 1]);
+    }
+}
