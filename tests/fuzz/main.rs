@@ -147,6 +147,9 @@ fn states() {
     let whole = [whole.to_string()];
     let far_past_the_end = engine.rows(Read { version: Some(u64::MAX / 2), ..few_orders() });
     assert_eq!(far_past_the_end.unwrap_err().kind, deltasplit_common::FailureKind::Request);
+    let lowest = offset(json!({"version": i64::MIN, "partial": {"snapshot": false, "through_path": "a"}}));
+    let far_before_the_start = engine.rows(Offset::confine(few_orders(), "", Some(&lowest), None));
+    assert_eq!(far_before_the_start.unwrap_err().kind, deltasplit_common::FailureKind::Request);
     for _ in mutator.rounds() {
         let text = mutator.text(&whole);
         std::fs::write(&entry, &text).unwrap();

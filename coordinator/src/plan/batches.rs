@@ -56,7 +56,7 @@ impl Offset {
     /// Confines `read` to what lies after `from` and up to `to`. Where either is absent, `read` says.
     pub fn confine(mut read: Read, table_id: &str, from: Option<&Self>, to: Option<&Self>) -> Read {
         if let Some(from) = from {
-            let since = from.version - i64::from(from.partial.is_some());
+            let since = from.version.saturating_sub(from.partial.is_some().into());
             (read.since_version, read.since_timestamp_micros) = ((!from.is_in_snapshot()).then_some(since), None);
         }
         if let Some(end) = to.or(from.filter(|from| from.is_in_snapshot())) {
