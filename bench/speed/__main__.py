@@ -27,7 +27,8 @@ from speed.peers import PEERS
 from speed.process import RunFailed
 from speed.settings import Settings
 
-PARTS = {"peers": peers, "shapes": shapes, "cluster": cluster, "s3": s3, "scale": scale, "incremental": incremental}
+# s3 is last, since its proxy raises this process's peak RSS, which is the floor of every child's.
+PARTS = {"peers": peers, "shapes": shapes, "cluster": cluster, "scale": scale, "incremental": incremental, "s3": s3}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", type=float, metavar="N", help="TPC-H scale factor; default: that of --tables, or 1")
     add("--only", type=lambda text: text.split(","), metavar="A,B", help="only these workloads")
     add("--peers", type=lambda text: text.split(","), metavar="A,B", default=list(PEERS), help="only these peers")
-    add("--rounds", type=int, metavar="N", help="default: 3, or 1 for s3; 0 only makes tables and checks")
+    add("--rounds", type=int, metavar="N", help="default: 3, 15 for cluster, 1 for s3; 0 only makes tables and checks")
     args = parser.parse_args()
 
     def check(what: str, chosen: Sequence[str], known: Collection[str]) -> None:

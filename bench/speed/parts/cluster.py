@@ -13,8 +13,8 @@ from speed.workloads import Workload, tpch_workloads
 # For each: the workload, and the most that the cluster may take, as a multiple of the embedded time.
 THROUGHPUT = {"pipe": ("full", 2.5), "parquet": ("parquet", 1.15), "parquet_half": ("parquet_half", 1.15)}
 WORKLOADS = [*THROUGHPUT, "one_row"]
-ROUNDS = 3
-QUERIES_PER_ROUND = 10
+ROUNDS = 15
+QUERIES_PER_ROUND = 4
 ONE_ROW_TARGET_MS = 20
 
 
