@@ -365,6 +365,17 @@ def test_a_value_larger_than_every_buffer_on_its_way(tmp_path, cluster):
     assert flown["text"].to_pylist() == values
 
 
+def test_a_row_too_large_for_grpc(tmp_path, servers):
+    names = [f"c{number}" for number in range(32)]
+    table = Table(tmp_path / "t", dict.fromkeys(names, pa.binary()))
+    row = pa.table(dict.fromkeys(names, pa.array([bytes(64 * MIB)])))
+    table.append(row, statistics=None, compression="zstd", use_dictionary=False, write_statistics=False)
+    cluster = servers.cluster(workers=1, slots=1)
+    for route in ([], ["--direct"]):
+        assert "2 GiB" in run("scan", table, "--format", "arrow", *route, *cluster.flags, code=2).stderr
+    assert run("scan", table, "--format", "arrow", "--columns", "c0", *cluster.flags).stdout.count(0) > 64 * MIB
+
+
 def test_an_in_list_of_100_000_values(small, cluster):
     condition = f"id IN ({','.join(map(str, range(0, 200_000, 2)))})"
     assert ids(small, "--where", "@-", *cluster.flags, stdin=condition.encode()) == [0, 2]

@@ -11,7 +11,7 @@ use arrow_flight::{FlightData, SchemaAsIpc};
 use bytes::Bytes;
 use deltasplit_common::flight::{FlightApi, TicketCursor, TicketKey, schema_of};
 use deltasplit_common::split::DEFAULT_MEMORY_BYTES;
-use deltasplit_common::{Error, Replies, Result, encode};
+use deltasplit_common::{Error, Replies, Result, encode, net};
 use deltasplit_proto::Task;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
@@ -21,6 +21,8 @@ use crate::Worker;
 /// How long an unread stream keeps its slot while others wait, and while none does.
 const PARK_FOR_OTHERS: Duration = Duration::from_millis(100);
 const PARK_ANYWAY: Duration = Duration::from_secs(30);
+/// More than a message adds to its batch.
+const ENVELOPE_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct Flights {
@@ -94,6 +96,7 @@ impl Flights {
             let chunk = chunks.try_next().await?.ok_or_else(|| Error::internal("the task ended early"))?;
             if let Some(cursor) = chunk.cursor.filter(|_| !chunk.data.is_empty()) {
                 *position = TicketCursor { cursor, rows_sent: limit.map_or(0, |_| position.rows_sent + chunk.rows) };
+                net::check_rows_fit(chunk.data.iter().map(Bytes::len).sum::<usize>() + ENVELOPE_BYTES)?;
                 let (data_header, data_body) = encode::unframe(&chunk.data);
                 self.worker.metrics.flight_bytes.inc_by(data_body.len() as u64);
                 let app_metadata = position.to_string().into();

@@ -106,6 +106,12 @@ impl Security {
     }
 }
 
+/// For the sender, since HTTP/2 would only break off a larger message, which looks like a fault worth retrying.
+pub fn check_rows_fit(message_bytes: usize) -> Result<()> {
+    let why = "a row is larger than the limit of 2 GiB for a stream; leave out its largest columns, or write a folder";
+    if message_bytes > MAX_ROWS_MESSAGE_BYTES { Err(Error::request(why)) } else { Ok(()) }
+}
+
 fn tls_error(error: tonic::transport::Error) -> Error {
     Error::request(format_args!(
         "the TLS certificates or key cannot be used; they must be PEM: {}",

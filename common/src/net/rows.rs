@@ -22,8 +22,7 @@ use tonic::{Code, Response, Status, Streaming};
 use tower::ServiceExt;
 use tower::util::BoxCloneService;
 
-use super::{Connection, MAX_ROWS_MESSAGE_BYTES};
-use crate::Error;
+use super::{Connection, MAX_ROWS_MESSAGE_BYTES, check_rows_fit};
 
 /// Whether a message is compressed, and its length.
 const HEADER_BYTES: usize = 5;
@@ -143,11 +142,7 @@ fn encode<T: Carrier>(mut message: T) -> Result<Vec<Bytes>, Status> {
         keys.splice(..0, field_head(outer, keys.len() + data_bytes + others));
     }
     let len = keys.len() + data_bytes + rest.len();
-    if len > MAX_ROWS_MESSAGE_BYTES {
-        let why =
-            "a row is larger than the limit of 2 GiB for a stream; leave out its largest columns, or write a folder";
-        return Err(Error::request(why).into());
-    }
+    check_rows_fit(len)?;
     let mut head = vec![0];
     head.put_u32(len as u32);
     head.extend(keys);
@@ -278,6 +273,6 @@ mod tests {
         let found: Vec<_> = block_on(messages_of::<Chunk>(body_of(stream::iter(chunks).boxed())).collect());
         let [Ok(fits), Err(refusal)] = &found[..] else { panic!("one chunk and an error were due") };
         assert_eq!(fits.data.iter().map(Bytes::len).sum::<usize>(), 2047 << 20);
-        assert!(Error::from(refusal.clone()).message.contains("2 GiB"));
+        assert!(refusal.message().contains("2 GiB"));
     }
 }
