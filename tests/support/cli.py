@@ -15,10 +15,12 @@ from support.environment import environment
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("DELTASPLIT_BIN") or ROOT / "target/debug/deltasplit").resolve()
+# Only tests/upgrade uses it. It is read here, before the tests clear their environment.
+PREVIOUS_BINARY = os.environ.get("DELTASPLIT_PREVIOUS_BIN")
 
 
-def command(*args):
-    return [str(BINARY), *map(str, args)]
+def command(*args, binary=BINARY):
+    return [str(binary), *map(str, args)]
 
 
 @dataclass
@@ -49,10 +51,10 @@ def _check(args, result, code):
     return result
 
 
-def run(*args, code=0, stdin=b"", env=None, cwd=None, timeout=120):
+def run(*args, code=0, stdin=b"", env=None, cwd=None, timeout=120, binary=BINARY):
     """Runs a command to its end and asserts its exit status, unless `code` is None."""
     done = subprocess.run(
-        command(*args), input=stdin, capture_output=True, env=environment(env), cwd=cwd, timeout=timeout
+        command(*args, binary=binary), input=stdin, capture_output=True, env=environment(env), cwd=cwd, timeout=timeout
     )
     return _check(args, Result(done.returncode, done.stdout, done.stderr.decode(errors="replace")), code)
 
@@ -89,11 +91,16 @@ class Client:
 
 
 @contextmanager
-def start(*args, env=None, cwd=None, stdin=subprocess.DEVNULL):
+def start(*args, env=None, cwd=None, stdin=subprocess.DEVNULL, binary=BINARY):
     """Starts a command, and kills it on the way out if it is still running."""
     with tempfile.TemporaryFile() as errors:
         process = subprocess.Popen(
-            command(*args), stdin=stdin, stdout=subprocess.PIPE, stderr=errors, env=environment(env), cwd=cwd
+            command(*args, binary=binary),
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=environment(env),
+            cwd=cwd,
         )
         client = Client(args, process, errors)
         try:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from support.cli import command, run
+from support.cli import BINARY, command, run
 from support.environment import environment
 from support.waiting import wait_until
 
@@ -16,12 +16,17 @@ from support.waiting import wait_until
 class Server:
     """One process. `address` is HOST:PORT, `url` its gRPC URL, and `http` its HTTP URL or None."""
 
-    def __init__(self, args, log_path, env, cwd):
+    def __init__(self, args, log_path, env, cwd, binary=BINARY):
         self.log_path = log_path
         self.address = self.url = self.http = None
         with log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                command(*args), stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment(env), cwd=cwd
+                command(*args, binary=binary),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment(env),
+                cwd=cwd,
             )
 
     @property
@@ -104,9 +109,9 @@ class Servers:
         for server in self.started:
             assert "panicked" not in server.log, server.log
 
-    def start(self, role, *args, listen="127.0.0.1:0", http=False, env=None, cwd=None):
+    def start(self, role, *args, listen="127.0.0.1:0", http=False, env=None, cwd=None, binary=BINARY):
         flags = ["--listen", listen, "--log-format", "json", *(["--http", "127.0.0.1:0"] if http else [])]
-        server = Server([role, *flags, *args], self.log_folder / f"{len(self.started)}-{role}.log", env, cwd)
+        server = Server([role, *flags, *args], self.log_folder / f"{len(self.started)}-{role}.log", env, cwd, binary)
         self.started.append(server)
         server.wait_until_listening()
         return server
