@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -24,17 +25,23 @@ _ERRORS = {2: RequestError, 75: UnavailableError}
 
 
 class Binary:
-    """The binary, with the environment and the working directory of this moment."""
+    """The binary, with the environment and the working directory of this moment.
+
+    The environment holds credentials, so a pickle leaves it out, and the process that loads one gives its own.
+    """
 
     def __init__(self) -> None:
-        named = os.environ.get("DELTASPLIT_BIN")
-        program = shutil.which(named or "deltasplit")
-        if not program:
-            missing = f"DELTASPLIT_BIN names {named}, which is not a program" if named else "deltasplit is not on PATH"
-            raise Error(f"{missing}; install the binary and set DELTASPLIT_BIN, or set DELTASPLIT_COORDINATOR")
-        self._program = os.path.abspath(program)
+        self._program = _find_program()
         self._directory = os.getcwd()
-        self._environment = {name: value for name, value in os.environ.items() if name != "DELTASPLIT_COORDINATOR"}
+        self._environment = _environment()
+
+    def __getstate__(self) -> tuple[str, str]:
+        return self._program, self._directory
+
+    def __setstate__(self, state: tuple[str, str]) -> None:
+        # Nothing here may raise: a `multiprocessing.Pool` waits for ever on a task that it cannot load.
+        self._program, self._directory = state
+        self._environment = _environment()
 
     def scan(self, command: Command, threads: int | None) -> Scan:
         command = command | {"format": "arrow"} | ({"threads": threads} if threads else {})
@@ -42,7 +49,7 @@ class Binary:
         schema = pa.schema(map(_without_views, pa.ipc.open_stream(no_rows).schema))
         command.pop("timestamp", None)
         command["version"] = status["version"]
-        return Scan(schema, status["version"], lambda: self._batches(command, schema))
+        return Scan(schema, status["version"], partial(self._batches, command, schema))
 
     def submit(self, command: Command) -> Job:
         _, status = self._run_to_end(command)
@@ -63,13 +70,16 @@ class Binary:
     @contextmanager
     def _run(self, command: Command) -> Iterator[IO[bytes]]:
         """Gives the standard output of `scan`, and raises afterwards unless the process succeeded."""
+        # A pickle may have come from a machine that has other paths.
+        program = shutil.which(self._program) or _find_program()
+        directory = self._directory if os.path.isdir(self._directory) else None
         with tempfile.TemporaryDirectory(prefix="deltasplit-") as folder, tempfile.TemporaryFile() as errors:
             with subprocess.Popen(
-                [self._program, *_arguments(command, Path(folder))],
+                [program, *_arguments(command, Path(folder))],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                cwd=self._directory,
+                cwd=directory,
                 env=self._environment,
             ) as process:
                 assert process.stdout
@@ -89,6 +99,19 @@ class Binary:
             if process.returncode != 0:
                 errors.seek(0)
                 raise _failure(process.returncode, errors.read().decode(errors="replace"))
+
+
+def _find_program() -> str:
+    named = os.environ.get("DELTASPLIT_BIN")
+    program = shutil.which(named or "deltasplit")
+    if not program:
+        missing = f"DELTASPLIT_BIN names {named}, which is not a program" if named else "deltasplit is not on PATH"
+        raise Error(f"{missing}; install the binary and set DELTASPLIT_BIN, or set DELTASPLIT_COORDINATOR")
+    return os.path.abspath(program)
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "DELTASPLIT_COORDINATOR"}
 
 
 def _arguments(command: Command, folder: Path) -> list[str]:

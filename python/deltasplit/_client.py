@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from ._binary import Binary
-from ._endpoints import read_endpoints
+from ._endpoints import PlannedRead
 from ._errors import RequestError
 from ._flight import Cluster, coordinators
 from ._job import Job
@@ -63,7 +63,7 @@ class Client:
             return Binary().scan(read_command(table, options), threads)
         plan = cluster.plan(read_command(for_cluster(table), options) | {"via": self._via})
         at_once = threads or _DEFAULT_THREADS
-        return Scan(plan.schema, plan.version, lambda: read_endpoints(cluster, plan.endpoints, at_once))
+        return Scan(plan.schema, plan.version, PlannedRead(cluster, plan.endpoints, at_once))
 
     def submit(
         self,

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import pyarrow as pa
@@ -13,6 +13,24 @@ from pyarrow import flight
 
 from ._errors import Error
 from ._flight import Cluster, Endpoint
+
+
+class PlannedRead:
+    """Reads a `Scan`'s endpoints each time it is called. Its pickle holds neither the token nor a private key."""
+
+    def __init__(self, cluster: Cluster | Callable[[], Cluster], endpoints: Sequence[Endpoint], threads: int) -> None:
+        self._cluster = cluster
+        self._endpoints = endpoints
+        self._threads = threads
+
+    def __call__(self) -> Iterator[pa.RecordBatch]:
+        # Not when the pickle is loaded, because a `multiprocessing.Pool` waits for ever on a task that fails there.
+        cluster = self._cluster if isinstance(self._cluster, Cluster) else self._cluster()
+        return read_endpoints(cluster, self._endpoints, self._threads)
+
+    def __reduce__(self) -> tuple[type["PlannedRead"], tuple[object, ...]]:
+        cluster = self._cluster.without_secrets() if isinstance(self._cluster, Cluster) else self._cluster
+        return PlannedRead, (cluster, self._endpoints, self._threads)
 
 
 def read_endpoints(cluster: Cluster, endpoints: Sequence[Endpoint], threads: int) -> Iterator[pa.RecordBatch]:

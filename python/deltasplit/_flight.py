@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -88,9 +89,15 @@ class Cluster:
             raise RequestError("a client certificate needs both tls_cert and tls_key")
         default_scheme = "https" if any(self._tls.values()) else "http"
         self._coordinators = [_flight_url(url, default_scheme) for url in coordinators]
+        paths = {"tls_ca": tls_ca, "tls_cert": tls_cert, "tls_key": tls_key}
+        self._tls_paths = {name: os.path.abspath(path) for name, path in paths.items() if path}
         self._reconnect_timeout = reconnect_timeout
         self._reached = False
         self._failed_at: dict[str, float] = {}
+
+    def without_secrets(self) -> Callable[[], "Cluster"]:
+        """Makes this cluster again in another process, with that process's token and from the PEM files' paths."""
+        return partial(_known_cluster, self._coordinators, self._tls_paths, self._reconnect_timeout)
 
     def plan(self, command: Command) -> Plan:
         descriptor = flight.FlightDescriptor.for_command(json.dumps(command))
@@ -130,6 +137,13 @@ class Cluster:
     def attempts(self, servers: Sequence[str], stop: threading.Event) -> "Attempts":
         patience = self._reconnect_timeout if self._reached else min(self._reconnect_timeout, _FIRST_CONTACT_SECONDS)
         return Attempts(servers, self._failed_at, patience, stop)
+
+
+def _known_cluster(coordinators: list[str], tls_paths: dict[str, str], reconnect_timeout: float) -> Cluster:
+    """A cluster that has answered another process, and so gets the whole of `reconnect_timeout`."""
+    cluster = Cluster(coordinators, reconnect_timeout=reconnect_timeout, **tls_paths)
+    cluster._reached = True
+    return cluster
 
 
 class Attempts:

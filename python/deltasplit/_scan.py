@@ -9,6 +9,9 @@ class Scan:
     """The rows of one version of a table. Made by `scan`; nothing is read until rows are asked for.
 
     Each use reads the rows anew, in no set order. Polars, DuckDB and pandas take this object as it is.
+
+    It can be pickled, and reads the same version in another process. The pickle holds no credentials: that process
+    uses those of its own environment, such as `DELTASPLIT_TOKEN` or `AWS_PROFILE`.
     """
 
     def __init__(self, schema: pa.Schema, version: int, read: Callable[[], Iterator[pa.RecordBatch]]) -> None:
@@ -38,6 +41,10 @@ class Scan:
 
     def __arrow_c_schema__(self) -> object:
         return self._schema.__arrow_c_schema__()
+
+    def __deepcopy__(self, memo: object) -> "Scan":
+        # A scan never changes, and a copy that was made as a pickle is would lose its credentials.
+        return self
 
     def __repr__(self) -> str:
         return f"<deltasplit.Scan of version {self._version}: {', '.join(self._schema.names)}>"
