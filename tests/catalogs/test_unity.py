@@ -159,6 +159,30 @@ def test_a_catalog_that_lends_nothing_leaves_us_our_own_credentials(unity, s3, e
     assert ids(NAME, env=env | {"AWS_SECRET_ACCESS_KEY": s3.secret}) == IDS
 
 
+@pytest.mark.parametrize("place", ["embedded", "cluster"])
+def test_a_catalog_without_credentials_for_the_bucket_leaves_us_our_own(unity, s3, env, servers, place):
+    unity.lending_fails_with, unity.lending_error_code = 400, "FAILED_PRECONDITION"
+    env |= {"AWS_SECRET_ACCESS_KEY": s3.secret}
+    cluster = servers.cluster(workers=1, env=env).flags if place == "cluster" else []
+    assert ids(NAME, "--split-files", 1, *cluster, env=env) == IDS
+    assert sum(request.method == "POST" for request in unity.requests) < FILES
+
+
+@pytest.mark.parametrize("cloud", [Azure, Gcs])
+def test_a_catalog_without_credentials_for_another_cloud_leaves_us_our_own(unity, table, cloud):
+    unity.lending_fails_with, unity.lending_error_code = 400, "FAILED_PRECONDITION"
+    with cloud() as store:
+        unity.add(NAME, store.upload(table))
+        assert ids(NAME, *flags("--storage-option", store.options()), env=unity.env) == IDS
+
+
+@pytest.mark.parametrize(("status", "code"), [(403, "PERMISSION_DENIED"), (400, "INVALID_ARGUMENT")])
+def test_our_own_credentials_do_not_get_round_a_refusal(unity, door, s3, env, status, code):
+    unity.lending_fails_with, unity.lending_error_code = status, code
+    result = run("scan", NAME, env=env | {"AWS_SECRET_ACCESS_KEY": s3.secret}, code=None)
+    assert (result.code in (1, 2), result.stdout, door.requests) == (True, b"", [])
+
+
 def test_a_refused_loan_says_what_to_do(unity, env):
     unity.lending_fails_with = 403
     assert "give its location" in run("scan", NAME, env=env, code=1).stderr

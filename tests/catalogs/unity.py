@@ -33,6 +33,7 @@ class Unity(WebServer):
         self.life_seconds = HOUR
         self.lend = dict
         self.lending_fails_with = None
+        self.lending_error_code = "NO_LOAN"
 
     @property
     def env(self):
@@ -72,7 +73,7 @@ class Unity(WebServer):
     def _credentials(self, body):
         assert body["operation"] == "READ"
         if self.lending_fails_with:
-            return _failure(self.lending_fails_with, "NO_LOAN")
+            return _failure(self.lending_fails_with, self.lending_error_code)
         if body["table_id"] not in {table["table_id"] for table in self.tables.values()}:
             return _failure(404, "TABLE_NOT_FOUND")
         loan = self.lend() | {"expiration_time": int((time.time() + self.life_seconds) * 1000)}

@@ -17,6 +17,7 @@ def test_show(table, state, engine):
     shown = show(state, *engine)
     assert datetime.fromisoformat(shown.pop("updated")).tzinfo
     name = shown.pop("id")
+    shown.pop("definition")
     assert shown.pop("table") == str(table)
     assert shown == {
         "format_version": 1,

@@ -92,3 +92,18 @@ class Gate(Proxy):
             self.reached = True
             self._opened.wait()
         return super().handle(request)
+
+
+class Interceptor(Proxy):
+    """Gives a request the reply of `answer(request)`, or passes it on if there is none. `answered` lists the former."""
+
+    def __init__(self, upstream, answer):
+        super().__init__(upstream)
+        self.answer = answer
+        self.answered = []
+
+    def handle(self, request):
+        if not (reply := self.answer(request)):
+            return super().handle(request)
+        self.answered.append(request)
+        return reply
