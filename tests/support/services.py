@@ -28,8 +28,9 @@ _CONDA_PACKAGES = {
     "docker-compose": "docker-compose",
     "kustomize": "kustomize",
     "java": "openjdk=17",
+    "strace": "strace",
 }
-_DEBIAN_PACKAGES = {"etcd": "etcd-server", "docker-compose": "docker-compose"}
+_DEBIAN_PACKAGES = {"etcd": "etcd-server", "docker-compose": "docker-compose", "strace": "strace"}
 
 
 def unavailable(reason):
@@ -40,11 +41,20 @@ def unavailable(reason):
 
 
 def find(name):
-    """The path of "etcd", "minio", "docker-compose", "kustomize" or "java"."""
+    """The path of "etcd", "minio", "docker-compose", "kustomize", "java" or "strace"."""
     path = shutil.which(name) or _install(name)
     if not path:
         unavailable(f"{name} is not on PATH and could not be installed; see {TOOLS / name}.log")
     return Path(path)
+
+
+def strace():
+    """The path of strace, where the system lets it trace."""
+    program = find("strace")
+    probe = subprocess.run([program, "-o", os.devnull, "true"], capture_output=True, text=True)
+    if probe.returncode:
+        unavailable(f"strace cannot trace here: {probe.stderr}")
+    return program
 
 
 @functools.cache
