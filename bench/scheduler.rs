@@ -34,7 +34,7 @@ fn simulate() -> u64 {
     let (done, cursors) = (vec![false; SPLITS], Default::default());
     scheduler.add_job(
         JobKey(0),
-        JobShape { delivery: Delivery::Staged, done, cursors, max_running: None, max_attempts: None },
+        JobShape { delivery: Delivery::Staged, done, cursors, max_running: None, max_attempts: None, is_small: false },
     );
 
     let mut endings: BinaryHeap<Reverse<(Duration, AttemptId, u32, bool)>> = BinaryHeap::new();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::DirBuilderExt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,33 @@ use crate::args::Connection;
 /// Short, since a cluster that was never reached is more likely mistyped than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 const RETRY_DELAY: Duration = Duration::from_millis(200);
+const MAX_LEADERS_LOST: u32 = 3;
+
+/// Counts the leaders that died while they planned one request, so that it is not brought to all the others.
+#[derive(Default)]
+pub struct LostLeaders(AtomicU32);
+
+impl LostLeaders {
+    pub fn count<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| self.judge(error))
+    }
+
+    /// The same error, or at the last loss one that is not retried.
+    pub fn judge(&self, error: Error) -> Error {
+        if !error.is_connection_lost || self.0.fetch_add(1, Ordering::Relaxed) + 1 < MAX_LEADERS_LOST {
+            return error;
+        }
+        Error::internal(format_args!(
+            "{MAX_LEADERS_LOST} leaders in a row were lost while they planned this request, so it is not sent again \
+             (the last: {error}). See why in their logs; if they ran out of memory, give them more or read fewer files"
+        ))
+    }
+
+    /// A leader has lived through the planning.
+    pub fn forget(&self) {
+        self.0.store(0, Ordering::Relaxed);
+    }
+}
 
 pub struct Backend {
     coordinators: Vec<Arc<dyn CoordinatorApi>>,
@@ -29,6 +56,8 @@ pub struct Backend {
     urls: Vec<String>,
     reconnect_timeout: Duration,
     reached: AtomicBool,
+    /// Whether the last that we heard of the cluster was an answer.
+    is_connected: AtomicBool,
     catalog: Option<Catalog>,
 }
 
@@ -100,6 +129,7 @@ impl Backend {
             urls,
             reconnect_timeout: connection.reconnect_timeout,
             reached: AtomicBool::new(false),
+            is_connected: AtomicBool::new(false),
             catalog: connection.catalog.to_catalog()?,
         })
     }
@@ -144,8 +174,8 @@ impl Backend {
     }
 
     pub async fn inspect(&self, request: InspectRequest) -> Result<Vec<String>> {
-        let request = &request;
-        self.call(|api| async move { api.whole_report(request.clone()).await }).await
+        let (request, lost) = (&request, &LostLeaders::default());
+        self.call(|api| async move { lost.count(api.whole_report(request.clone()).await) }).await
     }
 
     /// A report that is one document.
@@ -158,11 +188,15 @@ impl Backend {
     where
         F: Future<Output = Result<T>>,
     {
-        let patience = if self.reached.load(Ordering::Relaxed) { self.reconnect_timeout } else { FIRST_CONTACT };
-        let deadline = Instant::now() + patience;
+        let (start, mut lost_since) = (Instant::now(), None);
         loop {
             match async { call(self.pick().await?).await }.await {
                 Err(error) if error.kind == FailureKind::Unreachable && !self.urls.is_empty() => {
+                    self.is_connected.store(false, Ordering::Relaxed);
+                    let deadline = match self.reached.load(Ordering::Relaxed) {
+                        true => *lost_since.get_or_insert_with(Instant::now) + self.reconnect_timeout,
+                        false => start + FIRST_CONTACT,
+                    };
                     if Instant::now() >= deadline {
                         let urls = self.urls.join(", ");
                         return Err(Error::unreachable(format_args!(
@@ -170,10 +204,7 @@ impl Backend {
                         )));
                     }
                 }
-                answer => {
-                    self.reached.store(true, Ordering::Relaxed);
-                    return answer;
-                }
+                answer => return answer,
             }
             tokio::time::sleep(RETRY_DELAY).await;
         }
@@ -184,15 +215,24 @@ impl Backend {
         if error.kind != FailureKind::Unreachable || self.urls.is_empty() {
             return Err(error);
         }
+        self.is_connected.store(false, Ordering::Relaxed);
         tokio::time::sleep(RETRY_DELAY).await;
         Ok(())
     }
 
-    /// Asks all at once, because a frozen coordinator takes seconds to fail.
+    /// A coordinator that has just answered. So a call that breaks off has lost one, and is no mistyped address.
     async fn pick(&self) -> Result<Arc<dyn CoordinatorApi>> {
-        if let [only] = &self.coordinators[..] {
-            return Ok(only.clone());
-        }
+        let picked = match &self.coordinators[..] {
+            [only] if self.is_embedded() || self.is_connected.load(Ordering::Relaxed) => only.clone(),
+            _ => self.probe().await?,
+        };
+        self.reached.store(true, Ordering::Relaxed);
+        self.is_connected.store(true, Ordering::Relaxed);
+        Ok(picked)
+    }
+
+    /// Asks all at once, because a frozen coordinator takes seconds to fail.
+    async fn probe(&self) -> Result<Arc<dyn CoordinatorApi>> {
         let probe = |at: usize, delay| async move {
             tokio::time::sleep(delay).await;
             (at, self.coordinators[at].list_workers().await)

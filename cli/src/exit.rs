@@ -37,6 +37,9 @@ impl From<io::Error> for Stop {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::PipeClosed,
+            io::ErrorKind::FileTooLarge => Self::Failed(Error::output(format_args!(
+                "cannot write the output: {error}. Raise the file size limit (ulimit -f), or write a folder with --file-size"
+            ))),
             _ => Self::Failed(Error::output(format_args!("cannot write the output: {error}"))),
         }
     }

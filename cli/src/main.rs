@@ -7,44 +7,34 @@ mod commands;
 mod exit;
 mod input;
 mod output;
+mod process;
 mod progress;
 mod server;
 mod status;
 
 use clap::Parser;
-use deltasplit_common::Error;
-
-/// They only move bytes: decoding has threads of its own.
-const MAX_ASYNC_THREADS: usize = 16;
-/// Filters and expressions are evaluated recursively, up to their limits on nesting.
-const STACK_BYTES: usize = 16 << 20;
+use deltasplit_common::panics;
+use deltasplit_common::storage::durable;
 
 fn main() {
     allocator::keep_freed_buffers();
     forget_empty_settings();
-    let command = args::Cli::parse().command;
-    if !matches!(command, args::Command::Coordinator(_) | args::Command::Worker(_)) {
-        allocator::huge::start();
+    process::adjust_limits();
+    let args::Cli { command, no_fsync } = args::Cli::parse();
+    if no_fsync {
+        durable::disable();
     }
-    // A panic while decoding a damaged file is caught, and reported as that file's error.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::warn!(cause = panic.payload_as_str(), at = panic.location().map(ToString::to_string), "unwinding");
-    }));
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(backend::cores().min(MAX_ASYNC_THREADS))
-        .max_blocking_threads(8192)
-        .thread_stack_size(STACK_BYTES)
-        .enable_all()
-        .build()
-        .unwrap_or_else(|error| {
-            exit::finish(Err(Error::internal(format_args!("cannot start threads: {error}")).into()))
-        });
-    let run = std::panic::AssertUnwindSafe(|| runtime.block_on(commands::run(command)));
-    let outcome = std::panic::catch_unwind(run).unwrap_or_else(|panic| {
-        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::internal(format_args!("a bug in deltasplit stopped it: {}", cause.unwrap_or_default())).into())
-    });
-    exit::finish(outcome)
+    let runtime = if matches!(command, args::Command::Coordinator(_) | args::Command::Worker(_)) {
+        panics::set_hook(|bug| tracing::error!(bug, "a bug in deltasplit"));
+        process::start_runtime(backend::cores(), |error| tracing::error!(%error, "work is stuck"))
+    } else {
+        allocator::huge::start();
+        panics::set_hook(|bug| exit::say(format_args!("deltasplit {bug}")));
+        process::start_runtime(backend::cores(), |error| exit::finish(Err(error.into())))
+    };
+    let runtime = runtime.unwrap_or_else(|error| exit::finish(Err(error.into())));
+    let outcome = panics::catch_bug(|| Ok(runtime.block_on(commands::run(command))));
+    exit::finish(outcome.unwrap_or_else(|bug| Err(bug.into())))
 }
 
 /// Compose and shells make it easier to set a variable to nothing than to unset it.

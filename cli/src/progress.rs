@@ -6,7 +6,7 @@ use deltasplit_proto::JobStatus;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::exit::say;
-use crate::status::{counted, summary};
+use crate::status::{counted, repeat_notice, summary};
 
 const TEMPLATE: &str = "{wide_bar} {msg}, {bytes}/{total_bytes}, {bytes_per_sec}, ETA {eta}";
 const SPLITS_TEMPLATE: &str = "{wide_bar} {msg}, ETA {eta}";
@@ -77,7 +77,9 @@ impl Progress {
 
     pub fn succeeded(&self, status: &JobStatus) {
         self.clear();
-        if self.summarize {
+        if status.is_repeat {
+            say(repeat_notice(status));
+        } else if self.summarize {
             say(summary(status));
         }
     }

@@ -18,6 +18,15 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
+/// In place of the summary, for a job whose id had run before.
+pub fn repeat_notice(status: &JobStatus) -> String {
+    let outcome = match status.folder.is_empty() {
+        true => format!("its {} rows are not sent again", status.rows),
+        false => format!("nothing was written to {}/ now", status.folder),
+    };
+    format!("job {} has run already, and {outcome}; use a new --job-id for that", status.id)
+}
+
 pub fn summary(status: &JobStatus) -> String {
     let seconds = (status.finished_ms.unwrap_or(status.submitted_ms) - status.submitted_ms) as f64 / 1000.0;
     let (rows, version) = (counted(status.rows, "row"), status.version.unwrap_or_default());

@@ -15,6 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub kind: FailureKind,
     pub message: String,
+    /// For `Unreachable`: the connection itself broke, and no server said anything.
+    pub is_connection_lost: bool,
 }
 
 /// gRPC sends errors as headers, which peers cap at a few kilobytes.
@@ -23,7 +25,7 @@ const KIND_HEADER: &str = "deltasplit-failure";
 
 impl Error {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), is_connection_lost: false }
     }
 
     pub fn request(message: impl Display) -> Self {
@@ -74,14 +76,6 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
     text
 }
 
-/// Runs code that decodes other people's files, whose libraries may panic on damage.
-pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::table(format_args!("decoding failed ({})", text.unwrap_or("no reason given"))))
-    })
-}
-
 impl From<arrow::error::ArrowError> for Error {
     fn from(error: arrow::error::ArrowError) -> Self {
         match error {
@@ -106,7 +100,10 @@ fn ours_or_damage(source: Box<dyn std::error::Error + Send + Sync>) -> Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        Self::internal(format_args!("a task stopped unexpectedly: {error}"))
+        match error.try_into_panic() {
+            Ok(payload) => crate::panics::as_bug(&*payload),
+            Err(error) => Self::internal(format_args!("a task stopped unexpectedly: {error}")),
+        }
     }
 }
 
@@ -118,7 +115,7 @@ impl From<Error> for Failure {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self { kind: failure.kind(), message: failure.message }
+        Self::new(failure.kind(), failure.message)
     }
 }
 
@@ -134,6 +131,7 @@ impl From<Error> for Status {
             FailureKind::Denied | FailureKind::StorageDenied => Code::PermissionDenied,
             FailureKind::Cancelled => Code::Cancelled,
             FailureKind::TimedOut => Code::DeadlineExceeded,
+            FailureKind::Unimplemented => Code::Unimplemented,
         };
         let message = error.message[..error.message.floor_char_boundary(MAX_WIRE_MESSAGE_BYTES)].to_owned();
         // Not in the status's details, which Go's and Java's clients insist on reading in their own way.
@@ -153,13 +151,13 @@ impl From<Status> for Error {
         match status.code() {
             Code::Unauthenticated => Self::new(FailureKind::Denied, status.message()),
             Code::OutOfRange => Self::request(status.message()),
-            Code::Unimplemented => {
-                Self::request("the server does not offer this call; check the port, and that the releases match")
+            Code::Unimplemented => Self::request(
+                "the server does not offer this call; check the port, or upgrade the server to this release",
+            ),
+            _ => {
+                let cause = std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), with_causes);
+                Self { is_connection_lost: true, ..Self::unreachable(cause) }
             }
-            _ => match std::error::Error::source(&status) {
-                Some(cause) => Self::unreachable(with_causes(cause)),
-                None => Self::unreachable(status.message()),
-            },
         }
     }
 }

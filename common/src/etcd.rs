@@ -32,8 +32,11 @@ pub struct Etcd {
     lease_ttl: Duration,
 }
 
+/// etcd refuses a JWT token from before any change to its users, and tells that only by these words.
+const STALE_TOKEN: [&str; 2] = ["revision in header is old", "revision of auth store is old"];
+
 /// Gives a call a deadline, and sorts its error.
-pub async fn call<T>(request: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
+async fn call<T>(request: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
     use etcd_client::Error::{GRpcStatus, InvalidArgs, InvalidUri, TransportError};
     let error = match timeout(CALL_TIMEOUT, request).await {
         Ok(Ok(reply)) => return Ok(reply),
@@ -94,6 +97,17 @@ impl Etcd {
         Ok(Self { client: client.await?, prefix, lease_ttl: config.lease_ttl })
     }
 
+    /// Gives a call a deadline. If its token has gone stale, it fails in a way that passes, and the next call has a new one.
+    pub async fn call<T>(&self, request: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
+        match call(request).await {
+            Err(error) if STALE_TOKEN.iter().any(|words| error.message.contains(words)) => {
+                call(self.client.refresh_token()).await?;
+                Err(Error::unreachable("etcd's users changed, so deltasplit logged in again"))
+            }
+            outcome => outcome,
+        }
+    }
+
     pub fn client(&self) -> Client {
         self.client.clone()
     }
@@ -108,12 +122,12 @@ impl Etcd {
 
     pub async fn grant_lease(&self) -> i64 {
         let seconds = self.lease_ttl.as_secs() as i64;
-        persist("get a lease", || async { call(self.client().lease_grant(seconds, None)).await }).await.id()
+        persist("get a lease", || async { self.call(self.client().lease_grant(seconds, None)).await }).await.id()
     }
 
     /// If etcd cannot be told, the lease runs out by itself.
     pub async fn revoke_lease(&self, lease: i64) {
-        if let Err(error) = call(self.client().lease_revoke(lease)).await {
+        if let Err(error) = self.call(self.client().lease_revoke(lease)).await {
             tracing::debug!(%error, "the lease was not revoked");
         }
     }

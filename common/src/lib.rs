@@ -1,12 +1,14 @@
 //! What the coordinator and the workers both speak.
 
 pub mod cpu;
+pub mod decode;
 pub mod encode;
 pub mod error;
 pub mod etcd;
 pub mod flight;
 pub mod names;
 pub mod net;
+pub mod panics;
 pub mod predicate;
 pub mod retry;
 pub mod schema;

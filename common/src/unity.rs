@@ -90,8 +90,11 @@ impl Unity {
         })?;
         let body = serde_json::from_slice::<Json>(&body).ok();
         let why = body.as_ref().and_then(|body| body["message"].as_str()).map(names::excerpt).unwrap_or_default();
+        let is_unconfigured = body.as_ref().is_some_and(|body| body["error_code"] == "FAILED_PRECONDITION");
         let (kind, remedy) = match status {
             StatusCode::NOT_FOUND => return Ok(None),
+            // How the open-source server says that it has no credentials for a bucket.
+            StatusCode::BAD_REQUEST if is_unconfigured => return Ok(None),
             _ if status.is_success() && body.is_some() => return Ok(body),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 (FailureKind::StorageDenied, "check --catalog-token and its grants")

@@ -12,6 +12,9 @@ use crate::{Error, Result, names};
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub const NANOS_PER_DAY: i128 = MICROS_PER_DAY as i128 * 1000;
 
+/// The years 1 to 9999, outside which engines do not agree on how a date is written.
+pub const PORTABLE_DAYS: std::ops::RangeInclusive<i128> = -719_162..=2_932_896;
+
 /// A value as its column stores it. It means nothing without that column's type.
 #[derive(Clone, Debug)]
 pub enum Value {

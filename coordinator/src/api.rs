@@ -1,7 +1,9 @@
 //! A coordinator as its clients see it, whether in this process or across gRPC.
 
 use deltasplit_common::{Replies, Result};
-use deltasplit_proto::{Documents, InspectRequest, Job, JobStatus, StreamEvent, StreamRequest, Timeline, WorkerStatus};
+use deltasplit_proto::{
+    Documents, InspectRequest, Job, JobStatus, RepairRequest, StreamEvent, StreamRequest, Timeline, WorkerStatus,
+};
 use futures::TryStreamExt;
 
 /// The calls of `coordinator.proto`, which describes them.
@@ -17,6 +19,7 @@ pub trait CoordinatorApi: Send + Sync {
     async fn list_workers(&self) -> Result<Vec<WorkerStatus>>;
     async fn get_timeline(&self, id: String) -> Result<Timeline>;
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>>;
+    async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>>;
 
     /// All of it or an error, so that half of one is never taken for all.
     async fn whole_report(&self, request: InspectRequest) -> Result<Vec<String>> {

@@ -225,6 +225,13 @@ impl Dispatcher {
         match effect {
             Effect::JobDone(key) => _ = end(key, Ok(None)),
             Effect::JobFailed(key, error) => _ = end(key, Err(error)),
+            Effect::JobLethal { job, split, deaths } => {
+                let Some(Running { name, events, .. }) = state.jobs.remove(&job) else { return };
+                _ = events.send(Err(Error::internal(format_args!(
+                    "{deaths} workers died while they ran job {name}, the last with nothing but its split {split}, so it \
+                     is not tried again. See why in their logs; if they ran out of memory, give them more or lower --memory"
+                ))));
+            }
             Effect::Stop(attempt) => {
                 state.attempts.remove(&attempt);
                 state.timelines.end(attempt, "stopped", None);
@@ -279,6 +286,7 @@ impl Pump {
 
     async fn relay(&self, worker: &dyn WorkerApi, task: Task) -> Result<()> {
         let mut chunks = worker.run(task).await?;
+        self.update(|state, _| state.scheduler.accepted(self.attempt));
         // Many short waits hold a slot as surely as one long one.
         let mut unreported = Duration::ZERO;
         loop {

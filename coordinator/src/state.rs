@@ -1,5 +1,6 @@
 //! `--state`: how far a table has been read, kept in a ledger that one run owns at a time.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +33,9 @@ pub struct State {
     /// A batch whose output may or may not exist. It is finished as it is before anything else.
     pub pending: Option<Pending>,
     pub updated: Option<String>,
+    /// Which rows and columns its last run asked for, by option. The first release did not record it.
+    #[serde(default)]
+    pub definition: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -43,8 +47,8 @@ pub struct Pending {
 
 impl Default for State {
     fn default() -> Self {
-        let (table, table_name, table_id, done, batches, pending, updated) = Default::default();
-        Self { id: random_id(), table, table_name, table_id, done, batches, pending, updated }
+        let (table, table_name, table_id, done, batches, pending, updated, definition) = Default::default();
+        Self { id: random_id(), table, table_name, table_id, done, batches, pending, updated, definition }
     }
 }
 
@@ -92,7 +96,7 @@ impl Held {
             let state = state.unwrap_or_default();
             let holder = Holder { token: random_id(), job_id: format!("state {}", state.id), term: None };
             ownership::wait_until_free(&ledger, &holder).await?;
-            let lock = Lock::take(&ledger.store, &holder, FOLDER)?;
+            let lock = Lock::take(&ledger.store, &holder, FOLDER).await?;
             ledger.holder = Some(holder);
             ledger.append(&state, true).await?;
             let ledger = Arc::new(Mutex::new((ledger, state.clone())));

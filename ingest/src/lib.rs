@@ -18,6 +18,7 @@ mod value;
 mod vector;
 
 pub use json::{MAX_SPEC_BYTES, parse as parse_json, strict as strict_json};
+pub use load_spec::line_break_warning;
 pub use sample::sample;
 pub use shape::{Ingestion, Shaped};
 pub use spec::{DataSchema, InputSource, Spec, Tuning};

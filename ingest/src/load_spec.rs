@@ -1,5 +1,6 @@
 //! The spec with which Druid loads our output: no transforms, and aggregators that combine ours.
 
+use arrow::array::{AsArray, RecordBatch};
 use deltasplit_common::storage;
 use deltasplit_proto::{Format, Output};
 use serde_json::{Value as Json, json};
@@ -7,6 +8,19 @@ use serde_json::{Value as Json, json};
 use crate::dimension::{Handling, Kind};
 use crate::vector::druid_type;
 use crate::{Ingestion, TIME};
+
+/// For rows that go to CSV, which Druid reads a line at a time whatever is quoted.
+pub fn line_break_warning(rows: &RecordBatch) -> Option<String> {
+    let mut columns = rows.schema_ref().fields().iter().zip(rows.columns());
+    let (field, _) = columns.find(|(_, column)| {
+        column.as_string_view_opt().is_some_and(|texts| texts.iter().flatten().any(|text| text.contains(['\n', '\r'])))
+    })?;
+    Some(format!(
+        "a value of \"{}\" has a line break, at which Druid would split its row when it loads this CSV; \
+         use --format ndjson or parquet",
+        field.name()
+    ))
+}
 
 impl Ingestion {
     /// Why Druid could not load this output as it is, if it could not.

@@ -22,7 +22,7 @@ pub async fn stay_registered(
             held = Some(lease);
             let publish = || async {
                 let (key, info) = (etcd.workers_key(&worker.id), worker.info(address).encode_to_vec());
-                etcd::call(etcd.client().put(key, info, Some(PutOptions::new().with_lease(lease)))).await
+                etcd.call(etcd.client().put(key, info, Some(PutOptions::new().with_lease(lease)))).await
             };
             let announce = async {
                 etcd::persist("register", publish).await;

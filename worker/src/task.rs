@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::encode::{self, Encoder};
-use deltasplit_common::error::catch_panic;
+use deltasplit_common::panics::catch_bug;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::{Error, Result};
 use deltasplit_ingest::rollup::{Grouping, Table};
 use deltasplit_ingest::{Ingestion, Spec};
 use deltasplit_proto::task::Rollup;
-use deltasplit_proto::{Chunk, Cursor, Task};
+use deltasplit_proto::{Chunk, Cursor, Format, Task};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
@@ -34,7 +34,7 @@ enum Sink {
 }
 
 pub(crate) fn run(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Result<()> {
-    catch_panic(|| run_to_end(worker, task, sender))?;
+    catch_bug(|| run_to_end(worker, task, sender))?;
     worker.metrics.splits.inc();
     Ok(())
 }
@@ -58,6 +58,7 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
         Outbox::new(sender, &worker.metrics.rows, is_staged || matches!(task.rollup, Some(Rollup::Aggregate(_))));
     let (tables, outputs) = (worker.stores.tables.clone(), &worker.stores.output);
     let may_copy = is_staged && ingestion.is_none() && task.limit.is_none();
+    let mut watches_line_breaks = is_staged && ingestion.is_some() && output.format() == Format::Csv;
     let copy_to = write::copy_target(&output, &schema).filter(|_| may_copy);
     let reader = |state| SplitReader::new(tables, state, split.files, cursor, budget_bytes, copy_to);
 
@@ -135,7 +136,11 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
             }
             Sink::Folder(writer) => {
                 write::check_required(&batch, &task.required)?;
-                writer.write(&batch)?;
+                if watches_line_breaks && let Some(warning) = deltasplit_ingest::line_break_warning(&batch) {
+                    outbox.chunk.warnings.push(warning);
+                    watches_line_breaks = false;
+                }
+                writer.write(&write::fit_lengths(batch.clone(), &task.text_lengths)?)?;
             }
         }
         // The cursor is past the rows that a limit cut off, so that chunk must be the last.

@@ -23,6 +23,10 @@ pub use server::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Skip the flushes that make this process's local writes survive a power cut
+    #[arg(long, global = true, env = "DELTASPLIT_NO_FSYNC", help_heading = "Storage")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_fsync: bool,
 }
 
 #[derive(Subcommand)]
@@ -106,6 +110,16 @@ pub enum Command {
     Manifest {
         /// A path, a URL, or a name in --catalog
         table: String,
+        #[command(flatten)]
+        report: ReportArgs,
+    },
+    /// Give safe names to the files that earlier releases named unsafely
+    Repair {
+        /// A path, a URL, or a name in --catalog
+        table: String,
+        /// Only show what would be done
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         report: ReportArgs,
     },

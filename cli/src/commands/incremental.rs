@@ -15,7 +15,7 @@ use futures::FutureExt;
 
 use super::rows::Receiver;
 use super::scan::{self, Manner};
-use super::{exec, state};
+use super::{definition, exec, state};
 use crate::args::{Destination, RowFormat, ScanArgs, TriggerArgs};
 use crate::backend::Backend;
 use crate::exit::{Interrupts, Outcome, Stop, say};
@@ -131,7 +131,13 @@ fn may_pass(stop: &Stop) -> bool {
 
 impl Series {
     async fn run(&mut self) -> Outcome {
-        self.total.since_version = self.held.get().done.as_ref().map(|done| done.version);
+        let state = self.held.get();
+        let earlier = state.definition.as_ref().filter(|_| state.batches > 0 || state.pending.is_some());
+        if let Some(warning) = earlier.and_then(|earlier| definition::difference(earlier, &definition::of(&self.read)))
+        {
+            say(format_args!("warning: {warning}"));
+        }
+        self.total.since_version = state.done.as_ref().map(|done| done.version);
         loop {
             let fault = self.catch_up().await?.err();
             match fault {
@@ -172,6 +178,7 @@ impl Series {
                 Err(stop) => return Ok(Err(stop)),
             };
             self.adopt_table(&divided).await?;
+            self.adopt_definition().await?;
             for Extent { end: to, files } in divided.batches {
                 if files > 0 || self.needs_empty_batch() {
                     if let Err(stop) = self.batch(to, now_micros).await? {
@@ -202,6 +209,15 @@ impl Series {
             state.done = state.done.take().or(start);
         };
         Ok(self.held.change(adopt).await?)
+    }
+
+    /// Only once the read has proved to fit the table, so that a typing slip is not recorded.
+    async fn adopt_definition(&mut self) -> Outcome {
+        let definition = Some(definition::of(&self.read));
+        if self.held.get().definition != definition {
+            self.held.change(|state| state.definition = definition).await?;
+        }
+        Ok(())
     }
 
     /// Output with a schema is due even for no rows: a first snapshot's, and a client's every time.
@@ -286,6 +302,10 @@ impl Series {
             }
         };
         status::outcome(&last)?;
+        if self.trigger.state.is_some() && matches!(self.sink, Sink::Stream(_) | Sink::Single(_)) {
+            // The position must not outlast rows that the shell has sent to a file.
+            Target::stdout()?.flush()?;
+        }
         progress.succeeded(&last);
         Ok(last)
     }

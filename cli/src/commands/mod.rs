@@ -1,10 +1,12 @@
 //! Sends each command to its code.
 
 mod catalog;
+mod definition;
 mod direct;
 mod exec;
 mod incremental;
 mod jobs;
+mod repair;
 mod reports;
 mod rows;
 mod scan;
@@ -25,6 +27,7 @@ use crate::exit::{Interrupts, Outcome};
 use crate::{input, server};
 
 pub async fn run(command: Command) -> Outcome {
+    deltasplit_common::panics::planted("command");
     match command {
         Command::Scan(args) => run_read(args.read.to_read()?, args, Manner::Own).await,
         Command::Run(args) => run_spec(args, Manner::Own).await,
@@ -45,6 +48,7 @@ pub async fn run(command: Command) -> Outcome {
             guarded(reports::run(Report::History, Read { limit, ..snapshot.to_read()? }, report)).await
         }
         Command::Manifest { table, report } => guarded(reports::run(Report::Manifest, read_of(&table)?, report)).await,
+        Command::Repair { table, dry_run, report } => guarded(repair::run(read_of(&table)?, dry_run, report)).await,
         Command::State { command } => guarded(state::run(command)).await,
         Command::Catalog { command } => guarded(catalog::run(command)).await,
         Command::Jobs { command } => guarded(jobs::run(command)).await,

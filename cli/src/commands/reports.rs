@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::print;
 use crate::args::ReportArgs;
 use crate::backend::{Backend, Embedded};
-use crate::exit::Outcome;
+use crate::exit::{Outcome, say};
 use crate::output::grid::{Grid, printable, width_of};
 use crate::status::counted;
 
@@ -26,6 +26,13 @@ pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
             .collect::<Result<Vec<Json>, _>>()
     };
     let only = || parsed()?.pop().ok_or_else(|| Error::internal("the report is empty"));
+    if report == Report::Describe {
+        only()?["warnings"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .for_each(|warning| say(format_args!("warning: {}", plain(warning))));
+    }
     match (report, args.json) {
         (Report::Plan, _) => print(documents.join("\n") + "\n"),
         // These are not parsed, which would round the statistics.
@@ -77,8 +84,8 @@ pub fn print_pairs(object: &Json) -> Outcome {
 }
 
 fn describe(mut table: Json) -> Outcome {
-    let [mut columns, protocol, properties, mut statistics, _] =
-        ["columns", "protocol", "properties", "statistics", "schema"].map(|key| table[key].take());
+    let [mut columns, protocol, properties, mut statistics, _, _] =
+        ["columns", "protocol", "properties", "statistics", "schema", "warnings"].map(|key| table[key].take());
     let by_column = statistics.get_mut("columns").map(Json::take).unwrap_or_default();
     for (key, value) in [protocol, statistics].iter().filter_map(Json::as_object).flatten() {
         table[key] = value.clone();

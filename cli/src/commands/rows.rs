@@ -9,10 +9,11 @@ use deltasplit_proto::{Compression, Job, JobState, JobStatus, Position, Started,
 use futures::StreamExt;
 
 use crate::args::RowFormat;
-use crate::backend::Backend;
-use crate::exit::{Interrupts, Outcome, say};
+use crate::backend::{Backend, LostLeaders};
+use crate::exit::{Interrupts, Outcome};
 use crate::output::{RowWriter, Target};
 use crate::progress::Progress;
+use crate::status::repeat_notice;
 
 pub struct Receiver {
     format: RowFormat,
@@ -56,15 +57,14 @@ impl Receiver {
         match (&self.writer, self.count) {
             (Some(_), _) => {}
             (None, None) => {
-                let notice = format!(
-                    "job {} has run already, and its {} rows are not sent again; use a new --job-id for that",
-                    last.id, last.rows
-                );
                 if self.target.is_still_missing() {
-                    return Err(Error::output(format_args!("the output file is not there, but {notice}")).into());
+                    return Err(Error::output(format_args!(
+                        "the output file is not there, but {}",
+                        repeat_notice(&last)
+                    ))
+                    .into());
                 }
-                say(notice);
-                return Ok(last);
+                return Ok(JobStatus { is_repeat: true, ..last });
             }
             (None, Some((limit, from_log))) => {
                 last.rows =
@@ -115,16 +115,18 @@ impl Receiver {
     }
 
     async fn follow(&mut self, job: &Job, backend: &Backend, progress: &mut Progress) -> Outcome<JobStatus> {
-        let client_id = random_id();
+        let (client_id, lost) = (random_id(), &LostLeaders::default());
         loop {
             let resume = self.position.plan.is_some().then(|| self.position.clone());
             let request = &StreamRequest { job: Some(job.clone()), client_id: client_id.clone(), resume };
-            let mut events = backend.call(|api| async move { api.stream_rows(request.clone()).await }).await?;
+            let mut events =
+                backend.call(|api| async move { lost.count(api.stream_rows(request.clone()).await) }).await?;
             let mut ours = false;
             let error = loop {
                 match events.next().await.map(|event| event.map(|event| event.event)) {
                     Some(Ok(Some(Event::Started(started)))) => {
                         self.start(started)?;
+                        lost.forget();
                         ours = true;
                     }
                     Some(Ok(Some(Event::Rows(rows)))) => {
@@ -146,7 +148,8 @@ impl Receiver {
                         }
                     }
                     Some(Ok(None)) => {}
-                    Some(Err(error)) => break error,
+                    Some(Err(error)) if ours => break error,
+                    Some(Err(error)) => break lost.judge(error),
                     None => break Error::unreachable("the stream ended early"),
                 }
             };

@@ -3,14 +3,15 @@
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
-use deltasplit_common::{Error, new_job_id, storage};
+use deltasplit_common::{Error, FailureKind, new_job_id, storage};
 use deltasplit_coordinator::views;
 use deltasplit_proto::{Format, Job, JobState, JobStatus, Read};
+use futures::TryStreamExt;
 
 use super::rows::Receiver;
 use super::{jobs, print};
 use crate::args::{Destination, JobArgs, RowFormat, Tuning};
-use crate::backend::{Backend, Embedded, embedded_slots};
+use crate::backend::{Backend, Embedded, LostLeaders, embedded_slots};
 use crate::exit::{Interrupts, Outcome, SETTLING, Stop, say};
 use crate::output::Target;
 use crate::progress::Progress;
@@ -41,7 +42,9 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
         Destination::Folder(output) => {
             job.output = Some(*output);
             let mut progress = Progress::new(args.quiet, false).always_summarize(manner != Manner::Own && !args.quiet);
-            let last = export(&backend, &job, manner, &interrupts, &mut progress).await?;
+            let had_run = is_named && interrupts.guard(async { Ok(has_succeeded(&backend, &job.id).await?) }).await?;
+            let mut last = export(&backend, &job, manner, &interrupts, &mut progress).await?;
+            last.is_repeat |= had_run;
             (progress, last)
         }
         Destination::Client { .. } if manner == (Manner::Submit { detach: true }) => {
@@ -76,6 +79,13 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
         progress.succeeded(&last);
     }
     Ok(())
+}
+
+async fn has_succeeded(backend: &Backend, id: &str) -> Result<bool, Error> {
+    match backend.call(|api| async move { api.watch_job(id.to_owned()).await?.try_next().await }).await {
+        Err(error) if error.kind == FailureKind::Request => Ok(false),
+        status => Ok(status?.is_some_and(|status| status.state() == JobState::Succeeded)),
+    }
 }
 
 pub async fn backend(
@@ -129,7 +139,8 @@ pub async fn export(
     progress: &mut Progress,
 ) -> Outcome<JobStatus> {
     let follow = async {
-        let accepted = backend.call(|api| async move { api.submit(job.clone()).await }).await?;
+        let lost = &LostLeaders::default();
+        let accepted = backend.call(|api| async move { lost.count(api.submit(job.clone()).await) }).await?;
         if manner == Manner::Batch && matches!(accepted.state(), JobState::Failed | JobState::Cancelled) {
             backend.call(|api| async move { api.retry_job(job.id.clone()).await }).await?;
         }

@@ -125,6 +125,7 @@ async fn show(state: &State, backend: &Backend, args: &StateRef) -> Outcome {
         "version": done.map(|done| done.version),
         "partial": done.and_then(|done| done.partial.as_ref()),
         "batches": state.batches,
+        "definition": state.definition,
         "pending": state.pending.as_ref().map(|pending| json!({"batch": state.batches + 1, "version": pending.to.version})),
         "updated": state.updated,
         "latest_version": latest_version,

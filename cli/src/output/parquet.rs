@@ -64,17 +64,18 @@ impl ParquetFile {
         self.write_groups(cores().min(MAX_ENCODERS) - 1)?;
         let (mut group, batches) = (self.writer.start_group()?, std::mem::take(&mut self.batches));
         (self.rows, self.bytes) = (0, 0);
-        self.encoding.push_back(std::thread::spawn(move || {
+        let encoder = std::thread::Builder::new().spawn(move || {
             batches.into_iter().try_for_each(|batch| group.write(&batch))?;
             group.finish().collect()
-        }));
+        });
+        self.encoding.push_back(encoder.map_err(crate::process::no_thread)?);
         Ok(())
     }
 
     /// Waits until at most `leave` row groups are still being encoded.
     fn write_groups(&mut self, leave: usize) -> Outcome {
         for encoder in self.encoding.drain(..self.encoding.len().saturating_sub(leave)) {
-            let chunks = encoder.join().map_err(|_| Error::internal("encoding Parquet failed"))??;
+            let chunks = encoder.join().map_err(|payload| deltasplit_common::panics::as_bug(&*payload))??;
             self.writer.append(chunks.into_iter().map(Ok))?;
         }
         Ok(())

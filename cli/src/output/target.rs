@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use deltasplit_common::storage::durable;
 use deltasplit_common::{Error, Result, random_id};
 
 use crate::exit::{self, Outcome};
@@ -72,7 +73,15 @@ impl Target {
         self.rename.as_ref().is_some_and(|(_, path)| !path.exists())
     }
 
+    /// Puts what has been written on disk, if this is a file.
+    pub fn flush(&self) -> Outcome {
+        if self.file.metadata()?.is_file() { Ok(durable::flush(&self.file)?) } else { Ok(()) }
+    }
+
     pub fn commit(self) -> Outcome {
-        Ok(self.rename.map_or(Ok(()), |(temporary, path)| fs::rename(temporary, path))?)
+        let Some((temporary, path)) = &self.rename else { return Ok(()) };
+        self.flush()?;
+        fs::rename(temporary, path)?;
+        Ok(durable::flush_folders(std::path::absolute(path)?.parent().map(Path::to_owned))?)
     }
 }

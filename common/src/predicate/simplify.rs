@@ -3,10 +3,10 @@
 //! Files, row groups and pages all go through here. A result of false means that no row can pass,
 //! true that every row does, and anything else passes exactly the rows that the original passes.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 
 use super::{Op, Predicate, Test};
-use crate::schema::Column;
+use crate::schema::{Column, chars};
 use crate::value::{Value, compare_across};
 
 #[derive(Clone, Debug)]
@@ -38,6 +38,22 @@ impl Known {
         let (min, max) = if sound { (min, max) } else { (None, None) };
         Self::Within(Bounds { min, max, no_nulls: nulls == Some(0) })
     }
+
+    /// What is known of a CHAR once it is padded, since some writers store it short.
+    fn padded(&self, length: Option<u32>) -> Cow<'_, Self> {
+        match (self, length) {
+            (Self::Constant(Some(Value::Bytes(text))), Some(length)) => {
+                let text = chars::padded(&String::from_utf8_lossy(text), length).into_owned();
+                Cow::Owned(Self::Constant(Some(Value::Bytes(text.into()))))
+            }
+            (Self::Within(bounds @ Bounds { max: Some(Value::Bytes(max)), .. }), Some(_)) => {
+                // Spaces can lift a value over the maximum from where that ends, or has a byte no higher than theirs.
+                let above = max.iter().copied().take_while(|byte| *byte > b' ').chain([0xff]).collect();
+                Cow::Owned(Self::Within(Bounds { max: Some(Value::Bytes(above)), ..bounds.clone() }))
+            }
+            _ => Cow::Borrowed(self),
+        }
+    }
 }
 
 impl Predicate {
@@ -45,11 +61,14 @@ impl Predicate {
         let verdict = match self {
             Self::And(operands) => return Self::and(operands.iter().map(|operand| operand.simplify(known))),
             Self::Or(operands) => return Self::or(operands.iter().map(|operand| operand.simplify(known))),
-            Self::Test(column, test) => match known(column).borrow() {
+            Self::Test(column, test) => match &*known(column).borrow().padded(column.char_length) {
                 Known::Constant(value) => Some(test.passes(value.as_ref())),
                 Known::Within(bounds) => bounds.verdict(test, column.kind.is_float()),
             },
-            Self::Columns(left, op, right) => match (known(left).borrow(), known(right).borrow()) {
+            Self::Columns(left, op, right) => match (
+                &*known(left).borrow().padded(left.padding_beside(right)),
+                &*known(right).borrow().padded(right.padding_beside(left)),
+            ) {
                 (Known::Constant(None), _) | (_, Known::Constant(None)) => Some(false),
                 (Known::Constant(Some(a)), Known::Constant(Some(b))) => {
                     Some(op.holds(compare_across(a, &left.kind, b, &right.kind)))

@@ -7,15 +7,39 @@ use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvi
 use aws_config::provider_config::ProviderConfig;
 use aws_config::{Region, meta::region::ProvideRegion};
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential, resolve_bucket_region};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential, resolve_bucket_region};
 use object_store::{ClientOptions, CredentialProvider};
 use tokio::sync::Mutex;
 use url::Url;
 
+use super::answers::Connector;
 use super::cloud::{Options, client_options, environment, is_plain_http, retry_config};
+use super::lent::{Borrowed, Lender};
 use crate::error::with_causes;
 
-pub(super) async fn builder(url: &Url, options: &Options) -> AmazonS3Builder {
+/// Keys without an expiry are read again this often, since tools rotate them in the credentials file.
+const REFRESH: Duration = Duration::from_secs(300);
+/// The longest wait after a refresh that failed.
+const REFRESH_RETRY: Duration = Duration::from_secs(10);
+
+pub(super) async fn connect(
+    url: &Url,
+    options: &Options,
+    lender: Option<Arc<Lender>>,
+) -> object_store::Result<AmazonS3> {
+    let mut builder = builder(url, options).await;
+    let has_fixed_keys = lender.is_none() && builder.get_config_value(&Key::AccessKeyId).is_some();
+    if let Some(lender) = lender {
+        builder = builder.with_credentials(Arc::new(Borrowed::new(lender)));
+    }
+    let configured = builder.get_config_value(&Key::Region).unwrap_or_else(|| "us-east-1".to_owned());
+    let region = Arc::new(super::region::Region::new(configured));
+    let store = builder.with_http_connector(Connector::S3 { region: region.clone(), has_fixed_keys }).build()?;
+    _ = region.credentials.set(store.credentials().clone());
+    Ok(store)
+}
+
+async fn builder(url: &Url, options: &Options) -> AmazonS3Builder {
     let given = |wanted: &[Key]| options.for_store::<Key>().any(|(key, _)| wanted.contains(&key));
     let profile = options.aws_profile();
     let mut builder =
@@ -81,7 +105,13 @@ async fn sdk_settings(
 
 struct SdkCredentials {
     provider: Option<SharedCredentialsProvider>,
-    cached: Mutex<Option<(Arc<AwsCredential>, SystemTime)>>,
+    cached: Mutex<Option<Keys>>,
+}
+
+struct Keys {
+    credential: Arc<AwsCredential>,
+    refresh_at: SystemTime,
+    expires: Option<SystemTime>,
 }
 
 impl std::fmt::Debug for SdkCredentials {
@@ -95,11 +125,9 @@ impl CredentialProvider for SdkCredentials {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        const REFRESH: Duration = Duration::from_secs(300);
         let mut cached = self.cached.lock().await;
-        let now = SystemTime::now();
-        if let Some((credential, _)) = cached.as_ref().filter(|(_, due)| now < *due) {
-            return Ok(credential.clone());
+        if let Some(keys) = cached.as_ref().filter(|keys| SystemTime::now() < keys.refresh_at) {
+            return Ok(keys.credential.clone());
         }
         let missing = |why: String| object_store::Error::Unauthenticated {
             path: "S3".to_owned(),
@@ -109,15 +137,36 @@ impl CredentialProvider for SdkCredentials {
             .into(),
         };
         let provider = self.provider.as_ref().ok_or_else(|| missing("no provider".to_owned()))?;
-        let found = provider.provide_credentials().await.map_err(|error| missing(with_causes(&error)))?;
-        // Keys without an expiry are read again too, since tools rotate them in the credentials file.
-        let lifetime = found.expiry().map_or(REFRESH, |expiry| expiry.duration_since(now).unwrap_or_default() / 2);
+        let (refreshed, now) = (provider.provide_credentials().await, SystemTime::now());
+        let half_life = |expires: Option<SystemTime>| {
+            expires.map_or(REFRESH, |end| end.duration_since(now).unwrap_or_default() / 2)
+        };
+        let found = match (refreshed, cached.as_mut()) {
+            (Ok(found), _) => found,
+            (Err(error), None) => return Err(missing(with_causes(&error))),
+            // What we have still works, so the source gets time to come back.
+            (Err(error), Some(keys)) if keys.expires.is_none_or(|end| now < end) => {
+                tracing::warn!(
+                    error = with_causes(&error),
+                    "AWS credentials were not refreshed; the earlier ones are used"
+                );
+                keys.refresh_at = now + half_life(keys.expires).min(REFRESH_RETRY);
+                return Ok(keys.credential.clone());
+            }
+            // A source that has worked may work again.
+            (Err(error), Some(_)) => {
+                let source =
+                    format!("the credentials expired, and cannot be refreshed: {}", with_causes(&error)).into();
+                return Err(object_store::Error::Generic { store: "S3", source });
+            }
+        };
         let credential = Arc::new(AwsCredential {
             key_id: found.access_key_id().to_owned(),
             secret_key: found.secret_access_key().to_owned(),
             token: found.session_token().map(str::to_owned),
         });
-        *cached = Some((credential.clone(), now + lifetime));
+        let expires = found.expiry();
+        *cached = Some(Keys { credential: credential.clone(), refresh_at: now + half_life(expires), expires });
         Ok(credential)
     }
 }

@@ -10,6 +10,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{BackoffConfig, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
+use super::answers::Connector;
 use super::lent::{Borrowed, Lender};
 use crate::{Error, Result, names};
 
@@ -93,9 +94,9 @@ pub(super) async fn connect(url: &Url, options: &Options, lender: Option<Arc<Len
         };
     }
     let store: object_store::Result<Arc<dyn ObjectStore>> = match url.scheme() {
-        "s3" => build!(super::aws::builder(url, options).await),
-        "gs" => build!(google(url, options)),
-        _ => build!(azure(url, options)),
+        "s3" => super::aws::connect(url, options, lender).await.map(|store| Arc::new(store) as _),
+        "gs" => build!(google(url, options).with_http_connector(Connector::Google)),
+        _ => build!(azure(url, options)?.with_http_connector(Connector::Azure(Arc::default()))),
     };
     store.map_err(|error| Error::request(format_args!("the storage settings for {url} are wrong: {error}")))
 }
@@ -117,7 +118,7 @@ fn google(url: &Url, options: &Options) -> GoogleCloudStorageBuilder {
     builder
 }
 
-fn azure(url: &Url, options: &Options) -> MicrosoftAzureBuilder {
+fn azure(url: &Url, options: &Options) -> Result<MicrosoftAzureBuilder> {
     let mut builder = MicrosoftAzureBuilder::new().with_retry(retry_config()).with_client_options(client_options());
     if let Ok(endpoint) = std::env::var("IDENTITY_ENDPOINT") {
         builder = builder.with_msi_endpoint(endpoint);
@@ -140,7 +141,10 @@ fn azure(url: &Url, options: &Options) -> MicrosoftAzureBuilder {
     builder = match host.split_once('.') {
         // Another cloud's hosts are reached only through an endpoint that the operator set, never
         // through the URL, which would let a job choose who gets our credentials.
-        Some((account, _)) if endpoint.is_some() => builder.with_account(account).with_container_name(url.username()),
+        Some((account, _)) if let Some(endpoint) = &endpoint => {
+            check_account(account, endpoint, builder.get_config_value(&AzureConfigKey::AccountName))?;
+            builder.with_account(account).with_container_name(url.username())
+        }
         _ => builder.with_url(url.as_str()),
     };
     if is_plain_http(endpoint) {
@@ -151,7 +155,28 @@ fn azure(url: &Url, options: &Options) -> MicrosoftAzureBuilder {
     if !has_credential && cli_folder.is_some_and(|folder| folder.join("azureProfile.json").exists()) {
         builder = builder.with_use_azure_cli(true);
     }
-    builder
+    Ok(builder)
+}
+
+/// An endpoint serves one account, whose blobs must not pass for those of the account that a URL names.
+fn check_account(wanted: &str, endpoint: &str, configured: Option<String>) -> Result<()> {
+    let in_endpoint = Url::parse(endpoint).ok().and_then(|endpoint| {
+        let in_host = endpoint.domain().and_then(|host| host.split_once(".blob.").or(host.split_once(".dfs.")));
+        let in_host = in_host.and_then(|(start, _)| start.split('.').next());
+        // An emulator has it in the path.
+        let in_path = endpoint.path_segments()?.next().filter(|first| !first.is_empty());
+        in_host.or(in_path).map(str::to_owned)
+    });
+    let known: Vec<_> = configured.into_iter().chain(in_endpoint).collect();
+    match known.first() {
+        Some(served) if !known.iter().any(|account| account.eq_ignore_ascii_case(wanted)) => {
+            Err(Error::request(format_args!(
+                "the location is in the storage account \"{wanted}\", but the Azure endpoint that is set serves \"{served}\"; \
+             set the endpoint or connection string of \"{wanted}\", or none"
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn azure_settings(options: &Options) -> Vec<(AzureConfigKey, &str)> {

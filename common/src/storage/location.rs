@@ -1,5 +1,6 @@
 //! The ways that people and logs spell a location, and the one way that we do.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use object_store::path::Path;
@@ -92,6 +93,24 @@ pub fn resolve(root: &Url, uri: &str) -> Result<Url> {
     url.map_err(|error| Error::table(format_args!("the path \"{}\" is not a URI: {error}", names::excerpt(uri))))
 }
 
+/// The same bytes for every URI with which a log can name one file of the table at `root`.
+pub fn canonical_path<'a>(root: &Url, uri: &'a str) -> Cow<'a, [u8]> {
+    let bytes = uri.as_bytes();
+    // A scheme's colon, a doubled slash, and `.` or `..` as a segment all stand before a slash.
+    let is_plain = |slash: usize| slash > 0 && !matches!(bytes[slash - 1], b':' | b'/' | b'.');
+    if memchr::memchr_iter(b'/', bytes).all(is_plain) {
+        return if memchr::memchr(b'%', bytes).is_some() { percent_decode_str(uri).into() } else { bytes.into() };
+    }
+    let Ok(url) = resolve(root, uri).and_then(normalize) else { return bytes.into() };
+    let decoded = |url: &Url| {
+        let mut path: Vec<_> = percent_decode_str(url.path()).collect();
+        path.dedup_by(|a, b| *a == b'/' && *b == b'/');
+        [url[..Position::BeforePath].as_bytes(), &path].concat()
+    };
+    let whole = decoded(&url);
+    whole.strip_prefix(&decoded(root)[..]).unwrap_or(&whole).to_vec().into()
+}
+
 /// The URL of `relative`, a plain name and no URI, below a folder.
 pub fn append(folder: &Url, relative: &str) -> Result<Url> {
     Path::parse(relative).map_err(|error| Error::request(format_args!("{relative:?} cannot name a file: {error}")))?;
@@ -140,6 +159,22 @@ mod tests {
         {
             assert!(!parse_location(typed).unwrap_err().message.contains("secret"), "{typed}");
         }
+    }
+
+    #[test]
+    fn a_file_is_the_same_however_it_is_spelt() {
+        let root = parse_location("s3://b/my t").unwrap();
+        let same = [
+            "p=R%26%c3%a9/f",
+            "p=R&é/f",
+            "./p=R&%C3%A9//f",
+            "x/../p=R&é/f",
+            "s3a://b/my%20t/p=R%26é/f",
+            "/my t/p=R&é/f",
+        ];
+        assert!(same.iter().all(|uri| *canonical_path(&root, uri) == *"p=R&é/f".as_bytes()));
+        let others = ["p=R%2526é/f", "P=R&é/f", "s3://c/my%20t/p=R&é/f", "../p=R&é/f"];
+        assert!(others.iter().all(|uri| *canonical_path(&root, uri) != *"p=R&é/f".as_bytes()));
     }
 
     #[test]

@@ -1,10 +1,14 @@
 //! From a URL to the store that holds it, with this process's credentials and within its allowed locations.
 
 mod allow;
+mod answers;
 mod aws;
+mod blob_batch;
 mod cloud;
+pub mod durable;
 mod lent;
 mod location;
+mod region;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -12,9 +16,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, MutexGuard};
 
 pub use allow::{Allowed, contains};
+use answers::Refusal;
 pub use cloud::Options;
 use lent::Lender;
-pub use location::{append, display, parse_folder_url, parse_listed, parse_location, resolve};
+pub use location::{append, canonical_path, display, parse_folder_url, parse_listed, parse_location, resolve};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -96,7 +101,7 @@ impl Storage {
             Some(store) => store.clone(),
             None => {
                 let store = match url.scheme() {
-                    "file" => Arc::new(LocalFileSystem::new()),
+                    "file" => Arc::new(LocalFileSystem::new().with_fsync(durable::is_enabled())),
                     _ => cloud::connect(&url, &self.options, None).await?,
                 };
                 stores.entry(bucket.to_owned()).or_insert(store).clone()
@@ -138,12 +143,19 @@ impl Object {
     pub fn failure(&self, error: &object_store::Error, permanent: FailureKind) -> Error {
         use object_store::Error::{Generic, NotFound, PermissionDenied, Unauthenticated};
         let cause = without_queries(&with_causes(error));
+        let denied = |cause: &dyn fmt::Display| {
+            let message = format_args!("access was denied; check the storage credentials: {cause}");
+            Error::new(FailureKind::StorageDenied, message)
+        };
+        let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+        match causes.find_map(|cause| cause.downcast_ref::<Refusal>()) {
+            Some(refusal @ Refusal::NoBucket(_)) => return Error::request(refusal),
+            Some(refusal @ Refusal::Denied(_)) => return denied(refusal),
+            None => {}
+        }
         match error {
             NotFound { .. } => Error::new(permanent, "it does not exist"),
-            PermissionDenied { .. } | Unauthenticated { .. } => Error::new(
-                FailureKind::StorageDenied,
-                format_args!("access was denied; check the storage credentials: {cause}"),
-            ),
+            PermissionDenied { .. } | Unauthenticated { .. } => denied(&cause),
             Generic { .. } if self.url.scheme() != "file" => Error::new(FailureKind::Transient, cause),
             _ => Error::new(permanent, cause),
         }

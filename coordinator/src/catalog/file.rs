@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
+use deltasplit_common::storage::durable;
 use deltasplit_common::{Error, Result, names, random_id, storage};
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
@@ -154,7 +155,7 @@ impl CatalogFile {
         let unwritable = |error: io::Error| self.problem(format_args!("it cannot be written: {error}"));
         let folder = self.0.parent().unwrap_or(&self.0);
         // The file itself is replaced, so the lock is on its folder.
-        let lock = fs::create_dir_all(folder).and_then(|()| File::open(folder)).map_err(unwritable)?;
+        let lock = durable::create_folder(folder, folder).and_then(|()| File::open(folder)).map_err(unwritable)?;
         lock.lock().map_err(unwritable)?;
         let mut contents = self.read()?.unwrap_or(Contents { format_version: FORMAT_VERSION, tables: BTreeMap::new() });
         change(&mut contents)?;
@@ -163,8 +164,9 @@ impl CatalogFile {
             let mut file = File::create_new(&temporary)?;
             self.0.metadata().map_or(Ok(()), |earlier| file.set_permissions(earlier.permissions()))?;
             writeln!(file, "{}", serde_json::to_string_pretty(&contents)?)?;
-            file.sync_all()?;
-            fs::rename(&temporary, &self.0)
+            durable::flush(&file)?;
+            fs::rename(&temporary, &self.0)?;
+            durable::flush(&lock)
         };
         replace().inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(unwritable)
     }

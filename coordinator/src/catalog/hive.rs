@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use deltasplit_common::{Error, FailureKind, Result};
 use thrift::protocol::{
-    TBinaryInputProtocol, TBinaryOutputProtocol, TFieldIdentifier, TInputProtocol, TMessageIdentifier, TMessageType,
-    TOutputProtocol, TType,
+    TBinaryInputProtocol, TBinaryOutputProtocol, TFieldIdentifier, TInputProtocol, TListIdentifier, TMessageIdentifier,
+    TMessageType, TOutputProtocol, TType,
 };
 use thrift::transport::{TFramedReadTransport, TFramedWriteTransport};
 use url::Url;
@@ -19,6 +19,8 @@ const DEFAULT_PORT: u16 = 9083;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DEPTH: usize = 32;
+/// Hive 3 and later refuse to describe an insert-only table to a client without this capability.
+const INSERT_ONLY_TABLES: i32 = 2;
 
 #[derive(Clone)]
 pub struct Hive {
@@ -64,15 +66,24 @@ impl Hive {
 
     pub(super) async fn list(&self) -> Result<Vec<(String, String)>> {
         self.with_connection(|hive| {
-            let mut found = Vec::new();
+            let (mut found, mut refusal, mut has_answered) = (Vec::new(), None, false);
             for database in hive.names("get_all_databases", &[])? {
                 for name in hive.names("get_all_tables", &[&database])? {
-                    let table = hive.table(&database, &name)?;
+                    let table = match hive.table(&database, &name) {
+                        // The metastore throws for a table whose classes it lacks, which says nothing of the others.
+                        Err(thrift::Error::Application(error)) => {
+                            tracing::warn!(database, name, cause = error.message, "a table is left out of the listing");
+                            refusal = Some(error);
+                            continue;
+                        }
+                        table => table?,
+                    };
+                    has_answered = true;
                     let location = table.as_ref().and_then(|table| delta_location(table).ok());
                     found.extend(location.map(|location| (format!("{database}.{name}"), location.to_owned())));
                 }
             }
-            Ok(found)
+            refusal.filter(|_| !has_answered).map_or(Ok(found), |error| Err(error.into()))
         })
         .await
     }
@@ -141,6 +152,11 @@ impl Connection {
         let mut reply = self.call("get_table_req", |output| {
             output.write_field_begin(&TFieldIdentifier::new("req", TType::Struct, 1))?;
             write_strings(output, &[database, table])?;
+            output.write_field_begin(&TFieldIdentifier::new("capabilities", TType::Struct, 3))?;
+            output.write_field_begin(&TFieldIdentifier::new("values", TType::List, 1))?;
+            output.write_list_begin(&TListIdentifier::new(TType::I32, 1))?;
+            output.write_i32(INSERT_ONLY_TABLES)?;
+            output.write_field_stop()?;
             output.write_field_stop()
         })?;
         // Field 2 is NoSuchObjectException.

@@ -4,7 +4,8 @@ use deltasplit_common::net::{self, Connection, MAX_ROWS_MESSAGE_BYTES, Security,
 use deltasplit_common::{Error, Replies, Result};
 use deltasplit_proto::coordinator_client::CoordinatorClient;
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, StreamEvent, StreamRequest, Timeline, WorkerStatus,
+    Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, RepairRequest, StreamEvent, StreamRequest,
+    Timeline, WorkerStatus,
 };
 use futures::{StreamExt, TryStreamExt};
 use tonic::metadata::MetadataValue;
@@ -121,6 +122,10 @@ impl CoordinatorApi for RemoteCoordinator {
             .await
             .map_err(|status| self.failure(status))?
             .into_inner())
+    }
+
+    async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>> {
+        Ok(replies(self.client().repair(self.request(request)).await.map_err(|status| self.failure(status))?))
     }
 
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {

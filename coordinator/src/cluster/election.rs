@@ -63,7 +63,7 @@ impl Candidate {
 
     /// The leader key, and the revision at which it was read.
     async fn read_key(&self) -> (Option<KeyValue>, i64) {
-        let read = || async { etcd::call(self.etcd.client().get(self.key(), None)).await };
+        let read = || async { self.etcd.call(self.etcd.client().get(self.key(), None)).await };
         let mut reply = etcd::persist("read the leader key", read).await;
         (reply.take_kvs().pop(), reply.header().map_or(0, |header| header.revision()))
     }
@@ -92,7 +92,7 @@ impl Candidate {
                     let txn =
                         Txn::new().when([Compare::create_revision(self.key(), CompareOp::Equal, 0)]).and_then([put]);
                     // Whatever the answer, the next read tells whether it landed.
-                    _ = etcd::call(self.etcd.client().txn(txn)).await;
+                    _ = self.etcd.call(self.etcd.client().txn(txn)).await;
                 }
             }
             followed = term;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deltasplit_common::Result;
-use deltasplit_common::etcd::{Etcd, RETRY_DELAY, call};
+use deltasplit_common::etcd::{Etcd, RETRY_DELAY};
 use deltasplit_common::net::MAX_REQUEST_BYTES;
 use etcd_client::{GetOptions, KeyValue, WatchOptions};
 use tokio::time::{sleep, timeout};
@@ -22,7 +22,7 @@ pub async fn read_all(etcd: &Etcd, prefix: &str) -> Result<(Vec<KeyValue>, i64)>
     let (mut found, mut from, mut revision) = (Vec::<KeyValue>::new(), prefix.as_bytes().to_vec(), 0);
     loop {
         let options = GetOptions::new().with_range(end.clone()).with_limit(PAGE_KEYS).with_revision(revision);
-        let mut page = call(kv.get(from, Some(options))).await?;
+        let mut page = etcd.call(kv.get(from, Some(options))).await?;
         if revision == 0 {
             revision = page.header().map_or(0, |header| header.revision());
         }

@@ -7,8 +7,8 @@ use deltasplit_common::net::{MAX_REQUEST_BYTES, rows};
 use deltasplit_common::{Error, FailureKind, Replies, Result};
 use deltasplit_proto::coordinator_server::{Coordinator, CoordinatorServer};
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobList, JobRef, JobStatus, ListRequest, StreamEvent, StreamRequest, Timeline,
-    WorkerList,
+    Documents, InspectRequest, Job, JobList, JobRef, JobStatus, ListRequest, RepairRequest, StreamEvent, StreamRequest,
+    Timeline, WorkerList,
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -114,6 +114,7 @@ impl Coordinator for Front {
     type StreamRowsStream = Outgoing<StreamEvent>;
     type WatchJobStream = Outgoing<JobStatus>;
     type InspectStream = Outgoing<Documents>;
+    type RepairStream = Outgoing<Documents>;
 
     async fn stream_rows(&self, request: Request<StreamRequest>) -> Reply<Self::StreamRowsStream> {
         let events =
@@ -157,6 +158,10 @@ impl Coordinator for Front {
         Ok(Response::new(
             self.on_leader(request, |leader, job| async move { leader.get_timeline(job.id).await }).await?.0,
         ))
+    }
+
+    async fn repair(&self, request: Request<RepairRequest>) -> Reply<Self::RepairStream> {
+        Ok(outgoing(self.on_leader(request, |leader, request| async move { leader.repair(request).await }).await?))
     }
 
     async fn inspect(&self, request: Request<InspectRequest>) -> Reply<Self::InspectStream> {

@@ -1,20 +1,26 @@
 //! How a job's columns fit a table's schema, or become a new table's.
 
+use std::collections::{HashMap, HashSet};
+
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::schema::{Field, Schema, Type};
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
-use deltasplit_common::{Error, Result, names};
-use deltasplit_proto::{ColumnPath, Output};
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::{ColumnPath, Output, TextLength};
 use serde_json::{Value as Json, json};
 
 use crate::table::Table;
+use crate::table::properties::CHANGE_DATA_FEED;
 
 pub struct Fit {
+    /// The job's columns.
+    pub rows: Schema,
     pub partition_by: Vec<String>,
     /// Just the partition columns, in their order.
     pub partitions: Schema,
     pub required: Vec<ColumnPath>,
-    /// The table's whole schema after the commit, if that is not what it has.
+    pub text_lengths: Vec<TextLength>,
+    /// An existing table's whole schema after the commit, if that is not what it has.
     pub new_schema: Option<Json>,
 }
 
@@ -24,6 +30,8 @@ struct Merger<'a> {
     may_add: bool,
     path: Vec<String>,
     required: Vec<ColumnPath>,
+    /// How many lists and maps the path goes through.
+    collections: usize,
 }
 
 impl Fit {
@@ -48,6 +56,11 @@ impl Fit {
                 field.name
             )));
         }
+        if let Some(name) = repeated_name(&rows.fields) {
+            return Err(Error::request(format_args!(
+                "two columns are called \"{name}\", and a Delta table cannot tell them apart by case; leave one out"
+            )));
+        }
         let find = |name: &String| Ok(rows.fields[rows.column(&[name])?.indexes[0]].clone());
         let given = output
             .partition_by
@@ -56,12 +69,20 @@ impl Fit {
             .collect::<Result<Vec<_>>>()
             .map_err(|error| error.context("--partition-by"))?;
         let (partitions, required, new_schema) = match table {
-            None => (given, Vec::new(), Some(rows.to_json())),
+            None => (given, Vec::new(), None),
             Some(table) => {
-                let before: Json = serde_json::from_str(table.metadata()?["schemaString"].as_str().unwrap_or_default())
-                    .map_err(Error::table)?;
+                let before = match table.metadata["schemaString"].as_str().unwrap_or_default() {
+                    "" => Schema::default().to_json(),
+                    text => serde_json::from_str(text).map_err(Error::table)?,
+                };
                 let (mut merger, mut after) = (
-                    Merger { table, may_add: output.merge_schema, path: Vec::new(), required: Vec::new() },
+                    Merger {
+                        table,
+                        may_add: output.merge_schema,
+                        path: Vec::new(),
+                        required: Vec::new(),
+                        collections: 0,
+                    },
                     before.clone(),
                 );
                 merger.fields(&rows.fields, &mut after)?;
@@ -73,7 +94,8 @@ impl Fit {
                 let missing = |name| {
                     merger.refusal(format_args!("its partition column \"{name}\" must be among the columns read"))
                 };
-                let partitions = own.iter().map(|name| find(name).map_err(|_| missing(name))).collect::<Result<_>>()?;
+                own.iter().try_for_each(|name| find(name).map(drop).map_err(|_| missing(name)))?;
+                let partitions = table.partition_columns().cloned().collect();
                 (partitions, merger.required, (after != before).then_some(after))
             }
         };
@@ -84,8 +106,20 @@ impl Fit {
             )));
         }
         let partition_by = partitions.iter().map(|field| field.name.clone()).collect();
-        Ok(Self { partition_by, partitions: Schema { fields: partitions }, required, new_schema })
+        let text_lengths = table.iter().flat_map(|table| &table.schema.fields).flat_map(Field::text_lengths).collect();
+        Ok(Self { rows, partition_by, partitions: Schema { fields: partitions }, required, text_lengths, new_schema })
     }
+}
+
+fn repeated_name(fields: &[Field]) -> Option<&str> {
+    let mut seen = HashSet::new();
+    fields.iter().map(|field| field.name.as_str()).find(|name| !seen.insert(name.to_lowercase()))
+}
+
+/// Whether a field must have a value. As in Spark, a struct must if any of its fields must.
+fn is_required(field: &Json, counts_fields: bool) -> bool {
+    let fields = field["type"]["fields"].as_array().filter(|_| counts_fields);
+    field["nullable"] == false || fields.is_some_and(|fields| fields.iter().any(|field| is_required(field, true)))
 }
 
 impl Merger<'_> {
@@ -102,20 +136,22 @@ impl Merger<'_> {
             return Err(Error::table("the table's schema is damaged"));
         };
         let known: Vec<_> = theirs.iter().map(|field| field["name"].as_str().unwrap_or_default().to_owned()).collect();
-        let is_missing = |(name, field): &(&String, &Json)| {
-            field["nullable"] == false && ours.iter().all(|field| field.name != **name)
-        };
+        let places: HashMap<_, _> = known.iter().enumerate().map(|(at, name)| (name.to_lowercase(), at)).collect();
+        let given: HashSet<_> = ours.iter().map(|field| &field.name).collect();
+        // Spark enforces nothing within lists and maps, so there only a field's own word counts.
+        let counts_fields = self.collections == 0;
+        let is_missing = |(name, field): &(&String, &Json)| is_required(field, counts_fields) && !given.contains(name);
         if let Some((name, _)) = known.iter().zip(theirs.iter()).find(is_missing) {
             return Err(self.refusal(format_args!(
-                "its column \"{}\" is NOT NULL, and must be among the columns read",
+                "its column \"{}\" is NOT NULL or has a field that is, and must be among the columns read",
                 self.label(name)
             )));
         }
         for field in ours {
             let label = self.label(&field.name);
-            match names::position(&field.name, known.iter().map(String::as_str)) {
+            match places.get(&field.name.to_lowercase()).copied() {
                 Some(at) if known[at] == field.name => {
-                    let nullable = theirs[at]["nullable"] != false;
+                    let nullable = !is_required(&theirs[at], counts_fields);
                     self.within(&field.name, &field.kind, &mut theirs[at]["type"], nullable)?;
                 }
                 Some(at) => {
@@ -135,7 +171,7 @@ impl Merger<'_> {
                     )));
                 }
                 None if [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP].contains(&label.as_str())
-                    && self.table.is_enabled("delta.enableChangeDataFeed") =>
+                    && self.table.properties.is_enabled(CHANGE_DATA_FEED) =>
                 {
                     return Err(self.refusal(format_args!(
                         "its change data feed reserves the name \"{label}\"; write to another table"
@@ -153,6 +189,9 @@ impl Merger<'_> {
             self.required.push(ColumnPath { names: self.path.clone() });
         }
         let their_kind = Type::try_from(theirs.clone()).map_err(Error::table)?;
+        let theirs = if theirs["type"] == "udt" { &mut theirs["sqlType"] } else { theirs };
+        let is_collection = usize::from(matches!(ours, Type::Array(_) | Type::Map(..)));
+        self.collections += is_collection;
         match (ours, &their_kind) {
             (Type::Struct(fields), Type::Struct(_)) => self.fields(fields, theirs)?,
             (Type::Array(element), Type::Array(_)) => {
@@ -171,6 +210,7 @@ impl Merger<'_> {
                 )));
             }
         }
+        self.collections -= is_collection;
         self.path.pop();
         Ok(())
     }

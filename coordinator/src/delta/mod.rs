@@ -3,33 +3,33 @@
 //! The checks run before anything is written, and again on each snapshot that a commit is tried
 //! on. Everything here blocks.
 
+mod committing;
+mod create;
 mod fit;
 mod properties;
+pub mod repair;
 pub mod symlinks;
 
-use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::{Known, Predicate};
-use deltasplit_common::schema::Schema;
+use deltasplit_common::schema::{Field, INDEXED_COLUMNS, Schema, Type};
 use deltasplit_common::storage::Object;
-use deltasplit_common::value::Value;
+use deltasplit_common::value::{MICROS_PER_DAY, PORTABLE_DAYS, Value};
 use deltasplit_common::{Error, FailureKind, Result, names};
-use deltasplit_proto::{ColumnPath, Job, Mode, Output, Read, StagedFile};
+use deltasplit_proto::{ColumnPath, Job, Mode, Output, Read, StagedFile, TextLength};
 use fit::Fit;
 use futures::{StreamExt, TryStreamExt};
-use object_store::ObjectMeta;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::json;
 
 use crate::filter;
+use crate::table::actions::FileAction;
+use crate::table::paths::{self, FILE_SUFFIX};
+use crate::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED, INDEXED_COLUMN_COUNT, INDEXED_COLUMN_NAMES};
 use crate::table::transaction::Transaction;
-use crate::table::{AsOf, LoggedFile, Table, block_on};
-
-/// Ends the names of our data files.
-pub const FILE_SUFFIX: &str = "-deltasplit.parquet";
-const MAX_COMMIT_ATTEMPTS: u32 = 200;
-const ESCAPED_IN_URIS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
+use crate::table::{AsOf, Detail, LoggedFile, Table, block_on};
 
 /// A job's wish to write to a table.
 pub struct Target {
@@ -46,6 +46,7 @@ pub struct Target {
 pub struct Terms {
     pub partition_by: Vec<String>,
     pub required: Vec<ColumnPath>,
+    pub text_lengths: Vec<TextLength>,
     /// The table's version when they were set, if it existed.
     version: Option<u64>,
 }
@@ -84,11 +85,12 @@ impl Target {
     /// Nothing if the commit has been made already.
     pub fn terms(&self, rows: &SchemaRef) -> Result<Option<Terms>> {
         let Some(draft) = self.draft(rows)? else { return Ok(None) };
-        self.transaction(&draft)?.check()?;
+        self.transaction(&draft, &[])?;
         let Draft { table, fit, .. } = draft;
         Ok(Some(Terms {
             partition_by: fit.partition_by,
             required: fit.required,
+            text_lengths: fit.text_lengths,
             version: table.map(|table| table.version()),
         }))
     }
@@ -100,45 +102,16 @@ impl Target {
 
     /// `files` are in place, at these paths.
     pub fn commit(&self, rows: &SchemaRef, terms: &Terms, files: &[(String, StagedFile)]) -> Result<Committed> {
-        let logged: Vec<_> = files
-            .iter()
-            .map(|(path, file)| (utf8_percent_encode(path, ESCAPED_IN_URIS).to_string(), file.clone()))
-            .collect();
-        for attempt in 0..MAX_COMMIT_ATTEMPTS {
-            let Some(draft) = self.draft(rows)? else { return Ok(Committed::default()) };
+        committing::until_committed(&self.root, || {
+            let Some(draft) = self.draft(rows)? else { return Ok(Some(Committed::default())) };
             self.check_conflicts(&draft, terms, &mut files.iter().map(|(_, file)| file))?;
-            let mut touched: BTreeSet<_> = files.iter().map(|(_, file)| file.partition_values.clone()).collect();
-            let mut in_scope = |file: &dyn LoggedFile| {
-                let values = draft.partition_of(file);
-                let in_scope = draft.covers(&values)?;
-                touched.extend(in_scope.then_some(values));
-                Ok(in_scope)
-            };
-            let removing = draft.scope.is_some().then_some(&mut in_scope as _);
-            if let Some(version) = self.transaction(&draft)?.commit(&logged, removing)? {
-                return Ok(Committed { version: Some(version), warnings: self.tidy(version, &touched) });
-            }
-            std::thread::sleep(Duration::from_millis(rand::random_range(0..10 << attempt.min(6))));
-        }
-        Err(Error::busy(format_args!(
-            "other writers took {MAX_COMMIT_ATTEMPTS} versions of {} in a row; try again later",
-            self.root
-        )))
-    }
-
-    /// The commit stands whatever happens here. Returns warnings.
-    fn tidy(&self, version: u64, touched: &BTreeSet<Vec<String>>) -> Vec<String> {
-        let open = |as_of| Table::open(self.root.clone(), as_of);
-        let table = match open(AsOf::Version(version)) {
-            Ok(table) => table,
-            Err(error) => return vec![format!("the commit was made, but cannot be read back: {error}")],
-        };
-        let checkpoint = table.checkpoint_if_due().err().map(|error| format!("no checkpoint was written: {error}"));
-        let manifests =
-            table.is_enabled(symlinks::PROPERTY).then(|| symlinks::write(&open(AsOf::Latest)?, Some(touched)));
-        let stale =
-            manifests.and_then(Result::err).map(|error| format!("the symlink manifests are out of date: {error}"));
-        checkpoint.into_iter().chain(stale).collect()
+            let transaction = Transaction { removes: draft.overwritten()?, ..self.transaction(&draft, files)? };
+            let Some(version) = transaction.commit(&self.root, draft.table.as_ref())? else { return Ok(None) };
+            let changed = transaction.adds.iter().chain(&transaction.removes);
+            let touched: BTreeSet<_> = changed.map(|file| draft.partition_of(file)).collect();
+            let warnings = committing::after_commit(&self.root, version, Some(&touched));
+            Ok(Some(Committed { version: Some(version), warnings }))
+        })
     }
 
     fn draft(&self, rows: &SchemaRef) -> Result<Option<Draft>> {
@@ -174,9 +147,8 @@ impl Target {
         };
         if let Some(table) = &table {
             table.check_writable()?;
-            let obstacle = ["delta.appendOnly", "delta.enableChangeDataFeed"]
-                .into_iter()
-                .find(|property| table.is_enabled(property));
+            let obstacle =
+                [APPEND_ONLY, CHANGE_DATA_FEED].into_iter().find(|property| table.properties.is_enabled(property));
             match (mode, obstacle) {
                 (Mode::Error, _) => {
                     return Err(Error::request(format_args!(
@@ -209,24 +181,21 @@ impl Target {
     /// Nothing if there is no table yet, and nothing in the way of one.
     fn open(&self) -> Result<Option<Table>> {
         let root = &self.root;
-        let sample = |folder: &Object, count, wanted: fn(&ObjectMeta) -> bool| {
-            let listed = folder.store.list(Some(&folder.path)).try_filter(|meta| std::future::ready(wanted(meta)));
-            block_on(listed.take(count).try_collect::<Vec<_>>()).map_err(|error| {
-                folder.failure(&error, FailureKind::Output).context(format_args!("cannot list {folder}"))
-            })
-        };
-        // Other writers leave markers in the log's folder.
-        let is_logged = |meta: &ObjectMeta| {
-            meta.location.filename().is_some_and(|name| name.starts_with(|c: char| c.is_ascii_digit()))
-        };
-        if !sample(&root.child("_delta_log")?, 1, is_logged)?.is_empty() {
-            return Table::open(root.clone(), AsOf::Latest).map(Some);
+        match Table::open(root.clone(), AsOf::Latest) {
+            Err(error) if error.kind == FailureKind::Request && !Table::has_log(root)? => {}
+            // It may have been created just now.
+            Err(error) if error.kind == FailureKind::Request => {
+                return Table::open(root.clone(), AsOf::Latest).map(Some);
+            }
+            opened => return opened.map(Some),
         }
+        let sample: Vec<_> = block_on(root.store.list(Some(&root.path)).take(1000).try_collect())
+            .map_err(|error| root.failure(&error, FailureKind::Output).context(format_args!("cannot list {root}")))?;
         let is_foreign = |path: &&object_store::path::Path| {
             let first = path.prefix_match(&root.path).and_then(|mut parts| parts.next());
             first.is_some_and(|first| !first.as_ref().starts_with(['_', '.'])) && !path.as_ref().ends_with(FILE_SUFFIX)
         };
-        match sample(root, 1000, |_| true)?.iter().map(|meta| &meta.location).find(is_foreign) {
+        match sample.iter().map(|meta| &meta.location).find(is_foreign) {
             Some(path) => Err(Error::request(format_args!(
                 "{root} is not a Delta table, and holds files such as {}, which VACUUM would delete; use an empty folder",
                 path.filename().unwrap_or_default()
@@ -259,13 +228,16 @@ impl Target {
                 self.root
             )))
         };
+        let required: BTreeSet<_> = terms.required.iter().map(|path| &path.names).collect();
         if draft.fit.partition_by != terms.partition_by
-            || draft.fit.required.iter().any(|path| !terms.required.contains(path))
+            || draft.fit.required.iter().any(|path| !required.contains(&path.names))
+            || draft.fit.text_lengths != terms.text_lengths
         {
             return conflict("changed the schema of".to_owned());
         }
         let is_required = |column: &String| draft.fit.required.iter().any(|path| path.names == [column.clone()]);
         for file in files {
+            draft.fit.partitions.fields.iter().zip(&file.partition_values).try_for_each(check_partition_value)?;
             let mut values = draft.fit.partition_by.iter().zip(&file.partition_values);
             if let Some((column, _)) = values.find(|(column, value)| value.is_empty() && is_required(column)) {
                 return Err(Error::new(
@@ -291,7 +263,7 @@ impl Target {
             if commit.definition.is_some() {
                 return conflict(format!("changed, in version {}, the metadata of", commit.version));
             }
-            for file in commit.added.iter().chain(&commit.removed) {
+            for file in commit.files.iter().filter(|change| change.changes_data()).map(|change| &change.file) {
                 if draft.covers(&draft.partition_of(file))? {
                     return conflict(format!(
                         "changed, in version {}, rows that this job would overwrite in",
@@ -303,9 +275,40 @@ impl Target {
         Ok(())
     }
 
-    fn transaction<'a>(&'a self, draft: &'a Draft) -> Result<Transaction<'a>> {
-        let (features, properties): (HashMap<_, _>, _) =
-            properties::to_set(&self.output.properties, draft.table.as_ref())?;
+    /// All but its removes. `files` are at these paths.
+    fn transaction(&self, draft: &Draft, files: &[(String, StagedFile)]) -> Result<Transaction> {
+        let (Draft { table, fit, .. }, now_ms) = (draft, chrono::Utc::now().timestamp_millis());
+        let properties = properties::to_set(&self.output.properties, table.as_ref())?;
+        let (protocol, metadata) = match table {
+            None => Some(create::definition(fit, properties)?).unzip(),
+            Some(_) if fit.new_schema.is_none() && properties.0.is_empty() => (None, None),
+            Some(table) => {
+                let (mut metadata, mut all) = (table.metadata.clone(), table.properties.0.clone());
+                all.extend(properties.0);
+                metadata["configuration"] = json!(all);
+                fit.new_schema.iter().for_each(|schema| metadata["schemaString"] = schema.to_string().into());
+                (None, Some(metadata))
+            }
+        };
+        // A reader that expects bounds for a column may skip a file that has them only for others.
+        let lacks_some = table.as_ref().is_some_and(may_index_later_columns);
+        let add = |(path, file): &(String, StagedFile)| {
+            let values =
+                file.partition_values.iter().map(|value| Some(value.clone()).filter(|value| !value.is_empty()));
+            FileAction {
+                path: paths::as_uri(path),
+                partition_values: Some(fit.partition_by.iter().cloned().zip(values).collect()),
+                size: Some(file.size_bytes),
+                modification_time: Some(now_ms),
+                stats: Some(if lacks_some {
+                    json!({"numRecords": file.rows}).to_string()
+                } else {
+                    file.statistics.clone()
+                }),
+                ..FileAction::default()
+            }
+        };
+        let total = |amount: fn(&StagedFile) -> u64| files.iter().map(|(_, file)| amount(file)).sum();
         let mode = if draft.scope.is_some() {
             "Overwrite"
         } else if draft.table.is_some() {
@@ -313,25 +316,76 @@ impl Target {
         } else {
             "ErrorIfExists"
         };
-        let mut parameters =
-            vec![("mode", mode.to_owned()), ("partitionBy", serde_json::json!(draft.fit.partition_by).to_string())];
+        let mut parameters = vec![("mode", mode.to_owned()), ("partitionBy", json!(fit.partition_by).to_string())];
         parameters.extend(self.output.replace_where.clone().map(|predicate| ("predicate", predicate)));
         Ok(Transaction {
-            root: &self.root,
-            table: draft.table.as_ref(),
-            id: (&self.application, self.number),
-            second_id: self.range(),
-            schema: draft.fit.new_schema.as_ref(),
-            partition_by: &draft.fit.partition_by,
-            features,
-            properties,
+            id: uuid::Uuid::new_v4().to_string(),
+            operation: if table.is_some() { "WRITE" } else { "CREATE TABLE" },
             parameters,
-            user_metadata: self.output.user_metadata.as_deref(),
+            metrics: vec![
+                ("numFiles", total(|_| 1)),
+                ("numOutputRows", total(|file| file.rows)),
+                ("numOutputBytes", total(|file| file.size_bytes)),
+            ],
+            user_metadata: self.output.user_metadata.clone(),
+            is_blind_append: draft.scope.is_none() && metadata.is_none() && !files.is_empty(),
+            protocol,
+            metadata,
+            applications: [(self.application.clone(), self.number)].into_iter().chain(self.range()).collect(),
+            adds: files.iter().map(add).collect(),
+            removes: Vec::new(),
+            changes_data: true,
         })
     }
 }
 
+fn may_index_later_columns(table: &Table) -> bool {
+    fn leaves(field: &Field) -> usize {
+        if let Type::Struct(fields) = &field.kind { fields.iter().map(leaves).sum() } else { 1 }
+    }
+    let count = table.properties.get(INDEXED_COLUMN_COUNT).map(|count| count.parse::<usize>());
+    let is_set = count.is_some_and(|count| !count.is_ok_and(|count| count <= INDEXED_COLUMNS))
+        || table.properties.get(INDEXED_COLUMN_NAMES).is_some();
+    is_set && table.schema.fields.iter().map(leaves).sum::<usize>() > INDEXED_COLUMNS
+}
+
+/// One value that a reader cannot parse makes the whole table unreadable to it.
+fn check_partition_value((column, text): (&Field, &String)) -> Result<()> {
+    let is_portable = match (Value::from_partition(text, &column.kind), &column.kind) {
+        (Ok(Some(Value::Int(days))), Type::Date) => PORTABLE_DAYS.contains(&days),
+        (Ok(Some(Value::Int(micros))), Type::Timestamp | Type::TimestampNtz) => {
+            PORTABLE_DAYS.contains(&micros.div_euclid(MICROS_PER_DAY.into()))
+        }
+        (parsed, _) => parsed.is_ok(),
+    };
+    if is_portable {
+        return Ok(());
+    }
+    Err(Error::new(
+        FailureKind::Rows,
+        format_args!(
+            "\"{}\" cannot be a partition value of \"{}\", since readers take only the years 1 to 9999 there; \
+             nothing was committed, so leave such rows out with --where, or partition by another column",
+            names::excerpt(text),
+            column.name
+        ),
+    ))
+}
+
 impl Draft {
+    /// The live files that the commit removes.
+    fn overwritten(&self) -> Result<Vec<FileAction>> {
+        let mut files = Vec::new();
+        if let (Some(table), Some(_)) = (&self.table, &self.scope) {
+            // Other engines would go on reading a file that a misspelt `remove` missed, so it goes too.
+            table.for_each_add(Detail::Whole, None, |file, _| {
+                files.extend(self.covers(&self.partition_of(&file))?.then(|| file.to_action()));
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        Ok(files)
+    }
+
     fn partition_of(&self, file: &dyn LoggedFile) -> Vec<String> {
         self.fit.partition_by.iter().map(|column| file.partition_value(column).to_owned()).collect()
     }

@@ -10,9 +10,8 @@ use object_store::ObjectStoreExt;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value as Json, json};
 
-use crate::table::{LoggedFile, Table, block_on};
+use crate::table::{Detail, LoggedFile, Table, block_on};
 
-pub const PROPERTY: &str = "delta.compatibility.symlinkFormatManifest.enabled";
 const FOLDER: &str = "_symlink_format_manifest";
 const IN_FLIGHT: usize = 16;
 
@@ -82,7 +81,7 @@ fn list_files(table: &Table) -> Result<BTreeMap<String, Vec<String>>> {
     }
     let mut manifests =
         BTreeMap::from_iter(table.partition_fields.is_empty().then(|| ("manifest".to_owned(), Vec::new())));
-    table.for_each_file(false, None, |file| {
+    table.for_each_file(Detail::Brief, None, |file| {
         let url = storage::resolve(&table.root.url, file.path())?;
         // Hadoop writes a local path with one slash.
         let line = percent_decode_str(url.as_str()).decode_utf8_lossy().replacen("file:///", "file:/", 1);

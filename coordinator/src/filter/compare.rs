@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use chrono::{Datelike, NaiveDate};
 use deltasplit_common::predicate::{Op, Predicate, Test};
-use deltasplit_common::schema::{Column, Type};
+use deltasplit_common::schema::{Column, Type, chars};
 use deltasplit_common::value::{NANOS_PER_DAY, Place, Value, int_range};
 use deltasplit_common::{Error, Result};
 
@@ -39,7 +39,7 @@ pub fn compare(column: &Arc<Column>, op: Op, literal: &Literal) -> Result<Predic
     }
     let wrong_type = || wrong_type(&format!("column {column}"), kind, literal);
     let value = match int_range(kind) {
-        None => literal.value(kind).ok_or_else(wrong_type)?,
+        None => as_char(literal.value(kind).ok_or_else(wrong_type)?, column.char_length),
         Some(range) => match restate(op, literal.place(kind).ok_or_else(wrong_type)?, range) {
             Exact::Compare(op, value) => {
                 return Ok(Predicate::Test(column.clone(), Test::Compare(op, Value::Int(value))));
@@ -48,6 +48,17 @@ pub fn compare(column: &Arc<Column>, op: Op, literal: &Literal) -> Result<Predic
         },
     };
     Ok(Predicate::Test(column.clone(), Test::Compare(op, value)))
+}
+
+/// Spark pads the shorter side of a comparison with a CHAR, so spaces at the end do not count.
+fn as_char(value: Value, length: Option<u32>) -> Value {
+    match (&value, length) {
+        (Value::Bytes(text), Some(length)) => {
+            let text = String::from_utf8_lossy(text);
+            Value::Bytes(chars::padded(text.trim_end_matches(' '), length).as_bytes().to_vec())
+        }
+        _ => value,
+    }
 }
 
 /// Becomes a range of the column itself, which statistics can prune.

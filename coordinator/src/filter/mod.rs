@@ -31,7 +31,9 @@ pub fn bind(read: &Read, schema: &Schema) -> Result<Predicate> {
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, both);
-        thread.map_err(Error::internal)?.join().map_err(|_| Error::request("the filter could not be parsed"))?
+        let thread =
+            thread.map_err(|error| Error::internal(format_args!("cannot start a thread for the filter: {error}")))?;
+        thread.join().map_err(|payload| deltasplit_common::panics::as_bug(&*payload))?
     })
 }
 

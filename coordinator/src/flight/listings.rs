@@ -16,7 +16,7 @@ use deltasplit_proto::{Read, Report};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-use super::Flights;
+use super::{Flights, browsing};
 
 const TABLE_TYPE: &str = "TABLE";
 const TABLES_OPENED_AT_ONCE: usize = 4;
@@ -102,11 +102,17 @@ fn build(listing: Listing, tables: Vec<(Parts, SchemaRef)>) -> Result<RecordBatc
             builder.build()
         }
         Listing::CommandGetSqlInfo(command) => server().and_then(|server| command.into_builder(&server).build()),
+        Listing::CommandGetPrimaryKeys(_) => Ok(browsing::primary_keys()),
+        Listing::CommandGetImportedKeys(_)
+        | Listing::CommandGetExportedKeys(_)
+        | Listing::CommandGetCrossReference(_) => Ok(browsing::foreign_keys()),
+        Listing::CommandGetXdbcTypeInfo(command) => browsing::types(command),
         other => {
             let name = other.type_url().rsplit('.').next().unwrap_or_default();
-            return Err(Error::request(format_args!(
-                "deltasplit does not answer {name}; it runs plain statements and lists tables"
-            )));
+            return Err(Error::new(
+                FailureKind::Unimplemented,
+                format_args!("deltasplit does not answer {name}; it runs plain statements and lists tables"),
+            ));
         }
     };
     built.map_err(Error::request)

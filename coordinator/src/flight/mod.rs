@@ -3,6 +3,7 @@
 //! A read is not a job. Nothing of it is kept here, so it outlives every coordinator.
 
 mod actions;
+mod browsing;
 mod command;
 mod fetch;
 mod listings;

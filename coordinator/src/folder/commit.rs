@@ -8,13 +8,12 @@ use std::path::Path;
 use deltasplit_common::encode::{self, text};
 use deltasplit_common::{Error, Result, random_id, storage};
 use deltasplit_proto::{Counters, Mode, Output, StagedFile};
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::journal::{Commit, Run};
 use super::ledger;
 use super::manifest::FORMAT_VERSION;
 use super::manifest::{self, Manifest, Part, RunRecord};
-use super::store::{IN_FLIGHT, Store, staged_path};
+use super::store::{Move, Store, staged_path};
 use super::{Folder, is_intact};
 use crate::plan::Plan;
 
@@ -68,9 +67,12 @@ impl Folder {
             plan.ingestion.as_ref().filter(|ingestion| ingestion.unloadable(output).is_none() && !new_parts.is_empty())
         {
             let paths: Vec<_> = new_parts.iter().map(|part| part.path.clone()).collect();
+            // Druid replaces the intervals that a task loads, unless it is told to append.
+            let is_increment =
+                !runs.is_empty() || plan.since.is_some() || output.batch.as_ref().is_some_and(|batch| batch.number > 1);
             let (name, spec) = (
                 format!("_spec-{}", random_id()),
-                format!("{:#}\n", ingestion.load_spec(output, &paths, !runs.is_empty())),
+                format!("{:#}\n", ingestion.load_spec(output, &paths, is_increment)),
             );
             load_spec = Some((name.clone(), spec.len() as u64));
             self.store.create(&staged_path(&name), spec.into()).await?;
@@ -115,7 +117,8 @@ impl Folder {
         let published =
             self.earlier.as_ref().and_then(|manifest| manifest.runs.last()).filter(|last| last.id == run.id);
         let record = match published.cloned() {
-            Some(record) => record,
+            // The owner that published it may have died before that was flushed.
+            Some(record) => store.flush_folders_of([manifest::NAME].into_iter()).await.map(|()| record)?,
             None => self.while_renewing(reveal(&store, &run, &commit)).await?,
         };
         // The output is whole, so the job must not fail now; the next run tidies what this one cannot.
@@ -164,6 +167,7 @@ async fn reveal(store: &Store, run: &Run, commit: &Commit) -> Result<RunRecord> 
         }
         store.delete(LOAD_SPEC).await?;
         store.delete(manifest::NAME).await?;
+        store.flush_folders_of([manifest::NAME].into_iter()).await?;
     }
     // A manifest is only a file, and must not be able to have other files deleted.
     let is_part = |path: &&String| path.rsplit('/').next().is_some_and(|name| name.starts_with("part-"));
@@ -174,13 +178,13 @@ async fn reveal(store: &Store, run: &Run, commit: &Commit) -> Result<RunRecord> 
             _ = std::fs::remove_dir(local);
         }
     }
-    let moves: Vec<_> = parts(run, &commit.extension).map(|(file, path)| (file.clone(), path)).collect();
-    let reveals =
-        stream::iter(moves).map(|(file, path)| async move { store.reveal(&file.name, &path, file.size_bytes).await });
-    reveals.buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
-    if let Some((name, size_bytes)) = &commit.load_spec {
-        store.reveal(name, LOAD_SPEC, *size_bytes).await?;
-    }
-    store.reveal(&commit.manifest, manifest::NAME, bytes.len() as u64).await?;
+    store.flush_folders_of(commit.remove.iter().filter(is_part).map(String::as_str)).await?;
+    let named =
+        |name: &String, path: &str, size_bytes| Move { staged_name: name.clone(), path: path.to_owned(), size_bytes };
+    let moves = parts(run, &commit.extension).map(|(file, path)| named(&file.name, &path, file.size_bytes));
+    let load_spec = commit.load_spec.iter().map(|(name, size_bytes)| named(name, LOAD_SPEC, *size_bytes));
+    store.reveal(store, &moves.collect::<Vec<_>>()).await?;
+    store.reveal(store, &load_spec.collect::<Vec<_>>()).await?;
+    store.reveal(store, &[named(&commit.manifest, manifest::NAME, bytes.len() as u64)]).await?;
     manifest.runs.last().cloned().ok_or_else(|| Error::output(format_args!("{store}/{staged} names no run; {remedy}")))
 }

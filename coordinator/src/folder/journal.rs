@@ -34,6 +34,9 @@ pub struct Run {
 pub struct Winner {
     pub files: Vec<StagedFile>,
     pub counters: Option<Counters>,
+    /// What its worker had to say, for a run that resumes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

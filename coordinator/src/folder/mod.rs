@@ -65,9 +65,13 @@ impl Folder {
                         job.id
                     )));
                 }
-                return Ok(Opened::Finished(Box::new(record.clone())));
             }
-            if let Some(record) = earlier.as_ref().and_then(|manifest| manifest.runs.last()).filter(|_| is_batch) {
+            let finished = earlier
+                .as_ref()
+                .and_then(|manifest| manifest.run_of(&job.id).or(manifest.runs.last().filter(|_| is_batch)));
+            if let Some(record) = finished {
+                // That run may have died before its `_SUCCESS` was flushed.
+                store.flush_folders_of([manifest::NAME].into_iter()).await?;
                 return Ok(Opened::Finished(Box::new(record.clone())));
             }
             ownership::wait_until_free(&journal.ledger, &holder).await?;
@@ -76,7 +80,7 @@ impl Folder {
             let warnings =
                 if half_published { Vec::new() } else { check_mode(&store, job, &journal, same_job, &earlier).await? };
             // Workers make no folders.
-            let lock = ownership::Lock::take(&store, &holder, store::STAGED)?;
+            let lock = ownership::Lock::take(&store, &holder, store::STAGED).await?;
             match journal.claim(holder.clone()).await {
                 Err(error) if was_overtaken(&error) => continue,
                 claimed => claimed?,

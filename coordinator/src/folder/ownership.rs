@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use chrono::Utc;
+use deltasplit_common::storage::durable;
 use deltasplit_common::{Error, Result};
 use tokio::time::{Instant, sleep};
 
@@ -56,18 +57,18 @@ pub async fn wait_until_free(ledger: &Ledger, next: &Holder) -> Result<()> {
 pub struct Lock(Option<(File, PathBuf)>);
 
 impl Lock {
-    /// Also makes `subfolder`, one of our private ones.
-    pub fn take(store: &Store, holder: &Holder, subfolder: &str) -> Result<Self> {
+    /// Also makes `subfolder`, one of our private ones, and makes the folders that lead to it last.
+    pub async fn take(store: &Store, holder: &Holder, subfolder: &str) -> Result<Self> {
         let (Some(path), Some(subfolder)) = (lock_path(store, holder)?, store.local_path(subfolder)?) else {
             return Ok(Self(None));
         };
-        let take = || {
-            fs::create_dir_all(subfolder)?;
-            let file = File::create_new(&path)?;
-            file.lock().map(|()| file)
+        let take = move || {
+            durable::create_folder(&subfolder, subfolder.ancestors().nth(2).unwrap_or(&subfolder))?;
+            let lock = Self(Some((File::create_new(&path)?, path)));
+            lock.0.iter().try_for_each(|(file, _)| file.lock()).map(|()| lock)
         };
-        let file = take().map_err(|error| Error::output(format_args!("cannot write to {store}: {error}")))?;
-        Ok(Self(Some((file, path))))
+        let taken = tokio::task::spawn_blocking(take).await?;
+        taken.map_err(|error| Error::output(format_args!("cannot write to {store}: {error}")))
     }
 }
 

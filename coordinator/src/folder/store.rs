@@ -1,13 +1,14 @@
 //! The few storage operations that a folder needs, by relative path, retried while their faults may pass.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{fmt, io};
 
 use bytes::Bytes;
 use deltasplit_common::retry::while_transient;
-use deltasplit_common::storage::Object;
+use deltasplit_common::storage::{Object, durable};
 use deltasplit_common::{Error, FailureKind, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::Error::{AlreadyExists, NotFound, Precondition};
@@ -19,6 +20,24 @@ pub const IN_FLIGHT: usize = 16;
 
 pub fn staged_path(name: &str) -> String {
     format!("{STAGED}/{name}")
+}
+
+/// A staged file, and the path that it is to have.
+#[derive(Clone)]
+pub struct Move {
+    pub staged_name: String,
+    pub path: String,
+    pub size_bytes: u64,
+}
+
+fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
+    // A link has its original's age, and VACUUM deletes an old file that no commit names yet.
+    let link = || fs::hard_link(from, to).and_then(|()| File::open(to)?.set_modified(SystemTime::now()));
+    if link().is_err() {
+        _ = fs::remove_file(to);
+        fs::copy(from, to)?;
+    }
+    durable::flush(&File::open(to)?)
 }
 
 #[derive(Clone)]
@@ -160,10 +179,8 @@ impl Store {
         };
         let mut paths: Vec<_> = self.list_below("").await?.into_iter().map(|(path, _)| path).filter(is_ours).collect();
         let mut others = Vec::new();
-        for folder in paths
-            .iter()
-            .flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..=at]))
-            .collect::<std::collections::BTreeSet<_>>()
+        for folder in
+            paths.iter().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..=at])).collect::<BTreeSet<_>>()
         {
             if self.size(&format!("{folder}{}", super::manifest::NAME)).await?.is_some() {
                 others.push(folder.to_owned());
@@ -192,38 +209,104 @@ impl Store {
             .await
     }
 
-    /// Gives a staged file its visible name. Repeating this is harmless, and once the staged file
-    /// has been cleared away it cannot put anything in view, however late it comes.
-    pub async fn reveal(&self, staged_name: &str, path: &str, size_bytes: u64) -> Result<()> {
-        self.adopt(self, staged_name, path, size_bytes).await
+    /// Makes it last that these files are there, or gone. An object store needs nothing.
+    pub async fn flush_folders_of(&self, paths: impl Iterator<Item = &str>) -> Result<()> {
+        let Some(root) = self.root.local_path().filter(|_| durable::is_enabled()) else { return Ok(()) };
+        let above = |path: &str| durable::folders_above(&root.join(path), &root).collect::<Vec<_>>();
+        let folders: BTreeSet<_> = paths.flat_map(above).collect();
+        let flushed = tokio::task::spawn_blocking(|| durable::flush_folders(folders)).await?;
+        flushed.map_err(|error| Error::output(format_args!("cannot flush {self}: {error}")))
     }
 
-    /// `reveal` for a file that was staged in another folder of the same store.
-    pub async fn adopt(&self, staged_in: &Self, staged_name: &str, path: &str, size_bytes: u64) -> Result<()> {
-        let (from, local) = (staged_in.root.child(&staged_path(staged_name))?.path, self.is_local());
-        let moved = self.attempt("write", path, |to| {
-            let from = from.clone();
-            async move {
-                match if local { to.store.rename(&from, &to.path).await } else { to.store.copy(&from, &to.path).await }
-                {
-                    Err(NotFound { .. }) => Ok(false),
-                    moved => moved.map(|()| true),
-                }
-            }
-        });
-        let moved = moved.await?;
-        let whole = || async {
-            match self.size(path).await? {
-                Some(size) if size == size_bytes => Ok(()),
-                // Azure may answer before a copy is complete.
-                _ if moved => {
-                    Err(Error::new(FailureKind::Transient, format_args!("{self}/{path} is not complete yet")))
-                }
-                _ => Err(Error::output(format_args!(
+    /// Gives files that were staged in `staged_in`, a folder of the same store, their visible names for good.
+    ///
+    /// Repeating this is harmless, and once the staged files have been cleared away it cannot put
+    /// anything in view, however late it comes.
+    pub async fn reveal(&self, staged_in: &Self, files: &[Move]) -> Result<()> {
+        let staging = staged_in.staging()?;
+        let sources = files.iter().map(|file| staging.child(&file.staged_name)).collect::<Result<Vec<_>>>()?;
+        let paths = || files.iter().map(|file| file.path.as_str());
+        let found = self
+            .transfer(sources.into_iter().zip(paths().map(str::to_owned)).collect(), |from, to| fs::rename(from, to))
+            .await?;
+        let unsure: Vec<_> = files
+            .iter()
+            .zip(found)
+            .filter(|(_, found)| !found || !self.is_local())
+            .map(|(file, found)| (file.clone(), found))
+            .collect();
+        let checks = stream::iter(unsure).map(|(Move { path, size_bytes, .. }, found)| async move {
+            match found {
+                true => self.await_copy(&path, size_bytes).await,
+                false if self.size(&path).await? == Some(size_bytes) => Ok(()),
+                false => Err(Error::output(format_args!(
                     "a staged file of {self} was removed before it became {path}; delete the folder and run the job again"
                 ))),
             }
+        });
+        checks.buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
+        self.flush_folders_of(paths()).await
+    }
+
+    /// Gives files of the same store second names in this folder, for good.
+    pub async fn copy_all(&self, copies: Vec<(Object, String)>) -> Result<()> {
+        let found = self.transfer(copies.clone(), link_or_copy).await?;
+        if let Some(((missing, _), _)) = copies.iter().zip(found).find(|(_, found)| !found) {
+            return Err(Error::table(format_args!(
+                "{missing} does not exist (VACUUM may have removed it); restore it first"
+            )));
+        }
+        let checks = stream::iter(copies.iter().filter(|_| !self.is_local())).map(|(from, path)| async move {
+            let original = from.store.head(&from.path).await;
+            self.await_copy(
+                path,
+                original.map_err(|error| from.failure(&error, FailureKind::Table).context(from))?.size,
+            )
+            .await
+        });
+        checks.buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;
+        self.flush_folders_of(copies.iter().map(|(_, path)| path.as_str())).await
+    }
+
+    /// Copies in an object store, and does `locally` on a disk. Returns whether each source was found.
+    async fn transfer(
+        &self,
+        files: Vec<(Object, String)>,
+        locally: fn(&Path, &Path) -> io::Result<()>,
+    ) -> Result<Vec<bool>> {
+        if self.is_local() {
+            let root = self.root.clone();
+            let one = move |(from, path): (Object, String)| {
+                let target = root.child(&path)?;
+                let [from, to] = [&from, &target].map(|file| file.local_path().unwrap_or_default());
+                match fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| locally(&from, &to)) {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+                    done => done
+                        .map(|()| true)
+                        .map_err(|error| Error::output(format_args!("cannot write {target}: {error}"))),
+                }
+            };
+            return tokio::task::spawn_blocking(move || files.into_iter().map(one).collect()).await?;
+        }
+        let copy = |(from, path): (Object, String)| async move {
+            let from = &from.path;
+            let copied = self.attempt("write", &path, |to| async move {
+                match to.store.copy(from, &to.path).await {
+                    Err(NotFound { .. }) => Ok(false),
+                    copied => copied.map(|()| true),
+                }
+            });
+            copied.await
         };
-        if moved && local { Ok(()) } else { while_transient(Duration::from_secs(2), whole).await }
+        stream::iter(files).map(copy).buffered(IN_FLIGHT).try_collect().await
+    }
+
+    /// Azure may answer before a copy is complete.
+    async fn await_copy(&self, path: &str, size_bytes: u64) -> Result<()> {
+        let whole = || async {
+            let incomplete = || Error::new(FailureKind::Transient, format_args!("{self}/{path} is not complete yet"));
+            (self.size(path).await? == Some(size_bytes)).then_some(()).ok_or_else(incomplete)
+        };
+        while_transient(Duration::from_secs(2), whole).await
     }
 }

@@ -9,12 +9,11 @@ use chrono::{TimeDelta, Utc};
 use deltasplit_common::Result;
 use deltasplit_common::storage::Object;
 use deltasplit_proto::StagedFile;
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Folder;
-use super::store::{IN_FLIGHT, PRIVATE, Store};
-use crate::delta::FILE_SUFFIX;
+use super::store::{Move, PRIVATE, Store};
 use crate::digest::Digest;
+use crate::table::paths;
 
 /// VACUUM passes over names that start with an underscore, so we clear what killed jobs leave.
 const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
@@ -34,17 +33,23 @@ impl Workshop {
     }
 
     /// Moves the winners' files into the table, where no reader looks until a commit names them. Returns their paths.
-    pub async fn deliver(&self, folder: &mut Folder) -> Result<Vec<(String, StagedFile)>> {
+    pub async fn deliver(&self, folder: &mut Folder, partition_by: &[String]) -> Result<Vec<(String, StagedFile)>> {
         folder.check_winners().await?;
-        // A staged name is new for every attempt, as a data file's must be.
+        // The folders that a worker of an earlier release proposes are unsafe, so they are made from the values.
         let with_path = |file: &StagedFile| {
-            (format!("{}part-{}{FILE_SUFFIX}", file.partition, file.name.trim_start_matches('_')), file.clone())
+            let partition =
+                partition_by.iter().zip(&file.partition_values).map(|(column, value)| (&column[..], &value[..]));
+            // A staged name is new for every attempt, as a data file's must be.
+            (paths::data_file(partition, file.name.trim_start_matches('_')), file.clone())
         };
         let files: Vec<_> = folder.winners().flat_map(|(_, winner)| &winner.files).map(with_path).collect();
-        let (table, staged_in) = (&Store::new(self.table.clone()), &folder.store.clone());
-        let moves = stream::iter(files.clone())
-            .map(|(path, file)| async move { table.adopt(staged_in, &file.name, &path, file.size_bytes).await });
-        folder.while_renewing(moves.buffer_unordered(IN_FLIGHT).try_collect::<()>()).await?;
+        let to_move = |(path, file): &(String, StagedFile)| Move {
+            staged_name: file.name.clone(),
+            path: path.clone(),
+            size_bytes: file.size_bytes,
+        };
+        let (moves, staged_in) = (files.iter().map(to_move).collect::<Vec<_>>(), folder.store.clone());
+        folder.while_renewing(Store::new(self.table.clone()).reveal(&staged_in, &moves)).await?;
         Ok(files)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::datatypes::Schema;
 use deltasplit_common::storage::{self, Object};
 use deltasplit_common::{Error, FailureKind, Result, encode, names, random_id};
-use deltasplit_proto::{ColumnPath, Format, Job, Mode, Output, Read, Task};
+use deltasplit_proto::{Format, Job, Mode, Output, Read, Task};
 use futures::FutureExt;
 use tokio::time::Instant;
 
@@ -63,7 +63,9 @@ async fn open_folder(leader: &Leader, output: &Output) -> Result<Object> {
 
 fn check_apart(table: &str, folder: &Object) -> Result<()> {
     let table = storage::parse_folder_url(table)?;
-    if storage::contains(&table, &folder.url) {
+    if storage::contains(&table, &folder.url) && storage::contains(&folder.url, &table) {
+        return Err(Error::request(format_args!("{folder} is the table that is being read; write elsewhere")));
+    } else if storage::contains(&table, &folder.url) {
         let table = storage::display(&table);
         return Err(Error::request(format_args!(
             "{folder} is inside the table {table}, where VACUUM would delete the output; write elsewhere"
@@ -144,6 +146,7 @@ impl Export<'_> {
             (status.version, status.rows) = (Some(record.version), record.rows);
             (status.parts, status.bytes_written) = (record.parts, record.size_bytes);
             status.counters = record.counters;
+            status.is_repeat = !is_new && self.may_be_repeat();
             status.splits_total = status.splits_total.max(record.splits);
             status.splits_done = status.splits_total;
             status.warnings.extend(wanted.filter(|_| !is_new).map(|latest| {
@@ -154,6 +157,11 @@ impl Export<'_> {
             }));
         });
         Ok(())
+    }
+
+    /// A batch or a new leader may well find its own work done, and that is no news to the user.
+    pub fn may_be_repeat(&self) -> bool {
+        !self.handle.is_resumed && self.job.output.as_ref().is_none_or(|output| output.batch.is_none())
     }
 
     pub async fn open(&self, root: Object) -> Result<Opened> {
@@ -173,7 +181,8 @@ impl Export<'_> {
             let plan = self.plan(&mut folder, scan).await?;
             let output = for_workers(&output, &plan.output_schema)?;
             let mut progress = Progress::new(self.leader, self.handle, &plan, warnings(&folder, &plan, &output));
-            self.stage(&mut folder, &plan, output.clone(), Vec::new(), &mut progress, &mut scratch).await?;
+            let template = Task { output: Some(output.clone()), ..Task::default() };
+            self.stage(&mut folder, &plan, template, &mut progress, &mut scratch).await?;
             folder.while_renewing(self.still_leading()).await?;
             folder.commit(&output, &plan, progress.counters()).await
         };
@@ -206,8 +215,9 @@ impl Export<'_> {
         let requested = self.job.read.clone().unwrap_or_default();
         let make = |read: Read, scan| async move {
             let now_micros = read.now_micros;
-            let plan =
-                self.unless_interrupted(self.leader.0.planner.plan(&Arc::new(read), scan, LimitBy::OneSplit)).await?;
+            let read = Arc::new(read);
+            let planning = self.leader.0.planner.plan(&read, scan, LimitBy::OneSplit);
+            let plan = self.unless_interrupted(self.leader.at_own_risk(self.handle, planning)).await?;
             Ok((plan, now_micros))
         };
         let mut planned = None;
@@ -237,13 +247,12 @@ impl Export<'_> {
         Ok(plan)
     }
 
-    /// Has every split staged, and its winner journalled.
+    /// Has every split staged, and its winner journalled. `writing` has the output, and what its rows must keep to.
     pub async fn stage(
         &self,
         folder: &mut Folder,
         plan: &Arc<Plan>,
-        output: Output,
-        required: Vec<ColumnPath>,
+        writing: Task,
         progress: &mut Progress,
         scratch: &mut Scratch,
     ) -> Result<()> {
@@ -253,13 +262,15 @@ impl Export<'_> {
                 .get_mut(split as usize)
                 .ok_or_else(|| Error::output("the folder's journal does not fit its plan"))? = true;
             progress.add(0, &winner.files, winner.counters)?;
+            progress.warn(&winner.warnings);
         }
         let task = folder.while_renewing(self.unless_interrupted(row_tasks(plan, progress, scratch))).await?;
         let (staging, limit) = (folder.staging()?.url, plan.limit);
         let make_task = move |split| Task {
             limit,
-            required: required.clone(),
-            output: Some(output.clone()),
+            required: writing.required.clone(),
+            text_lengths: writing.text_lengths.clone(),
+            output: writing.output.clone(),
             staging_prefix: format!("{staging}/_{split}-{}-", random_id()),
             ..task(split)
         };
@@ -275,9 +286,8 @@ impl Export<'_> {
                 step = stage.next() => step,
             };
             match step {
-                Ok(Some(Some((split, chunk)))) if chunk.last => {
-                    winners.push((split, Winner { files: chunk.staged, counters: chunk.counters }))
-                }
+                Ok(Some(Some((split, chunk)))) if chunk.last => winners
+                    .push((split, Winner { files: chunk.staged, counters: chunk.counters, warnings: chunk.warnings })),
                 Ok(Some(_)) => {}
                 Ok(None) => break Ok(()),
                 Err(error) => break Err(error),

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::records::{self, FORMAT_VERSION, Stored};
-use super::{Leader, export, stepped_down};
+use super::{Leader, export, resumed, stepped_down};
 use crate::digest::Digest;
 
 /// How long a new leader keeps a stream for its client to come back to.
@@ -25,6 +25,8 @@ const MAX_ENDED_JOBS: usize = 10_000;
 pub struct Handle {
     pub id: String,
     pub record: watch::Sender<JobRecord>,
+    /// Whether an earlier leader admitted it.
+    pub is_resumed: bool,
     /// A folder job's request, as it is stored.
     packed_job: Option<Bytes>,
     interruption: watch::Sender<Option<Error>>,
@@ -73,9 +75,15 @@ fn end(status: &mut JobStatus, outcome: &Result<()>) {
 }
 
 impl Handle {
-    fn new(record: JobRecord, packed_job: Option<Bytes>) -> Arc<Self> {
+    fn new(record: JobRecord, packed_job: Option<Bytes>, is_resumed: bool) -> Arc<Self> {
         let id = record.status.as_ref().map(|status| status.id.clone()).unwrap_or_default();
-        Arc::new(Self { id, record: watch::Sender::new(record), packed_job, interruption: watch::Sender::new(None) })
+        Arc::new(Self {
+            id,
+            record: watch::Sender::new(record),
+            is_resumed,
+            packed_job,
+            interruption: watch::Sender::new(None),
+        })
     }
 
     pub fn status(&self) -> JobStatus {
@@ -155,9 +163,10 @@ impl Leader {
             status: Some(status),
             fingerprint,
             client_id: client_id.to_owned(),
+            leaders_lost: 0,
         };
         self.0.records.save(&job.id, &record, packed_job.clone());
-        let handle = Handle::new(record, packed_job);
+        let handle = Handle::new(record, packed_job, false);
         jobs.insert(job.id.clone(), handle.clone());
         Ok(Admission::Run(handle))
     }
@@ -178,9 +187,9 @@ impl Leader {
             submitted_ms: Utc::now().timestamp_millis(),
             ..JobStatus::default()
         };
-        let record = JobRecord { status: Some(status), ..ended.record.borrow().clone() };
+        let record = JobRecord { status: Some(status), leaders_lost: 0, ..ended.record.borrow().clone() };
         self.0.records.save(&ended.id, &record, None);
-        let handle = Handle::new(record, ended.packed_job.clone());
+        let handle = Handle::new(record, ended.packed_job.clone(), false);
         jobs.insert(ended.id.clone(), handle.clone());
         Ok(Some(handle))
     }
@@ -203,7 +212,7 @@ impl Leader {
     pub(crate) fn recover(&self, stored: Vec<Stored>) {
         for stored in stored {
             let handle = match stored {
-                Stored::Job(record, packed_job) => Handle::new(*record, packed_job),
+                Stored::Job(record, packed_job) => Handle::new(*record, packed_job, true),
                 Stored::Unreadable { id, why } => {
                     self.0.registry.unreadable.lock().expect("not poisoned").insert(id, why);
                     continue;
@@ -212,6 +221,7 @@ impl Leader {
             self.0.registry.jobs.lock().expect("not poisoned").insert(handle.id.clone(), handle.clone());
             match handle.stored_job() {
                 _ if handle.finished_ms().is_some() => {}
+                _ if let Some(error) = resumed::verdict(&handle) => self.conclude(&handle, Err(error)),
                 Ok(Some(job)) => export::start(self, handle, job, None),
                 Ok(None) => {
                     self.report(&handle, |status| status.note = "waiting for its client to reconnect".to_owned());

@@ -8,6 +8,7 @@ mod metrics;
 mod planning;
 mod progress;
 mod records;
+mod resumed;
 mod rollup;
 mod stream;
 mod to_table;
@@ -18,8 +19,8 @@ use std::time::Duration;
 use deltasplit_common::storage::{self, Object, Stores};
 use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi, names};
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobState, JobStatus, Read, Report, StreamEvent, StreamRequest, Timeline,
-    WorkerInfo, WorkerStatus,
+    Documents, InspectRequest, Job, JobState, JobStatus, Read, RepairRequest, Report, StreamEvent, StreamRequest,
+    Timeline, WorkerInfo, WorkerStatus,
 };
 use futures::StreamExt;
 pub use lifecycle::fingerprint;
@@ -33,6 +34,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::api::CoordinatorApi;
 use crate::catalog::Catalog;
+use crate::delta::repair;
 use crate::dispatch::Dispatcher;
 use crate::reports;
 use crate::scheduler::Policy;
@@ -63,6 +65,8 @@ struct Shared {
     planner: Planner,
     registry: Registry,
     records: Records,
+    /// Held by the jobs of earlier leaders while they plan or commit, and by a suspect one alone.
+    resumed_turns: tokio::sync::RwLock<()>,
     /// Ends every job's work without ending the job, which the next leader takes up.
     stepping_down: CancellationToken,
     tasks: TaskTracker,
@@ -80,6 +84,7 @@ impl Leader {
             planner: Planner::new(settings.stores.tables.clone(), settings.catalog.clone()),
             registry: Registry::default(),
             records,
+            resumed_turns: Default::default(),
             settings,
             stepping_down: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -224,6 +229,20 @@ impl CoordinatorApi for Leader {
     async fn get_timeline(&self, id: String) -> Result<Timeline> {
         self.0.registry.find(&id)?;
         Ok(self.0.dispatcher.timeline(&id))
+    }
+
+    async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>> {
+        let mut read = request.read.unwrap_or_default();
+        self.0.planner.locate(&mut read).await?;
+        let root = self.0.settings.stores.output.open(&storage::parse_folder_url(&read.table)?).await?;
+        let report = self.0.planner.blocking(move || repair::repair(root.clone(), request.dry_run)).await?;
+        // The pages together are one document, which can list a great many files.
+        let text = report.to_string();
+        let starts: Vec<_> = (0..text.len()).step_by(DOCUMENTS_BYTES).map(|at| text.floor_char_boundary(at)).collect();
+        let ends = starts.iter().skip(1).copied().chain([text.len()]);
+        let pages =
+            starts.iter().zip(ends).map(|(start, end)| Ok(Documents { json: vec![text[*start..end].to_owned()] }));
+        Ok(futures::stream::iter(pages.collect::<Vec<_>>()).boxed())
     }
 
     async fn inspect(&self, mut request: InspectRequest) -> Result<Replies<Documents>> {

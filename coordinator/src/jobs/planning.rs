@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::error::catch_panic;
+use deltasplit_common::panics::{self, catch_bug};
 use deltasplit_common::retry::while_transient;
 use deltasplit_common::storage::{self, Object, Storage};
 use deltasplit_common::{Error, Result, names};
@@ -76,7 +76,10 @@ impl Planner {
             let (turn, work) = (self.turns.clone().acquire_owned().await.map_err(Error::internal)?, work.clone());
             let work = move || {
                 let _turn = turn;
-                catch_panic(work)
+                catch_bug(|| {
+                    panics::planted("plan");
+                    work()
+                })
             };
             tokio::task::spawn_blocking(work).await?
         })

@@ -171,14 +171,19 @@ impl Progress {
         }
     }
 
-    fn advance(&mut self, split: u32, worker: &str, chunk: &Chunk, splits: Splits) -> Result<()> {
-        let counts = &mut self.counts;
-        counts.set_state(JobState::Running);
-        for warning in &chunk.warnings {
-            if counts.warnings.len() < MAX_WARNINGS && !counts.warnings.contains(warning) {
-                counts.warnings.push(warning.clone());
+    /// Each is shown once, however many splits give it.
+    pub fn warn(&mut self, warnings: &[String]) {
+        for warning in warnings {
+            if self.counts.warnings.len() < MAX_WARNINGS && !self.counts.warnings.contains(warning) {
+                self.counts.warnings.push(warning.clone());
             }
         }
+    }
+
+    fn advance(&mut self, split: u32, worker: &str, chunk: &Chunk, splits: Splits) -> Result<()> {
+        self.warn(&chunk.warnings);
+        let counts = &mut self.counts;
+        counts.set_state(JobState::Running);
         let saved = self.plan.ingestion.as_ref().map_or(0, |ingestion| ingestion.tuning.saved_parse_errors);
         counts
             .parse_errors

@@ -155,7 +155,7 @@ impl Records {
     pub async fn write_until_deposed(&self) {
         let Some(durable) = &self.0 else { return std::future::pending().await };
         let (Fence { etcd, key, term }, tries) = (&durable.fence, AtomicU64::new(0));
-        let commit = |txn: Txn| async { etcd::call(etcd.client().txn(txn)).await };
+        let commit = |txn: Txn| async { etcd.call(etcd.client().txn(txn)).await };
         // A write that timed out may still land. Each try has a higher stamp, so that it cannot undo a later one.
         let stamped = etcd.key("written");
         let absent = Compare::create_revision(stamped.as_str(), CompareOp::Equal, 0);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_proto::Output;
+use deltasplit_proto::{Output, Task};
 
 use super::export::{Export, for_workers};
 use super::progress::Progress;
@@ -34,6 +34,7 @@ impl Export<'_> {
         let Committed { version, warnings } = outcome?;
         self.leader.report(self.handle, |status| {
             status.committed_version = version;
+            status.is_repeat = version.is_none() && self.may_be_repeat();
             status.warnings.extend(warnings);
             status.warnings.extend(
                 version
@@ -44,6 +45,13 @@ impl Export<'_> {
         Ok(())
     }
 
+    async fn on_log<T: Send + 'static>(
+        &self,
+        work: impl Fn() -> Result<T> + Clone + Send + Sync + 'static,
+    ) -> Result<T> {
+        self.leader.at_own_risk(self.handle, self.leader.0.planner.blocking(work)).await
+    }
+
     async fn stage_and_commit(
         &self,
         target: Arc<Target>,
@@ -52,33 +60,31 @@ impl Export<'_> {
         scratch: &mut Scratch,
         scan: Option<Arc<Scan>>,
     ) -> Result<Committed> {
-        let (plan, planner) = (self.plan(folder, scan).await?, &self.leader.0.planner);
+        let plan = self.plan(folder, scan).await?;
         let context = (target, plan.output_schema.clone());
         let (target, rows) = context.clone();
-        let Some(terms) = folder.while_renewing(planner.blocking(move || target.terms(&rows))).await? else {
+        let Some(terms) = folder.while_renewing(self.on_log(move || target.terms(&rows))).await? else {
             self.leader.report(self.handle, |status| status.version = status.version.or(Some(plan.id.version)));
             return Ok(Committed::default());
         };
         let output = Output { partition_by: terms.partition_by.clone(), ..self.job.output.clone().unwrap_or_default() };
         let mut progress = Progress::new(self.leader, self.handle, &plan, folder.warnings.clone());
-        self.stage(
-            folder,
-            &plan,
-            for_workers(&output, &plan.output_schema)?,
-            terms.required.clone(),
-            &mut progress,
-            scratch,
-        )
-        .await?;
+        let writing = Task {
+            output: Some(for_workers(&output, &plan.output_schema)?),
+            required: terms.required.clone(),
+            text_lengths: terms.text_lengths.clone(),
+            ..Task::default()
+        };
+        self.stage(folder, &plan, writing, &mut progress, scratch).await?;
         drop(progress);
 
         // What is refused here leaves no file in the table.
         let staged: Arc<[_]> = folder.winners().flat_map(|(_, winner)| winner.files.clone()).collect();
         let ((target, rows), agreed) = (context.clone(), terms.clone());
-        folder.while_renewing(planner.blocking(move || target.check_files(&rows, &agreed, &staged))).await?;
+        folder.while_renewing(self.on_log(move || target.check_files(&rows, &agreed, &staged))).await?;
         folder.while_renewing(self.still_leading()).await?;
-        let (files, (target, rows)) = (Arc::new(workshop.deliver(folder).await?), context);
+        let (files, (target, rows)) = (Arc::new(workshop.deliver(folder, &terms.partition_by).await?), context);
         // The transaction's id guards the commit, so from here the folder's lease does not matter.
-        planner.blocking(move || target.commit(&rows, &terms, &files)).await
+        self.on_log(move || target.commit(&rows, &terms, &files)).await
     }
 }

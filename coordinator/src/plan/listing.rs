@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use deltasplit_common::encode::text;
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION, DELETE, INSERT};
+use deltasplit_common::storage::canonical_path;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{Continuation, DeletionVector, Read};
 
 use super::Scan;
-use crate::table::commits::{Commit, FileAction, Vector};
+use crate::table::actions::{FileAction, Vector};
+use crate::table::commits::Commit;
 use crate::table::definition::Definition;
-use crate::table::{AsOf, LoggedFile, Sieve, Table};
+use crate::table::net_changes::{Follower, NetChanges};
+use crate::table::{AsOf, Detail, LoggedFile, Sieve, Table};
 
 /// How a file's rows reach the output, in the order that a plan has them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +78,8 @@ pub fn for_each_file(
     let columns_of = |version: u64, millis| [version.to_string(), text::of_millis(millis)];
     if scan.since.is_none() {
         let commit = read.changes.then(|| table.timestamp_ms().map(|millis| columns_of(end, millis))).transpose()?;
-        return table.for_each_file(with_statistics, sieve, |file| {
+        let detail = if with_statistics { Detail::Statistics } else { Detail::Brief };
+        return table.for_each_file(detail, sieve, |file| {
             visit(Listed {
                 file: &file,
                 version: end,
@@ -87,15 +91,17 @@ pub fn for_each_file(
         });
     }
     let mut definitions = Definitions { scan, first, current: None };
+    let mut follower = Follower::new(table, read.changes);
     for commit in table.commits(first..=end) {
         let mut commit = commit?;
         definitions.pass(&mut commit, read)?;
         let (version, columns) =
             (commit.version, read.changes.then(|| columns_of(commit.version, commit.timestamp_ms)));
+        let net = follower.pass(&mut commit)?;
         let (route, changes) = if read.changes {
-            changes(commit, &mut definitions)?
+            changes(commit, net, &mut definitions)?
         } else {
-            (Route::Direct, additions(commit, read, table)?)
+            (Route::Direct, additions(version, net, read, table)?)
         };
         for Change { file, change_type, only_rows } in changes {
             let only_rows = only_rows.as_ref().map(Vector::to_proto);
@@ -113,32 +119,39 @@ fn whole(files: Vec<FileAction>, change_type: &'static str) -> impl Iterator<Ite
     files.into_iter().map(move |file| Change { file, change_type, only_rows: None })
 }
 
-fn additions(commit: Commit, read: &Read, table: &Table) -> Result<Vec<Change>> {
-    let (what, remedy) = match (commit.removed.is_empty(), commit.added.is_empty()) {
-        (true, _) => return Ok(whole(commit.added, INSERT).collect()),
+fn additions(version: u64, net: NetChanges, read: &Read, table: &Table) -> Result<Vec<Change>> {
+    let (what, passing_over) = match (net.removed.is_empty(), net.added.is_empty()) {
+        (true, _) => return Ok(whole(net.added, INSERT).collect()),
         _ if read.skip_change_commits => return Ok(Vec::new()),
         (false, true) if read.ignore_deletes => return Ok(Vec::new()),
-        (false, true) => ("deletes", "or --ignore-deletes or --skip-change-commits to pass over such commits"),
+        (false, true) => ("deletes", "--ignore-deletes or --skip-change-commits to pass over such commits"),
         (false, false) => (
             "updates or deletes",
-            "or --skip-change-commits to pass over such commits (--ignore-deletes passes only over those that add no file)",
+            "--skip-change-commits to pass over such commits (--ignore-deletes passes only over those that add no file)",
         ),
     };
+    let exactly =
+        if read.spec_json.is_some() { "ingest the whole table again" } else { "use --changes to read what changed" };
+    let verb = if read.spec_json.is_some() { "use " } else { "" };
     Err(Error::table(format_args!(
-        "version {} of {} {what} rows, which added rows cannot express; use --changes to read what changed, {remedy}",
-        commit.version, table.root
+        "version {version} of {} {what} rows, which added rows cannot express; {exactly}, or {verb}{passing_over}",
+        table.root
     )))
 }
 
-fn changes(mut commit: Commit, definitions: &mut Definitions) -> Result<(Route, Vec<Change>)> {
+fn changes(commit: Commit, net: NetChanges, definitions: &mut Definitions) -> Result<(Route, Vec<Change>)> {
     if !commit.feed.is_empty() {
         return Ok((Route::Feed, whole(commit.feed, "").collect()));
     }
-    definitions.scan.table.complete_removes(&mut commit)?;
-    let mut removed: HashMap<_, _> = commit.removed.into_iter().map(|file| (file.path().to_owned(), file)).collect();
+    if commit.is_idle_merge() && definitions.has_feed(commit.version)? {
+        return Ok((Route::Direct, Vec::new()));
+    }
+    let root = &definitions.scan.table.root.url;
+    let place = |file: &FileAction| canonical_path(root, &file.path).into_owned();
+    let mut removed: HashMap<_, _> = net.removed.into_iter().map(|file| (place(&file), file)).collect();
     let (mut changes, mut has_new_files) = (Vec::new(), false);
-    for file in commit.added {
-        let Some(before) = removed.remove(file.path()).map(|earlier| earlier.deletion_vector) else {
+    for file in net.added {
+        let Some(before) = removed.remove(&place(&file)).map(|earlier| earlier.deletion_vector) else {
             has_new_files = true;
             changes.push(Change { file, change_type: INSERT, only_rows: None });
             continue;
@@ -157,7 +170,7 @@ fn changes(mut commit: Commit, definitions: &mut Definitions) -> Result<(Route, 
     changes.extend(whole(removed.into_values().collect(), DELETE));
     let may_hold_copies = has_new_files && changes.iter().any(|change| change.change_type == DELETE);
     // With the feed, a commit that has no files of its own there means every row, as other readers have it.
-    let cancels = may_hold_copies && !definitions.before(commit.version)?.is_some_and(|definition| definition.has_feed);
+    let cancels = may_hold_copies && !definitions.has_feed(commit.version)?;
     Ok((if cancels { Route::Cancelling } else { Route::Direct }, changes))
 }
 
@@ -178,6 +191,10 @@ impl Definitions<'_> {
             }
         }
         Ok(self.current.as_ref())
+    }
+
+    fn has_feed(&mut self, version: u64) -> Result<bool> {
+        Ok(self.before(version)?.is_some_and(|definition| definition.has_feed))
     }
 
     /// Refuses a commit whose definition the rows before it do not fit.
@@ -202,7 +219,8 @@ impl Definitions<'_> {
                 }
                 None => ("", format!("--since-version {version}")),
             };
-            let own_rows = if commit.added.is_empty() { "" } else { ", which leaves out that commit's own rows" };
+            let adds_rows = commit.files.iter().any(|change| change.is_add && change.changes_data());
+            let own_rows = if adds_rows { ", which leaves out that commit's own rows" } else { "" };
             return Err(Error::table(format_args!(
                 "version {version} of {} {what}, so the rows before and after it do not share a schema; copy the table \
                  afresh{afresh}, or read up to --version {} and go on with {past}{own_rows}",

@@ -26,6 +26,8 @@ use crate::digest::Digest;
 use crate::scheduler::{Delivery, JobShape};
 
 const MAX_GLANCE_ROWS: u64 = 1000;
+/// A job that reads no more than this is over in a moment, and need not wait for a larger one's splits.
+const SMALL_JOB_BYTES: u64 = 8 << 20;
 const SPLITS_PER_BUCKET: u32 = 4;
 const MAX_BUCKETS: u32 = 256;
 
@@ -227,6 +229,7 @@ impl Plan {
             cursors: Default::default(),
             max_running: tuning.max_running,
             max_attempts: tuning.max_attempts,
+            is_small: self.is_glance() || self.bytes() <= SMALL_JOB_BYTES,
         }
     }
 

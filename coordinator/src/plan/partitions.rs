@@ -31,10 +31,10 @@ impl<'a> PartitionPruner<'a> {
     }
 
     /// Nothing if no partition column is tested. A value that cannot be read passes, for `apply` to report.
-    pub fn sieve(&self) -> Option<Arc<Sieve>> {
+    pub fn sieve(&self, table: &Table) -> Option<Arc<Sieve>> {
         (!self.columns.is_empty()).then(|| {
             let (predicate, columns) = (self.predicate.clone(), self.columns.clone());
-            Sieve::new(self.keys.clone(), move |values| {
+            Sieve::new(table.root.url.clone(), self.keys.clone(), move |values| {
                 !left_of(&predicate, &columns, values.iter().copied()).is_ok_and(|left| left.is_false())
             })
         })

@@ -77,7 +77,7 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         [&scan.predicate, &scan.spec_pruning].map(|predicate| PartitionPruner::new(table, predicate));
     let (mut selected, mut tally) = (Vec::new(), Tally::default());
     // With these, a file's place in the output depends on more than its partition in the log.
-    let sieve = partitions.sieve().filter(|_| !read.changes && read.continuation.is_none());
+    let sieve = partitions.sieve(table).filter(|_| !read.changes && read.continuation.is_none());
     listing::for_each_file(scan, read, with_statistics, sieve.clone(), |mut listed| {
         let live = listed.file;
         if rows_wanted == Some(0) {
@@ -130,7 +130,7 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         });
         Ok(ControlFlow::Continue(()))
     })?;
-    for (files, bytes) in sieve.iter().flat_map(|sieve| sieve.held_back()) {
+    if let Some((files, bytes)) = sieve.map(|sieve| sieve.held_back()) {
         for amount in [&mut tally.total, &mut tally.pruned_by_partition] {
             *amount = Amount { files: amount.files + files, bytes: amount.bytes.saturating_add(bytes) };
         }

@@ -13,6 +13,8 @@ const MIN_PATIENCE: Duration = Duration::from_secs(3);
 const BLIND_PATIENCE: Duration = Duration::from_secs(30);
 const SLOW_FACTOR: u32 = 4;
 const MAX_TAKEOVERS: u32 = 2;
+/// One death is far more often the machine's doing than the job's.
+const DEATHS_BEFORE_QUARANTINE: usize = 2;
 /// How many retries are looked through for one that a free worker may take.
 const RETRIES_CONSIDERED: usize = 32;
 
@@ -33,6 +35,8 @@ pub struct JobShape {
     pub max_running: Option<u32>,
     /// In place of the policy's.
     pub max_attempts: Option<u32>,
+    /// Whether it may run beside the splits of larger jobs that hold every slot.
+    pub is_small: bool,
 }
 
 #[derive(Default)]
@@ -45,12 +49,19 @@ struct OpenSplit {
     avoided: Vec<WorkerId>,
 }
 
+/// The workers that died under something since it last made progress.
+type Deaths = BTreeSet<WorkerId>;
+
 pub(super) struct Job {
     pub delivery: Delivery,
     pub running: u32,
     pub paused: bool,
     pub last_served: Option<AttemptId>,
     pub max_attempts: Option<u32>,
+    pub is_small: bool,
+    /// Under any of its splits, and under each of them.
+    deaths: Deaths,
+    deaths_by_split: BTreeMap<u32, Deaths>,
     max_running: u32,
     /// For each split, whether it has been started or was complete. All before `next_fresh` have.
     seen: Vec<bool>,
@@ -78,6 +89,9 @@ impl Job {
             paused: false,
             last_served: None,
             max_attempts: shape.max_attempts,
+            is_small: shape.is_small,
+            deaths: Deaths::new(),
+            deaths_by_split: BTreeMap::new(),
             max_running: shape.max_running.unwrap_or(u32::MAX),
             next_fresh: seen.iter().take_while(|seen| **seen).count(),
             seen,
@@ -101,7 +115,35 @@ impl Job {
     }
 
     fn may_start(&self) -> bool {
-        !self.paused && self.running < self.max_running
+        !self.paused && self.running < self.max_running && self.suspects().next().is_none()
+    }
+
+    /// The splits that may be killing workers. While there are any, the job runs nothing but them, in quarantine.
+    pub fn suspects(&self) -> impl Iterator<Item = u32> {
+        self.deaths_by_split.keys().copied().filter(|split| self.is_suspect(*split))
+    }
+
+    pub fn is_suspect(&self, split: u32) -> bool {
+        self.deaths_of(split) >= DEATHS_BEFORE_QUARANTINE
+    }
+
+    /// If the job as a whole has stopped making progress, each split that was lost answers for all of them.
+    pub fn deaths_of(&self, split: u32) -> usize {
+        self.deaths_by_split.get(&split).map_or(0, |own| own.len().max(self.deaths.len()))
+    }
+
+    pub fn note_death(&mut self, split: u32, worker: WorkerId) {
+        self.deaths.insert(worker);
+        self.deaths_by_split.entry(split).or_default().insert(worker);
+    }
+
+    fn note_progress(&mut self, split: u32) {
+        self.deaths.clear();
+        self.deaths_by_split.remove(&split);
+    }
+
+    pub fn can_start(&self, split: u32) -> bool {
+        !self.paused && self.running < self.max_running && self.ready.contains(&split)
     }
 
     fn has_fresh(&self) -> bool {
@@ -114,17 +156,23 @@ impl Job {
             let avoided = self.avoided(*split);
             Some((*split, pool.free_worker(if pool.has_worker_besides(avoided) { avoided } else { &[] })?))
         });
-        if let Some((split, _)) = retry {
-            self.ready.remove(&split);
-            return retry;
-        }
-        let (split, worker) = (self.next_fresh, pool.free_worker(&[]).filter(|_| self.has_fresh())?);
-        self.seen[split] = true;
+        retry.or_else(|| pool.free_worker(&[]).and_then(|worker| Some((self.take_fresh()?, worker))))
+    }
+
+    /// For a worker that has been chosen already.
+    pub fn take_any_split(&mut self) -> Option<u32> {
+        self.ready.first().copied().or_else(|| self.take_fresh())
+    }
+
+    fn take_fresh(&mut self) -> Option<u32> {
+        let split = self.next_fresh;
+        *self.seen.get_mut(split)? = true;
         self.next_fresh += self.seen[split..].iter().take_while(|seen| **seen).count();
-        Some((split as u32, worker))
+        Some(split as u32)
     }
 
     pub fn begin(&mut self, split: u32, attempt: AttemptId) -> Cursor {
+        self.ready.remove(&split);
         (self.running, self.last_served) = (self.running + 1, Some(attempt));
         let open = self.open.entry(split).or_default();
         debug_assert!(self.delivery == Delivery::Staged || open.attempts.is_empty());
@@ -141,11 +189,13 @@ impl Job {
         if self.delivery == Delivery::Stream && self.split(split).cursor != cursor {
             let open = self.split(split);
             (open.cursor, open.strikes) = (cursor, 0);
+            self.note_progress(split);
         }
     }
 
     pub fn complete(&mut self, split: u32, took: Duration) {
         self.open.remove(&split);
+        self.note_progress(split);
         (self.finished, self.finished_time) = (self.finished + 1, self.finished_time + took);
     }
 

@@ -6,6 +6,7 @@
 
 mod job;
 mod pool;
+mod quarantine;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use job::Job;
 pub use job::{Delivery, JobShape};
 use pool::Pool;
 pub use pool::{Load, WorkerId};
+use quarantine::Quarantine;
 
 /// Since any fixed moment.
 pub type Time = Duration;
@@ -52,6 +54,12 @@ pub enum Effect {
     },
     JobDone(JobKey),
     JobFailed(JobKey, Error),
+    /// The job has failed, since this many workers died under it, the last while it ran there alone.
+    JobLethal {
+        job: JobKey,
+        split: u32,
+        deaths: usize,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -68,8 +76,9 @@ impl Default for Policy {
     }
 }
 
-/// Losing a worker is rarely the split's fault, but one that kills every worker must not go on for ever.
+/// Not reaching a worker is rarely the split's fault, but must not go on for ever.
 const LOSSES_PER_ATTEMPT: u32 = 4;
+const MAX_DEATHS: usize = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 /// A stream that has not been read for this long gives its buffers back, even if nobody wants its slots.
@@ -83,6 +92,8 @@ struct Attempt {
     heard: Time,
     /// Time spent waiting for the client, which is not the worker's slowness.
     blocked: Duration,
+    /// Whether the worker took it. One that was dead before did not die of it.
+    is_accepted: bool,
 }
 
 pub struct Scheduler {
@@ -91,6 +102,7 @@ pub struct Scheduler {
     jobs: BTreeMap<JobKey, Job>,
     attempts: BTreeMap<AttemptId, Attempt>,
     backing_off: BTreeSet<(Time, JobKey, u32)>,
+    quarantine: Option<Quarantine>,
     attempts_started: u64,
     effects: VecDeque<Effect>,
 }
@@ -103,6 +115,7 @@ impl Scheduler {
             jobs: BTreeMap::new(),
             attempts: BTreeMap::new(),
             backing_off: BTreeSet::new(),
+            quarantine: None,
             attempts_started: 0,
             effects: VecDeque::new(),
         }
@@ -110,6 +123,9 @@ impl Scheduler {
 
     /// Call until it gives nothing, after every other call.
     pub fn poll_effect(&mut self, now: Time) -> Option<Effect> {
+        if self.effects.is_empty() {
+            self.advance_quarantine(now);
+        }
         if self.effects.is_empty() {
             self.assign_one(now);
         }
@@ -158,6 +174,11 @@ impl Scheduler {
         self.attempts.contains_key(&attempt)
     }
 
+    /// The attempt's worker has taken it.
+    pub fn accepted(&mut self, id: AttemptId) {
+        self.attempts.get_mut(&id).into_iter().for_each(|attempt| attempt.is_accepted = true);
+    }
+
     /// Returns whether the rows before `cursor` are to be passed on. Without a cursor it is a sign of life.
     #[must_use]
     pub fn advance(&mut self, id: AttemptId, cursor: Option<Cursor>, now: Time) -> bool {
@@ -187,7 +208,7 @@ impl Scheduler {
     }
 
     pub fn fail(&mut self, id: AttemptId, error: Error, now: Time) {
-        let Some(Attempt { job: key, split, worker, .. }) = self.end(id) else { return };
+        let Some(Attempt { job: key, split, worker, is_accepted, .. }) = self.end(id) else { return };
         let cost = match error.kind {
             FailureKind::Busy => 0,
             FailureKind::Unreachable => 1,
@@ -195,6 +216,14 @@ impl Scheduler {
             _ => return self.fail_job(key, error),
         };
         self.pool.failed(worker, error.kind != FailureKind::Transient, now);
+        if error.kind == FailureKind::Unreachable && is_accepted {
+            self.job(key).note_death(split, worker);
+            let deaths = self.job(key).deaths_of(split);
+            if deaths >= MAX_DEATHS && self.quarantine.is_some_and(|quarantine| quarantine.attempt == Some(id)) {
+                self.remove_job(key);
+                return self.effects.push_back(Effect::JobLethal { job: key, split, deaths });
+            }
+        }
         let strikes = self.job(key).strike(split, worker, cost);
         if strikes >= self.job(key).max_attempts.unwrap_or(self.policy.max_attempts) * LOSSES_PER_ATTEMPT {
             return self.fail_job(key, error.context(format_args!("split {split} kept failing; the last time")));
@@ -284,26 +313,44 @@ impl Scheduler {
     /// longest; and among those that have had none yet, the smallest.
     fn assign_one(&mut self, now: Time) {
         if !self.pool.has_free_slot() {
-            return;
+            return self.assign_spare_slot(now);
         }
         let wanting = self.jobs.iter().filter(|(_, job)| job.wants_slot());
         let mut order: Vec<_> = wanting.map(|(key, job)| (job.running, job.last_served, job.size(), *key)).collect();
         order.sort_unstable();
         for (.., key) in order {
             if let Some((split, worker)) = self.jobs.get_mut(&key).and_then(|job| job.take_split(&self.pool)) {
-                return self.start(key, split, worker, now);
+                self.start(key, split, worker, now);
+                return;
             }
         }
     }
 
-    fn start(&mut self, key: JobKey, split: u32, worker: WorkerId, now: Time) {
+    /// A large job's splits can take many seconds each, so a worker that is full of them takes one small job besides.
+    fn assign_spare_slot(&mut self, now: Time) {
+        let waiting = self.jobs.iter().filter(|(_, job)| job.is_small && job.running == 0 && job.wants_slot());
+        let Some((_, key)) = waiting.map(|(key, job)| (job.last_served, *key)).min() else { return };
+        let small = self.attempts.values().filter(|attempt| self.jobs[&attempt.job].is_small);
+        let taken: BTreeSet<_> = small.map(|attempt| attempt.worker).collect();
+        let spare = self.pool.usable().find(|(worker, load)| load.running == load.slots && !taken.contains(worker));
+        if let Some((worker, _)) = spare
+            && let Some(split) = self.job(key).take_any_split()
+        {
+            self.start(key, split, worker, now);
+        }
+    }
+
+    fn start(&mut self, key: JobKey, split: u32, worker: WorkerId, now: Time) -> AttemptId {
         self.attempts_started += 1;
         let id = AttemptId(self.attempts_started);
         let cursor = self.job(key).begin(split, id);
         self.pool.occupy(worker);
-        self.attempts
-            .insert(id, Attempt { job: key, split, worker, started: now, heard: now, blocked: Duration::ZERO });
+        self.attempts.insert(
+            id,
+            Attempt { job: key, split, worker, started: now, heard: now, blocked: Duration::ZERO, is_accepted: false },
+        );
         self.effects.push_back(Effect::Start { attempt: id, worker, job: key, split, cursor });
+        id
     }
 
     fn end(&mut self, id: AttemptId) -> Option<Attempt> {

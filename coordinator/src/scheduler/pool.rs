@@ -27,12 +27,14 @@ struct Worker {
     load: Load,
     failures: u32,
     rests: u32,
+    /// Kept for a split in quarantine.
+    is_reserved: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Pool {
     workers: BTreeMap<WorkerId, Worker>,
-    /// Neither draining nor set aside.
+    /// Neither draining, set aside nor reserved.
     usable: BTreeSet<WorkerId>,
     /// The usable workers that have a free slot, emptiest first.
     free: BTreeSet<(u64, WorkerId)>,
@@ -76,6 +78,15 @@ impl Pool {
         self.usable.iter().any(|id| !avoided.contains(id))
     }
 
+    /// The usable workers, each with its load.
+    pub fn usable(&self) -> impl Iterator<Item = (WorkerId, Load)> {
+        self.usable.iter().map(|id| (*id, self.workers[id].load))
+    }
+
+    pub fn set_reserved(&mut self, id: WorkerId, is_reserved: bool) {
+        self.change(id, |worker| worker.is_reserved = is_reserved);
+    }
+
     pub fn occupy(&mut self, id: WorkerId) {
         self.change(id, |worker| worker.load.running += 1);
     }
@@ -116,7 +127,7 @@ impl Pool {
         self.free.remove(&(worker.load.fullness(), id));
         change(worker);
         let load = worker.load;
-        if load.draining || load.set_aside {
+        if load.draining || load.set_aside || worker.is_reserved {
             self.usable.remove(&id);
             return;
         }

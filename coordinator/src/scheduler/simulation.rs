@@ -64,7 +64,7 @@ impl SimulatedJob {
             }
             Delivery::Staged => (self.recorded.clone(), BTreeMap::new()),
         };
-        JobShape { delivery: self.delivery, done, cursors, max_running: None, max_attempts: None }
+        JobShape { delivery: self.delivery, done, cursors, max_running: None, max_attempts: None, is_small: false }
     }
 
     fn record_winners(&mut self) {

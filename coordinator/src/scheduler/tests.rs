@@ -18,7 +18,14 @@ fn cluster(slots: &[u32]) -> Scheduler {
 }
 
 fn shape(delivery: Delivery, splits: usize) -> JobShape {
-    JobShape { delivery, done: vec![false; splits], cursors: BTreeMap::new(), max_running: None, max_attempts: None }
+    JobShape {
+        delivery,
+        done: vec![false; splits],
+        cursors: BTreeMap::new(),
+        max_running: None,
+        max_attempts: None,
+        is_small: false,
+    }
 }
 
 fn effects(scheduler: &mut Scheduler, now: Time) -> Vec<Effect> {

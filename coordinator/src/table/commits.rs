@@ -1,54 +1,39 @@
 //! What each commit in a range did. The kernel has no such list for the change data feed's files.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use deltasplit_common::storage::Object;
-use deltasplit_common::{Error, FailureKind, Result, names};
-use deltasplit_proto::DeletionVector;
+use deltasplit_common::{Error, FailureKind, Result};
 use futures::{StreamExt, stream};
 use object_store::ObjectStoreExt;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use super::actions::FileAction;
 use super::definition::Definition;
-use super::{AsOf, LoggedFile, Table, block_on, diagnose};
+use super::engine::BYTE_ORDER_MARK;
+use super::{Table, block_on, diagnose};
 
 pub(super) const EMPTY_COMMIT: &str = "it is empty; restore it, or wait if it is still being copied";
 pub(super) const COMMITS_IN_FLIGHT: usize = 16;
 
-/// Holds only the actions that change data, so a compaction is empty.
 #[derive(Default)]
 pub struct Commit {
     pub version: u64,
     pub timestamp_ms: i64,
+    pub info: Json,
     pub definition: Option<Definition>,
-    pub added: Vec<FileAction>,
-    pub removed: Vec<FileAction>,
+    pub changes_protocol: bool,
+    /// In the commit's order.
+    pub files: Vec<FileChange>,
     /// The change data feed's files.
     pub feed: Vec<FileAction>,
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct FileAction {
-    path: String,
-    size: Option<u64>,
-    modification_time: Option<i64>,
-    partition_values: Option<HashMap<String, Option<String>>>,
-    pub stats: Option<String>,
-    data_change: Option<bool>,
-    pub deletion_vector: Option<Vector>,
-}
-
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Vector {
-    storage_type: String,
-    path_or_inline_dv: String,
-    offset: Option<u64>,
-    size_in_bytes: u64,
-    cardinality: u64,
+pub struct FileChange {
+    pub file: FileAction,
+    /// Or else it is a `remove`.
+    pub is_add: bool,
 }
 
 #[derive(Deserialize)]
@@ -58,6 +43,7 @@ struct Action {
     remove: Option<FileAction>,
     cdc: Option<FileAction>,
     meta_data: Option<Json>,
+    protocol: Option<Json>,
     commit_info: Option<Json>,
 }
 
@@ -97,88 +83,42 @@ impl Table {
             self.root
         ))
     }
+}
 
-    /// Old writers' removes name only a path. The version before has the rest.
-    pub fn complete_removes(&self, commit: &mut Commit) -> Result<()> {
-        let before = commit.version.checked_sub(1).ok_or_else(|| Error::table("commit 0 removes files"));
-        let keys: Vec<_> = self.definition()?.partition_keys;
-        let has_values = |file: &FileAction| {
-            keys.is_empty() || file.partition_values.as_ref().is_some_and(|values| !values.is_empty())
-        };
-        let bare = commit.removed.iter_mut().filter(|file| file.size.is_none() || !has_values(file));
-        let mut bare: HashMap<_, _> = bare.map(|file| (file.path.clone(), file)).collect();
-        if bare.is_empty() {
-            return Ok(());
-        }
-        Self::open(self.root.clone(), AsOf::Version(before?))?.for_each_file(false, None, |live| {
-            if let Some(file) = bare.remove(live.path()) {
-                file.size = Some(live.size_bytes());
-                file.partition_values =
-                    Some(keys.iter().map(|key| (key.clone(), Some(live.partition_value(key).to_owned()))).collect());
-            }
-            Ok(std::ops::ControlFlow::Continue(()))
-        })?;
-        // Those that were not live took no rows away.
-        let unknown: std::collections::HashSet<_> = bare.into_keys().collect();
-        commit.removed.retain(|file| !unknown.contains(&file.path));
-        Ok(())
+impl FileChange {
+    /// False for a compaction, which only moves rows.
+    pub fn changes_data(&self) -> bool {
+        self.file.data_change != Some(false)
+    }
+}
+
+impl Commit {
+    /// Spark's MERGE rewrites the files that it matched even if no clause applied, and then writes no feed.
+    pub fn is_idle_merge(&self) -> bool {
+        let is_zero = |what| matches!(&self.info["operationMetrics"][format!("numTargetRows{what}")], count if count == "0" || count == 0);
+        self.info["operation"] == "MERGE" && ["Inserted", "Updated", "Deleted"].into_iter().all(is_zero)
     }
 }
 
 fn parse(version: u64, modified_ms: i64, bytes: &[u8]) -> Result<Commit> {
+    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     if bytes.trim_ascii().is_empty() {
         return Err(Error::table(EMPTY_COMMIT));
     }
-    let mut commit = Commit { version, timestamp_ms: modified_ms, ..Commit::default() };
-    let changes_data = |file: &FileAction| file.data_change != Some(false);
+    let mut commit = Commit { version, ..Commit::default() };
     for action in serde_json::Deserializer::from_slice(bytes).into_iter::<Action>() {
         let action = action.map_err(Error::table)?;
-        commit.added.extend(action.add.filter(changes_data));
-        commit.removed.extend(action.remove.filter(changes_data));
+        commit.files.extend(action.add.map(|file| FileChange { file, is_add: true }));
+        commit.files.extend(action.remove.map(|file| FileChange { file, is_add: false }));
         commit.feed.extend(action.cdc);
+        commit.changes_protocol |= action.protocol.is_some();
         if let Some(metadata) = action.meta_data {
             commit.definition = Some(Definition::parse(&metadata)?);
         }
-        if let Some(millis) = action.commit_info.and_then(|info| info["inCommitTimestamp"].as_i64()) {
-            commit.timestamp_ms = millis;
+        if let Some(info) = action.commit_info {
+            commit.info = info;
         }
     }
+    commit.timestamp_ms = commit.info["inCommitTimestamp"].as_i64().unwrap_or(modified_ms);
     Ok(commit)
-}
-
-impl Vector {
-    pub fn to_proto(&self) -> DeletionVector {
-        let Self { storage_type, path_or_inline_dv: path_or_inline, offset, size_in_bytes: size_bytes, cardinality } =
-            self.clone();
-        DeletionVector { storage_type, path_or_inline, offset, size_bytes, cardinality }
-    }
-}
-
-impl LoggedFile for FileAction {
-    fn path(&self) -> &str {
-        &self.path
-    }
-
-    fn size_bytes(&self) -> u64 {
-        self.size.unwrap_or(0)
-    }
-
-    fn modified_ms(&self) -> i64 {
-        self.modification_time.unwrap_or(0)
-    }
-
-    fn statistics(&self) -> Option<&str> {
-        self.stats.as_deref()
-    }
-
-    fn partition_value(&self, physical_name: &str) -> &str {
-        let value = |values: &'_ HashMap<String, Option<String>>| {
-            names::position(physical_name, values.keys().map(String::as_str))
-        };
-        self.partition_values.as_ref().and_then(|values| values.values().nth(value(values)?)?.as_deref()).unwrap_or("")
-    }
-
-    fn deletion_vector(&self) -> Option<DeletionVector> {
-        self.deletion_vector.as_ref().map(Vector::to_proto)
-    }
 }

@@ -1,60 +1,56 @@
 //! A `metaData` action, and whether rows written under one can be read under the next.
 
 use deltasplit_common::schema::{ColumnMapping, Field, Schema, Type};
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, Result, names};
 use serde_json::Value as Json;
 
-use super::Table;
 use super::features::is_widening;
+use super::properties::{CHANGE_DATA_FEED, Properties};
 
 pub struct Definition {
     pub id: String,
     pub has_feed: bool,
     /// Physical names.
     pub partition_keys: Vec<String>,
-    schema: Schema,
+    pub schema: Schema,
+    /// Positions in `schema`.
+    pub partition_fields: Vec<usize>,
     mapping: ColumnMapping,
-}
-
-impl Table {
-    /// As a commit spells it.
-    pub fn metadata(&self) -> Result<Json> {
-        serde_json::to_value(self.snapshot.table_configuration().metadata()).map_err(Error::internal)
-    }
-
-    pub fn definition(&self) -> Result<Definition> {
-        Definition::parse(&self.metadata()?)
-    }
 }
 
 impl Definition {
     pub(super) fn parse(metadata: &Json) -> Result<Self> {
-        let property = |key: &str| metadata["configuration"][key].as_str().unwrap_or_default().to_ascii_lowercase();
-        let schema = Schema::parse(metadata["schemaString"].as_str().unwrap_or_default())?;
-        let mapping =
-            serde_json::from_value(property("delta.columnMapping.mode").into()).unwrap_or(ColumnMapping::None);
-        let key = |name: &Json| {
-            let column =
-                schema.column(&[name.as_str().unwrap_or_default()]).map_err(|error| Error::table(error.message))?;
-            Ok(schema.fields[column.indexes[0]].physical_name(mapping).to_owned())
+        let properties = Properties::of(metadata);
+        // Some writers create a table without a schema, and give it one in the next commit.
+        let text = metadata["schemaString"].as_str().filter(|text| !text.is_empty());
+        let schema = text.map(Schema::parse).transpose()?.unwrap_or_default();
+        let mapping = properties.column_mapping().unwrap_or(ColumnMapping::None);
+        let position = |name: &Json| {
+            let name = name.as_str().unwrap_or_default();
+            names::position(name, schema.fields.iter().map(|field| field.name.as_str())).ok_or_else(|| {
+                Error::table(format_args!("it is partitioned by \"{name}\", which is not in its schema"))
+            })
         };
+        let partition_columns = metadata["partitionColumns"].as_array().filter(|_| !schema.fields.is_empty());
+        let partition_fields: Vec<_> = partition_columns.into_iter().flatten().map(position).collect::<Result<_>>()?;
         Ok(Self {
             id: metadata["id"].as_str().unwrap_or_default().to_owned(),
-            has_feed: property("delta.enableChangeDataFeed") == "true",
-            partition_keys: metadata["partitionColumns"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(key)
-                .collect::<Result<_>>()?,
+            has_feed: properties.is_enabled(CHANGE_DATA_FEED),
+            partition_keys: partition_fields
+                .iter()
+                .map(|at| schema.fields[*at].physical_name(mapping).to_owned())
+                .collect(),
             schema,
+            partition_fields,
             mapping,
         })
     }
 
     /// What `later` did that rows from before it cannot be read through. `is_read` takes a column's logical and physical name.
     pub fn obstacle(&self, later: &Self, is_read: impl Fn(&str, &str) -> bool) -> Option<String> {
-        if self.id != later.id {
+        if self.schema.fields.is_empty() {
+            return None;
+        } else if self.id != later.id {
             return Some("replaced the table".to_owned());
         } else if self.partition_keys != later.partition_keys {
             return Some("changed the partition columns".to_owned());

@@ -7,7 +7,7 @@ use deltasplit_common::{Error, FailureKind, Result};
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
-use super::engine::{block_on, list_log};
+use super::engine::files::{block_on, list_log};
 
 /// The version and the rest of a log file's name, such as `json` or `checkpoint.parquet`.
 pub(super) fn split_name(name: &str) -> Option<(u64, &str)> {
@@ -50,8 +50,8 @@ struct Versions {
 impl Versions {
     fn list(root: &Object) -> Result<Self> {
         let (mut commits, mut parts_found) = (BTreeSet::new(), BTreeMap::<(u64, u64), u64>::new());
-        for (file, _) in list_log(root, "0")? {
-            let Some((version, rest)) = file.path.filename().and_then(split_name) else { continue };
+        for file in list_log(root, "0")? {
+            let Some((version, rest)) = split_name(&file.name) else { continue };
             let parts = match rest.split('.').collect::<Vec<_>>()[..] {
                 ["json"] => {
                     commits.insert(version);

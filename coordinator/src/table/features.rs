@@ -20,7 +20,7 @@ const READER_FEATURES: [&str; 11] = [
     "variantType-preview",
 ];
 
-/// Those that ask nothing of a writer that adds and removes whole files, or that the kernel sees to.
+/// Those that ask nothing of a writer that adds and removes whole files, or that our commits see to.
 const WRITER_FEATURES: [&str; 16] = [
     "appendOnly",
     "changeDataFeed",
@@ -39,6 +39,9 @@ const WRITER_FEATURES: [&str; 16] = [
     "variantType",
     "variantType-preview",
 ];
+/// Those that bind only a writer of new rows, and not one that renames files.
+const FEATURES_ABOUT_ROWS: [&str; 6] =
+    ["allowColumnDefaults", "checkConstraints", "clustering", "columnMapping", "generatedColumns", "identityColumns"];
 /// What writer versions 3 to 6 each imply.
 const IMPLIED_FEATURES: [&str; 4] = ["checkConstraints", "generatedColumns", "columnMapping", "identityColumns"];
 
@@ -68,17 +71,27 @@ impl Table {
     }
 
     pub fn check_writable(&self) -> Result<()> {
+        self.check_writer_features(true)
+    }
+
+    /// For a commit that keeps every file's contents.
+    pub fn check_renamable(&self) -> Result<()> {
+        self.check_writer_features(false)
+    }
+
+    fn check_writer_features(&self, writes_rows: bool) -> Result<()> {
         self.check_readable()?;
         let protocol = self.snapshot.table_configuration().protocol();
         let mut unknown = names(protocol.writer_features());
         unknown.retain(|name| !WRITER_FEATURES.contains(&name.as_str()));
+        unknown.retain(|name| writes_rows || !FEATURES_ABOUT_ROWS.contains(&name.as_str()));
         let need = match protocol.min_writer_version() {
-            version @ 3..=6 => {
+            version @ 3..=6 if writes_rows => {
                 format!("writer version {version} ({})", IMPLIED_FEATURES[..version as usize - 2].join(", "))
             }
             version @ 8.. => format!("writer version {version}"),
             _ if !unknown.is_empty() => format!("the writer feature {}", unknown.join(", ")),
-            _ if self.has_field_with("delta.invariants") => "the writer feature invariants".to_owned(),
+            _ if writes_rows && self.has_field_with("delta.invariants") => "the writer feature invariants".to_owned(),
             _ => return Ok(()),
         };
         Err(Error::table(format_args!(

@@ -1,28 +1,32 @@
-//! A snapshot's live files, as views into the kernel's batches, so that a pruned file costs no allocation.
-//!
-//! The kernel gets no predicate: its skipping trusts statistics that writers have cut and rounded.
+//! A snapshot's live files, as views into the log's batches, so that a pruned file costs no allocation.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray, StructArray};
+use arrow::array::{Array, AsArray, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::Int64Type;
+use delta_kernel::SnapshotRef;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
-use delta_kernel::engine_data::FilteredEngineData;
-use delta_kernel::scan::StatsOptions;
-use deltasplit_common::{Error, Result, names};
+use delta_kernel::schema::StructType;
+use deltasplit_common::panics::catch_damage;
+use deltasplit_common::schema::{Field, Schema, Type};
+use deltasplit_common::storage::Object;
+use deltasplit_common::{Error, Result};
 use deltasplit_proto::DeletionVector;
 
-use super::{Sieve, Table, engine};
+use super::Table;
+use super::actions::{FileAction, LoggedFile, Vector};
+use super::engine::{self, LogEngine, Sieve};
+use super::per_partition::PartitionValues;
+use super::replay::{Actions, Replay, Verdict};
 
-/// A data file, as a snapshot or a commit has it.
-pub trait LoggedFile {
-    fn path(&self) -> &str;
-    fn size_bytes(&self) -> u64;
-    fn modified_ms(&self) -> i64;
-    fn statistics(&self) -> Option<&str>;
-    /// Empty for null.
-    fn partition_value(&self, physical_name: &str) -> &str;
-    fn deletion_vector(&self) -> Option<DeletionVector>;
+/// How much of each `add` is read. Statistics are most of a checkpoint.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Detail {
+    Brief,
+    Statistics,
+    /// All that `to_action` gives.
+    Whole,
 }
 
 pub struct LiveFile<'a> {
@@ -31,134 +35,176 @@ pub struct LiveFile<'a> {
 }
 
 struct Columns<'a> {
-    path: &'a StringArray,
+    adds: Actions<'a>,
     size: &'a Int64Array,
     modified: &'a Int64Array,
-    statistics: &'a StringArray,
+    statistics: Option<&'a StringArray>,
     partitions: PartitionValues<'a>,
-    vector: &'a StructArray,
-    vector_type: &'a StringArray,
-    vector_path: &'a StringArray,
-    vector_offset: &'a Int32Array,
     vector_size: &'a Int32Array,
     vector_cardinality: &'a Int64Array,
 }
 
-pub(super) struct PartitionValues<'a> {
-    offsets: &'a [i32],
-    keys: &'a StringArray,
-    values: &'a StringArray,
+/// `add` and `remove` as the protocol has them, or only `remove`.
+fn action_schema(add: Option<Detail>) -> Result<Arc<StructType>> {
+    let required = |name: &str, kind| Field { nullable: false, ..Field::new(name, kind) };
+    let texts = || Type::Map(Box::new(Type::String), Box::new(Type::String));
+    let vector = vec![
+        required("storageType", Type::String),
+        required("pathOrInlineDv", Type::String),
+        Field::new("offset", Type::Integer),
+        required("sizeInBytes", Type::Integer),
+        required("cardinality", Type::Long),
+    ];
+    let identity = [required("path", Type::String), Field::new("deletionVector", Type::Struct(vector))];
+    let more = [
+        (Detail::Brief, required("partitionValues", texts())),
+        (Detail::Brief, required("size", Type::Long)),
+        (Detail::Brief, required("modificationTime", Type::Long)),
+        (Detail::Statistics, Field::new("stats", Type::String)),
+        (Detail::Whole, Field::new("tags", texts())),
+        (Detail::Whole, Field::new("baseRowId", Type::Long)),
+        (Detail::Whole, Field::new("defaultRowCommitVersion", Type::Long)),
+        (Detail::Whole, Field::new("clusteringProvider", Type::String)),
+    ];
+    let add = add.map(|detail| {
+        let wanted = more.into_iter().filter(|(least, _)| *least <= detail).map(|(_, field)| field);
+        Field::new("add", Type::Struct(identity.iter().cloned().chain(wanted).collect()))
+    });
+    let fields = add.into_iter().chain([Field::new("remove", Type::Struct(identity.into()))]).collect();
+    serde_json::from_value(Schema { fields }.to_json()).map(Arc::new).map_err(Error::internal)
 }
 
-impl<'a> PartitionValues<'a> {
-    pub fn of(column: &'a ArrayRef) -> Option<Self> {
-        let map = column.as_map_opt()?;
-        Some(Self {
-            offsets: map.value_offsets(),
-            keys: map.keys().as_string_opt()?,
-            values: map.values().as_string_opt()?,
-        })
-    }
+/// The commits' batches from the newest action back, and then the checkpoint's. Each says whether it is a commit's.
+fn batches<'a>(
+    root: &'a Object,
+    snapshot: &'a SnapshotRef,
+    engine: &'a LogEngine,
+    add: Option<Detail>,
+) -> Result<impl Iterator<Item = Result<(RecordBatch, bool)>> + 'a> {
+    let (failure, schema) = (|error| engine::failure(root, error), action_schema(add)?);
+    let batches = catch_damage(|| snapshot.log_segment().read_actions(engine, schema))?.map_err(failure)?;
+    Ok(batches.map(move |batch| {
+        let batch = batch.map_err(failure)?;
+        Ok((ArrowEngineData::try_from_engine_data(batch.actions).map_err(failure)?.into(), batch.is_log_batch))
+    }))
+}
 
-    /// Empty for null.
-    #[inline]
-    pub fn get(&self, row: usize, physical_name: &str) -> &'a str {
-        let entries = self.offsets[row] as usize..self.offsets[row + 1] as usize;
-        let found = names::position(physical_name, entries.clone().map(|entry| self.keys.value(entry)));
-        let entry = found.map(|offset| entries.start + offset).filter(|entry| self.values.is_valid(*entry));
-        entry.map_or("", |entry| self.values.value(entry))
-    }
+pub(super) fn misshapen() -> Error {
+    Error::internal("the log's actions have changed shape")
 }
 
 impl Table {
     pub fn for_each_file(
         &self,
-        with_statistics: bool,
+        detail: Detail,
         sieve: Option<Arc<Sieve>>,
         mut visit: impl FnMut(LiveFile) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        for listed in self.file_batches(with_statistics, sieve)? {
-            let (data, selected) = listed?;
-            let columns = Columns::new(data.record_batch())?;
-            for row in (0..selected.len()).filter(|row| selected[*row]) {
-                if visit(LiveFile { columns: &columns, row })?.is_break() {
-                    return Ok(());
+        self.for_each_add(detail, sieve, |file, missed_by| match missed_by {
+            None => visit(file),
+            Some(_) => Ok(ControlFlow::Continue(())),
+        })
+    }
+
+    /// The live files, and those of ours that only other engines take for live, with the spelling that missed them.
+    pub fn for_each_add(
+        &self,
+        detail: Detail,
+        sieve: Option<Arc<Sieve>>,
+        mut visit: impl FnMut(LiveFile, Option<String>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let (engine, mut replay) = (self.engine.for_live_files(sieve.clone()), self.replay());
+        for batch in batches(&self.root, &self.snapshot, &engine, Some(detail))? {
+            let (batch, is_commit) = batch?;
+            sieve.iter().filter(|_| is_commit).for_each(|sieve| sieve.see_commit(&batch));
+            let (columns, removes) = Columns::of(&batch).zip(Actions::of(&batch, "remove")).ok_or_else(misshapen)?;
+            for row in 0..batch.num_rows() {
+                if columns.adds.all.is_valid(row) {
+                    let missed_by = match replay.judge(&columns.adds, row, true, is_commit)? {
+                        Verdict::Counts => None,
+                        Verdict::Missed(spelling) => Some(spelling),
+                        Verdict::Replaced => continue,
+                    };
+                    if visit(LiveFile { columns: &columns, row }, missed_by)?.is_break() {
+                        return Ok(());
+                    }
+                } else if is_commit && removes.all.is_valid(row) {
+                    replay.judge(&removes, row, false, true)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// The files that are `wanted`, in the form that the kernel takes to remove them.
-    pub(super) fn pick_files(
-        &self,
-        mut wanted: impl FnMut(&LiveFile) -> Result<bool>,
-    ) -> Result<Vec<FilteredEngineData>> {
-        let pick = |listed: Result<(Box<ArrowEngineData>, Vec<bool>)>| {
-            let (data, mut selected) = listed?;
-            let columns = Columns::new(data.record_batch())?;
-            for (row, selected) in selected.iter_mut().enumerate() {
-                *selected = *selected && wanted(&LiveFile { columns: &columns, row })?;
+    pub(super) fn replay(&self) -> Replay {
+        let (root, snapshot, engine) = (self.root.clone(), self.snapshot.clone(), self.engine.clone());
+        let tombstones = move || {
+            let mut found = foldhash::HashMap::default();
+            for batch in batches(&root, &snapshot, &engine, None)? {
+                let (batch, is_commit) = batch?;
+                let removes = Actions::of(&batch, "remove").ok_or_else(misshapen)?;
+                let rows = (0..batch.num_rows()).filter(|row| !is_commit && removes.all.is_valid(*row));
+                found.extend(rows.map(|row| (removes.key(&root.url, row), removes.path.value(row).to_owned())));
             }
-            let picked = selected.contains(&true).then(|| FilteredEngineData::try_new(data, selected));
-            picked.transpose().map_err(|error| engine::failure(&self.root, error))
+            Ok(found)
         };
-        self.file_batches(true, None)?.map(pick).filter_map(Result::transpose).collect()
-    }
-
-    /// Batches, and which of their rows are live files. Statistics are most of a checkpoint, so they are read only on request.
-    fn file_batches(
-        &self,
-        with_statistics: bool,
-        sieve: Option<Arc<Sieve>>,
-    ) -> Result<impl Iterator<Item = Result<(Box<ArrowEngineData>, Vec<bool>)>>> {
-        let failure = |error| engine::failure(&self.root, error);
-        let statistics = match self.snapshot.table_properties().checkpoint_write_stats_as_json {
-            _ if !with_statistics => StatsOptions::none(),
-            // Only when asked for the structs does the kernel turn them back into JSON.
-            Some(false) => StatsOptions::all(),
-            _ => StatsOptions::json_only(),
-        };
-        let scan = self.snapshot.clone().scan_builder().with_stats(statistics).without_row_transforms();
-        Ok(scan.build().map_err(failure)?.scan_metadata(&self.engine.with_sieve(sieve)).map_err(failure)?.map(
-            move |listed| {
-                let (data, mut selected) = listed.map_err(failure)?.scan_files.into_parts();
-                // Rows past the end of a selection vector are selected.
-                selected.resize(data.len(), true);
-                Ok((ArrowEngineData::try_from_engine_data(data).map_err(failure)?, selected))
-            },
-        ))
+        Replay::new(self.root.url.clone(), Arc::new(tombstones))
     }
 }
 
 impl<'a> Columns<'a> {
-    fn new(batch: &'a RecordBatch) -> Result<Self> {
-        Self::of(batch).ok_or_else(|| Error::internal("the kernel's file list has changed shape"))
+    fn of(batch: &'a RecordBatch) -> Option<Self> {
+        let adds = Actions::of(batch, "add")?;
+        Some(Self {
+            size: adds.all.column_by_name("size")?.as_primitive_opt()?,
+            modified: adds.all.column_by_name("modificationTime")?.as_primitive_opt()?,
+            statistics: adds.all.column_by_name("stats").and_then(|texts| texts.as_string_opt()),
+            partitions: PartitionValues::of(adds.all.column_by_name("partitionValues")?)?,
+            vector_size: adds.vector.column_by_name("sizeInBytes")?.as_primitive_opt()?,
+            vector_cardinality: adds.vector.column_by_name("cardinality")?.as_primitive_opt()?,
+            adds,
+        })
+    }
+}
+
+impl LiveFile<'_> {
+    /// As much of its `add` as was read.
+    pub fn to_action(&self) -> FileAction {
+        let (add, row) = (self.columns.adds.all, self.row);
+        let field = |name| add.column_by_name(name).filter(|column| column.is_valid(row));
+        let long = |name| Some(field(name)?.as_primitive_opt::<Int64Type>()?.value(row));
+        let tags = field("tags").and_then(PartitionValues::of);
+        FileAction {
+            path: self.path().to_owned(),
+            partition_values: Some(self.columns.partitions.entries(row).collect()),
+            size: Some(self.size_bytes()),
+            modification_time: Some(self.modified_ms()),
+            data_change: None,
+            stats: self.statistics().map(str::to_owned),
+            tags: tags.map(|tags| tags.entries(row).collect()),
+            deletion_vector: self.vector(),
+            base_row_id: long("baseRowId"),
+            default_row_commit_version: long("defaultRowCommitVersion"),
+            clustering_provider: field("clusteringProvider")
+                .and_then(|texts| Some(texts.as_string_opt::<i32>()?.value(row).to_owned())),
+        }
     }
 
-    fn of(batch: &'a RecordBatch) -> Option<Self> {
-        let constants = batch.column_by_name("fileConstantValues")?.as_struct_opt()?;
-        let partitions = PartitionValues::of(constants.column_by_name("partitionValues")?)?;
-        let vector = batch.column_by_name("deletionVector")?.as_struct_opt()?;
-        Some(Self {
-            path: batch.column_by_name("path")?.as_string_opt()?,
-            size: batch.column_by_name("size")?.as_primitive_opt()?,
-            modified: batch.column_by_name("modificationTime")?.as_primitive_opt()?,
-            statistics: batch.column_by_name("stats")?.as_string_opt()?,
-            partitions,
-            vector,
-            vector_type: vector.column_by_name("storageType")?.as_string_opt()?,
-            vector_path: vector.column_by_name("pathOrInlineDv")?.as_string_opt()?,
-            vector_offset: vector.column_by_name("offset")?.as_primitive_opt()?,
-            vector_size: vector.column_by_name("sizeInBytes")?.as_primitive_opt()?,
-            vector_cardinality: vector.column_by_name("cardinality")?.as_primitive_opt()?,
+    fn vector(&self) -> Option<Vector> {
+        let (Columns { adds, vector_size, vector_cardinality, .. }, row) = (self.columns, self.row);
+        adds.vector.is_valid(row).then(|| Vector {
+            storage_type: adds.vector_type.value(row).to_owned(),
+            path_or_inline_dv: adds.vector_path.value(row).to_owned(),
+            offset: adds.offset(row),
+            size_in_bytes: vector_size.value(row) as u64,
+            cardinality: vector_cardinality.value(row) as u64,
         })
     }
 }
 
 impl LoggedFile for LiveFile<'_> {
     fn path(&self) -> &str {
-        self.columns.path.value(self.row)
+        self.columns.adds.path.value(self.row)
     }
 
     fn size_bytes(&self) -> u64 {
@@ -170,7 +216,7 @@ impl LoggedFile for LiveFile<'_> {
     }
 
     fn statistics(&self) -> Option<&str> {
-        self.columns.statistics.is_valid(self.row).then(|| self.columns.statistics.value(self.row))
+        self.columns.statistics.filter(|texts| texts.is_valid(self.row)).map(|texts| texts.value(self.row))
     }
 
     fn partition_value(&self, physical_name: &str) -> &str {
@@ -178,13 +224,6 @@ impl LoggedFile for LiveFile<'_> {
     }
 
     fn deletion_vector(&self) -> Option<DeletionVector> {
-        let (columns, row) = (self.columns, self.row);
-        (columns.vector.is_valid(row) && columns.vector_type.is_valid(row)).then(|| DeletionVector {
-            storage_type: columns.vector_type.value(row).to_owned(),
-            path_or_inline: columns.vector_path.value(row).to_owned(),
-            offset: columns.vector_offset.is_valid(row).then(|| columns.vector_offset.value(row) as u64),
-            size_bytes: columns.vector_size.value(row) as u64,
-            cardinality: columns.vector_cardinality.value(row) as u64,
-        })
+        self.vector().as_ref().map(Vector::to_proto)
     }
 }

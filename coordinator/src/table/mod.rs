@@ -1,7 +1,9 @@
-//! A table's snapshot, as `delta_kernel` reads it from the log.
+//! A table's snapshot. `delta_kernel` finds its log files, its protocol and its metadata; the files are replayed here.
 //!
 //! Everything here blocks, and belongs on a blocking thread.
 
+pub mod actions;
+mod checkpoints;
 pub mod commits;
 pub mod definition;
 mod diagnose;
@@ -9,28 +11,36 @@ mod engine;
 mod features;
 pub mod history;
 mod listing;
+pub mod net_changes;
+pub mod paths;
 mod per_partition;
+pub mod properties;
+mod replay;
 pub mod statistics;
 mod summary;
 pub mod transaction;
-mod upkeep;
+mod unsafe_paths;
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
+pub use actions::LoggedFile;
+use definition::Definition;
 use delta_kernel::history_manager::error::{LogHistoryError, NearestTimestamp};
 use delta_kernel::history_manager::{HistoryCommitType, latest_version_as_of};
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::{KernelError, Snapshot, SnapshotRef};
 use deltasplit_common::encode::text;
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::schema::{ColumnMapping, Field, Schema, Type};
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result, names};
 use engine::LogEngine;
-pub use engine::{Sieve, block_on};
-pub use listing::LoggedFile;
+pub use engine::Sieve;
+pub use engine::files::block_on;
+use engine::metadata::{self, MetadataView};
+pub use listing::Detail;
 pub use per_partition::PerPartition;
+use properties::{COLUMN_MAPPING, Properties};
+use serde_json::Value as Json;
 
 pub struct Table {
     pub root: Object,
@@ -38,8 +48,11 @@ pub struct Table {
     pub mapping: ColumnMapping,
     /// Positions in `schema`.
     pub partition_fields: Vec<usize>,
+    pub properties: Properties,
+    /// The `metaData` action, as it was written.
+    pub metadata: Json,
     snapshot: SnapshotRef,
-    engine: Arc<LogEngine>,
+    engine: LogEngine,
 }
 
 #[derive(Clone, Copy)]
@@ -51,11 +64,16 @@ pub enum AsOf {
 
 impl Table {
     pub fn open(root: Object, as_of: AsOf) -> Result<Self> {
-        let (snapshot, engine) = match as_of {
-            AsOf::Latest => load(&root, None)?,
-            AsOf::Version(version) => load(&root, Some(version))?,
-            AsOf::TimestampMicros(micros) => load(&root, Some(version_at(&root, micros.div_euclid(1000))?))?,
+        let version = match as_of {
+            AsOf::Latest => None,
+            AsOf::Version(version) => Some(version),
+            AsOf::TimestampMicros(micros) => Some(version_at(&root, micros.div_euclid(1000))?),
         };
+        Self::open_as(root, version, MetadataView::Restated)
+    }
+
+    fn open_as(root: Object, version: Option<u64>, view: MetadataView) -> Result<Self> {
+        let (snapshot, engine) = load(&root, version, view)?;
         // The kernel takes such a file for a commit that changed nothing.
         if let Some(empty) =
             snapshot.log_segment().listed.ascending_commit_files.iter().find(|commit| commit.location.size == 0)
@@ -67,20 +85,27 @@ impl Table {
             )));
         }
         let configuration = snapshot.table_configuration();
-        let schema = Schema::parse(configuration.metadata().schema_string())?;
-        let partition_field = |name: &String| {
-            names::position(name, schema.fields.iter().map(|field| field.name.as_str())).ok_or_else(|| {
-                Error::table(format_args!("{root} is partitioned by \"{name}\", which is not in its schema"))
-            })
-        };
-        let partition_fields =
-            configuration.metadata().partition_columns().iter().map(partition_field).collect::<Result<_>>()?;
+        let metadata = metadata::as_written(serde_json::to_value(configuration.metadata()).map_err(Error::internal)?);
+        let Definition { schema, partition_fields, .. } =
+            Definition::parse(&metadata).map_err(|error| error.context(format_args!("cannot read {root}")))?;
+        let properties = Properties::of(&metadata);
+        if properties.column_mapping().is_none() {
+            return Err(Error::table(format_args!(
+                "{root} has the {COLUMN_MAPPING} \"{}\", which deltasplit does not know; upgrade deltasplit",
+                names::excerpt(properties.get(COLUMN_MAPPING).unwrap_or_default())
+            )));
+        }
         let mapping = match configuration.column_mapping_mode() {
             ColumnMappingMode::None => ColumnMapping::None,
             ColumnMappingMode::Name => ColumnMapping::Name,
             ColumnMappingMode::Id => ColumnMapping::Id,
         };
-        Ok(Self { root, schema, mapping, partition_fields, snapshot, engine })
+        Ok(Self { root, schema, mapping, partition_fields, properties, metadata, snapshot, engine })
+    }
+
+    /// Whether the folder has any commit or checkpoint. Other writers also leave markers in a log's folder.
+    pub fn has_log(root: &Object) -> Result<bool> {
+        Ok(engine::files::list_log(root, "0")?.iter().any(|file| file.name.starts_with(|c: char| c.is_ascii_digit())))
     }
 
     pub fn id(&self) -> &str {
@@ -92,15 +117,22 @@ impl Table {
     }
 
     pub fn timestamp_ms(&self) -> Result<i64> {
-        self.snapshot.get_timestamp(&*self.engine).map_err(|error| engine::failure(&self.root, error))
+        self.snapshot.get_timestamp(&self.engine).map_err(|error| engine::failure(&self.root, error))
     }
 
-    pub fn properties(&self) -> &HashMap<String, String> {
-        self.snapshot.table_configuration().metadata().configuration()
+    pub fn definition(&self) -> Result<Definition> {
+        Definition::parse(&self.metadata)
     }
 
-    pub fn is_enabled(&self, property: &str) -> bool {
-        self.properties().get(property).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    /// The version that an application last recorded here.
+    pub fn transaction_version(&self, application: &str) -> Result<Option<i64>> {
+        let found = catch_damage(|| self.snapshot.get_app_id_version(application, &self.engine))?;
+        found.map_err(|error| engine::failure(&self.root, error))
+    }
+
+    /// By columns of its own, not those that `--changes` adds.
+    pub fn is_partitioned(&self) -> bool {
+        self.metadata["partitionColumns"].as_array().is_some_and(|columns| !columns.is_empty())
     }
 
     pub fn partition_columns(&self) -> impl Iterator<Item = &Field> + Clone {
@@ -127,7 +159,7 @@ impl Table {
     /// The last commit at or before a time, or -1 if the table is younger.
     pub fn last_commit_by(&self, micros: i64) -> Result<i64> {
         let millis = micros.div_euclid(1000);
-        match latest_version_as_of(&self.snapshot, &*self.engine, millis, HistoryCommitType::Published)
+        match latest_version_as_of(&self.snapshot, &self.engine, millis, HistoryCommitType::Published)
             .map_err(engine::unwrapped)
         {
             Ok(commit) => Ok(commit.version as i64),
@@ -140,11 +172,11 @@ impl Table {
     }
 }
 
-fn load(root: &Object, version: Option<u64>) -> Result<(SnapshotRef, Arc<LogEngine>)> {
+fn load(root: &Object, version: Option<u64>, view: MetadataView) -> Result<(SnapshotRef, LogEngine)> {
     // The kernel searches back from a version a thousand at a time, however far past the end it lies.
     if let Some(version) = version.filter(|version| *version > 10_000) {
-        let later = engine::list_log(root, &format!("{version:020}"))?;
-        if !later.iter().any(|(file, _)| file.path.filename().and_then(diagnose::split_name).is_some()) {
+        let later = engine::files::list_log(root, &format!("{version:020}"))?;
+        if !later.iter().any(|file| diagnose::split_name(&file.name).is_some()) {
             return Err(diagnose::explain(
                 root,
                 Some(version),
@@ -153,10 +185,13 @@ fn load(root: &Object, version: Option<u64>) -> Result<(SnapshotRef, Arc<LogEngi
         }
     }
     let build = |use_hint: bool| {
-        let engine = LogEngine::new(root, use_hint);
+        let mut engine = LogEngine::new(root);
+        (engine.use_hint, engine.metadata) = (use_hint, view);
         let builder = Snapshot::builder_for(&root.url);
         let builder = if let Some(version) = version { builder.at_version(version) } else { builder };
-        builder.build(&*engine).map(|snapshot| (snapshot, engine)).map_err(|error| engine::failure(root, error))
+        catch_damage(|| builder.build(&engine))?
+            .map(|snapshot| (snapshot, engine))
+            .map_err(|error| engine::failure(root, error))
     };
     let first_error = match build(true) {
         Ok(loaded) => return Ok(loaded),
@@ -174,8 +209,8 @@ fn load(root: &Object, version: Option<u64>) -> Result<(SnapshotRef, Arc<LogEngi
 }
 
 fn version_at(root: &Object, millis: i64) -> Result<u64> {
-    let (latest, engine) = load(root, None)?;
-    let found = latest_version_as_of(&latest, &*engine, millis, HistoryCommitType::Recreatable);
+    let (latest, engine) = load(root, None, MetadataView::Restated)?;
+    let found = latest_version_as_of(&latest, &engine, millis, HistoryCommitType::Recreatable);
     found.map(|commit| commit.version).map_err(|error| match engine::unwrapped(error) {
         KernelError::LogHistory(error) => match *error {
             LogHistoryError::TimestampOutOfRange {

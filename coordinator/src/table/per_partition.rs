@@ -1,5 +1,7 @@
-//! Remembers what has been worked out for a partition, since many files share one.
+//! Files' partition values, and remembering what has been worked out for a partition, since many files share one.
 
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use deltasplit_common::names;
 use foldhash::HashMap;
 
 const MAX_REMEMBERED: usize = 100_000;
@@ -30,5 +32,38 @@ impl<T: Clone> PerPartition<T> {
             self.remembered.clear();
         }
         self.remembered.entry(self.key.clone()).or_insert(work_out()).clone()
+    }
+}
+
+/// A column of maps from text to text, such as `partitionValues`.
+pub(super) struct PartitionValues<'a> {
+    offsets: &'a [i32],
+    keys: &'a StringArray,
+    values: &'a StringArray,
+}
+
+impl<'a> PartitionValues<'a> {
+    pub fn of(column: &'a ArrayRef) -> Option<Self> {
+        let map = column.as_map_opt()?;
+        Some(Self {
+            offsets: map.value_offsets(),
+            keys: map.keys().as_string_opt()?,
+            values: map.values().as_string_opt()?,
+        })
+    }
+
+    /// Empty for null.
+    #[inline]
+    pub fn get(&self, row: usize, physical_name: &str) -> &'a str {
+        let entries = self.offsets[row] as usize..self.offsets[row + 1] as usize;
+        let found = names::position(physical_name, entries.clone().map(|entry| self.keys.value(entry)));
+        let entry = found.map(|offset| entries.start + offset).filter(|entry| self.values.is_valid(*entry));
+        entry.map_or("", |entry| self.values.value(entry))
+    }
+
+    pub fn entries(&self, row: usize) -> impl Iterator<Item = (String, Option<String>)> {
+        let entry =
+            |at| (self.keys.value(at).to_owned(), self.values.is_valid(at).then(|| self.values.value(at).to_owned()));
+        (self.offsets[row] as usize..self.offsets[row + 1] as usize).map(entry)
     }
 }

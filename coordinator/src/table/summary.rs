@@ -1,6 +1,5 @@
 //! What `describe` shows: a snapshot's definition, its retention, and its files' statistics added up.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use deltasplit_common::Result;
@@ -9,8 +8,10 @@ use deltasplit_common::schema::{Field, Type};
 use deltasplit_common::value::Value;
 use serde_json::{Value as Json, json};
 
+use super::properties::{FILE_RETENTION, LOG_CLEANUP, LOG_RETENTION, TRANSACTION_RETENTION};
 use super::statistics::Statistics;
-use super::{LoggedFile, Table, diagnose, features};
+use super::unsafe_paths::UnsafePaths;
+use super::{Detail, LoggedFile, Table, diagnose, features};
 
 /// A leaf column's statistics so far.
 struct Totals<'a> {
@@ -31,7 +32,9 @@ impl Table {
         let configuration = self.snapshot.table_configuration();
         let (metadata, protocol) = (configuration.metadata(), configuration.protocol());
         let column = |field: &Field| json!({"name": field.name, "type": field.kind.to_string(), "nullable": field.nullable, "comment": field.metadata.get("comment")});
-        let property = |key: &str| self.properties().get(&format!("delta.{key}")).map(String::as_str);
+        let (properties, mut unsafe_paths) = (&self.properties, UnsafePaths::default());
+        // A table that we cannot list is still worth describing.
+        let statistics = self.check_readable().ok().map(|()| self.totals(&mut unsafe_paths)).transpose()?;
         Ok(json!({
             "table": self.root.to_string(),
             "id": metadata.id(),
@@ -42,7 +45,7 @@ impl Table {
             "timestamp": self.timestamp_ms().ok().map(text::of_millis),
             "created": metadata.created_time().map(text::of_millis),
             "columns": self.schema.fields.iter().map(column).collect::<Vec<_>>(),
-            "partition_columns": metadata.partition_columns(),
+            "partition_columns": self.metadata["partitionColumns"],
             "protocol": {
                 "min_reader_version": protocol.min_reader_version(),
                 "min_writer_version": protocol.min_writer_version(),
@@ -50,26 +53,30 @@ impl Table {
                 "writer_features": features::names(protocol.writer_features()),
             },
             "retention": {
-                "deleted_files": property("deletedFileRetentionDuration").unwrap_or("interval 1 week"),
-                "log": property("logRetentionDuration").unwrap_or("interval 30 days"),
-                "transactions": property("setTransactionRetentionDuration"),
-                "log_cleanup": property("enableExpiredLogCleanup").is_none_or(|value| !value.eq_ignore_ascii_case("false")),
-                "checkpoint_interval": self.checkpoint_interval(),
+                "deleted_files": properties.get(FILE_RETENTION).unwrap_or("interval 1 week"),
+                "log": properties.get(LOG_RETENTION).unwrap_or("interval 30 days"),
+                "transactions": properties.get(TRANSACTION_RETENTION),
+                "log_cleanup": properties.flag(LOG_CLEANUP).unwrap_or(true),
+                "checkpoint_interval": properties.checkpoint_interval(),
             },
-            // A table that we cannot list is still worth describing.
-            "statistics": self.check_readable().ok().map(|()| self.totals()).transpose()?,
-            "properties": self.properties().iter().collect::<BTreeMap<_, _>>(),
-            "schema": serde_json::from_str::<Json>(metadata.schema_string()).ok(),
+            "statistics": statistics,
+            "properties": properties.0,
+            "schema": self.metadata["schemaString"].as_str().and_then(|text| serde_json::from_str::<Json>(text).ok()),
+            "warnings": Vec::from_iter(unsafe_paths.warning(&self.root)),
         }))
     }
 
-    fn totals(&self) -> Result<Json> {
+    fn totals(&self, unsafe_paths: &mut UnsafePaths) -> Result<Json> {
         let mut columns = Vec::new();
         for (index, field) in self.schema.fields.iter().enumerate() {
             self.add_leaves(field, "", &[], self.partition_fields.contains(&index), &mut columns);
         }
         let (mut files, mut bytes, mut rows) = (0u64, 0u64, Some(0u64));
-        self.for_each_file(true, None, |file| {
+        self.for_each_add(Detail::Statistics, None, |file, missed_by| {
+            unsafe_paths.count(&file, missed_by.is_some());
+            if missed_by.is_some() {
+                return Ok(ControlFlow::Continue(()));
+            }
             let statistics = Statistics::parse(file.statistics());
             let deleted = file.deletion_vector().map_or(0, |vector| vector.cardinality);
             let live = statistics.num_records.and_then(|rows| rows.checked_sub(deleted));

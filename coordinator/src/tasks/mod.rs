@@ -78,8 +78,12 @@ fn text_of(body: &Bytes) -> Result<String, Error> {
 }
 
 fn read_of(spec: &Spec) -> Result<Read, Error> {
-    let table = storage::parse_location(&spec.input.table)?.into();
-    spec.apply_to(Read { table, now_micros: chrono::Utc::now().timestamp_micros(), ..Read::default() })
+    let given = &spec.input.table;
+    let (table, table_name) = match crate::catalog::may_be_name(given) && !std::path::Path::new(given).exists() {
+        true => (String::new(), given.clone()),
+        false => (storage::parse_location(given)?.into(), String::new()),
+    };
+    spec.apply_to(Read { table, table_name, now_micros: chrono::Utc::now().timestamp_micros(), ..Read::default() })
 }
 
 impl Api {

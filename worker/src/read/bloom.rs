@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use arrow::datatypes::DataType;
 use deltasplit_common::Result;
+use deltasplit_common::decode::thrift::Reader;
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::predicate::{Op, Predicate, Test};
 use deltasplit_common::schema::Column;
 use deltasplit_common::value::Value;
@@ -16,7 +18,6 @@ use parquet::bloom_filter::Sbbf;
 use super::file::FileContext;
 use super::group::GroupPlan;
 use super::layout::Shape;
-use super::thrift::Reader;
 
 /// With more, a false positive is all but certain.
 const MAX_VALUES: usize = 1000;
@@ -46,7 +47,10 @@ async fn narrow_group(context: &FileContext, plan: &mut GroupPlan) -> Result<()>
             plan.leaves(context).map(|leaf| group.column(leaf).compressed_size() as u64).fold(0, u64::saturating_add);
         let range = locate(context, start as u64, chunk.bloom_filter_length()).await?;
         let filter = match range.filter(|range| range.end - range.start <= most.min(MAX_FILTER_BYTES)) {
-            Some(range) => Sbbf::from_bytes(&context.source.read(range).await?).ok(),
+            Some(range) => {
+                let bytes = context.source.read(range).await?;
+                catch_damage(|| Sbbf::from_bytes(&bytes).ok()).ok().flatten().filter(|filter| filter.num_blocks() > 0)
+            }
             None => None,
         };
         filters.insert(leaf, filter.filter(|filter| filter.num_blocks() > 0));
@@ -81,7 +85,7 @@ fn leaf_of(context: &FileContext, column: &Column) -> Option<usize> {
     let Shape::Leaf(leaf) = context.layout.shape(column)? else { return None };
     let may_be_rebased =
         context.hybrid.applies(false) && matches!(leaf.decoded, DataType::Date32 | DataType::Timestamp(..));
-    (leaf.decoded == column.kind.arrow_type() && !may_be_rebased).then_some(leaf.index)
+    (leaf.decoded == column.kind.arrow_type() && !may_be_rebased && column.char_length.is_none()).then_some(leaf.index)
 }
 
 /// Nothing where equal values can differ in their bytes, as floats do.

@@ -5,24 +5,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use deltasplit_common::decode::pages::{self, Chunk, OneChunk, PageMeter};
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::{Error, Result};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
-use parquet::file::page_index::offset_index::PageLocation;
 
 use super::flat::FlatReader;
 use super::layout::{Leaf, StoredColumn};
-use super::pages;
 use super::source::ChunkBytes;
 
-pub struct LeafChunk {
-    pub bytes: ChunkBytes,
-    pub locations: Option<Vec<PageLocation>>,
-    /// Whether all of its pages are planned, so that one can be read before it is asked for.
-    pub is_whole: bool,
-}
+pub type LeafChunk = Chunk<ChunkBytes>;
 
 /// The chunks of a column's leaves in one row group.
 pub struct LeafChunks {
@@ -31,6 +26,7 @@ pub struct LeafChunks {
     pub first_leaf: usize,
     /// By the file's numbers.
     pub leaves: Vec<(usize, LeafChunk)>,
+    pub meter: PageMeter,
 }
 
 pub struct ColumnReader {
@@ -75,18 +71,20 @@ impl ColumnReader {
                 let selection = (remaining[0] != (0..rows))
                     .then(|| RowSelection::from_consecutive_ranges(remaining.iter().cloned(), rows));
                 let batch_rows = self.window_rows.min(rows);
-                let reader = ParquetRecordBatchReader::try_new_with_row_groups(
-                    &stored.levels,
-                    &self.chunks,
-                    batch_rows,
-                    selection,
-                )?;
+                let reader = catch_damage(|| {
+                    ParquetRecordBatchReader::try_new_with_row_groups(
+                        &stored.levels,
+                        &self.chunks,
+                        batch_rows,
+                        selection,
+                    )
+                })??;
                 self.started.insert(Started { reader, upcoming: remaining.clone() })
             }
         };
         let too_short = || Error::table("it is damaged: a column has fewer rows than its row group");
         loop {
-            let batch = started.reader.next().ok_or_else(too_short)??;
+            let batch = catch_damage(|| started.reader.next())?.ok_or_else(too_short)??;
             let rows = started.upcoming.front_mut().ok_or_else(too_short)?;
             if batch.num_rows() != rows.len().min(self.window_rows) {
                 return Err(Error::table("it is damaged: a column's length differs from its row group's"));
@@ -106,7 +104,7 @@ impl LeafChunks {
         let found = self.leaves.iter().find(|(index, _)| *index == leaf);
         let (_, chunk) = found.ok_or_else(|| ParquetError::General(format!("leaf {leaf} was not planned")))?;
         let metadata = self.metadata.row_group(self.group).column(leaf);
-        pages::open(chunk, metadata, self.num_rows())
+        pages::open(chunk, metadata, self.num_rows(), Some(self.meter.clone()))
     }
 }
 
@@ -127,15 +125,3 @@ impl RowGroups for LeafChunks {
         &self.metadata
     }
 }
-
-struct OneChunk(Option<Box<dyn PageReader>>);
-
-impl Iterator for OneChunk {
-    type Item = Result<Box<dyn PageReader>, ParquetError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.0.take().map(Ok)
-    }
-}
-
-impl PageIterator for OneChunk {}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::schema::Type;
 use deltasplit_common::value::{MICROS_PER_DAY, Value};
 use deltasplit_common::{Error, Result};
@@ -69,6 +70,11 @@ fn conform_leaf(array: &ArrayRef, leaf: &Leaf, target: &DataType, hybrid: Hybrid
         let rebase = |days: i32| calendar::rebase_days(days.into()) as i32;
         array = Arc::new(array.as_primitive::<Date32Type>().unary::<_, Date32Type>(rebase));
     }
+    match array.data_type() {
+        DataType::BinaryView if *target == DataType::Utf8View => return Ok(Arc::new(as_text(array.as_binary_view()))),
+        DataType::Decimal128(precision, _) => check_digits(array.as_primitive(), *precision)?,
+        _ => {}
+    }
     let DataType::Timestamp(_, zone) = target else {
         return if array.data_type() == target { Ok(array) } else { checked_cast(&array, target) };
     };
@@ -84,8 +90,33 @@ fn conform_leaf(array: &ArrayRef, leaf: &Leaf, target: &DataType, hybrid: Hybrid
     };
     // Spark never rebases a timestamp without a zone.
     let rebase = zone.is_some() && hybrid.applies(leaf.is_int96);
-    let micros = if rebase { micros.unary(calendar::rebase_micros) } else { micros };
+    let micros = if rebase { micros.try_unary(|micros| hybrid.rebase_micros(micros))? } else { micros };
     Ok(Arc::new(micros.with_timezone_opt(zone.clone())))
+}
+
+/// Spark does not check its strings, and shows bytes that are not UTF-8 as U+FFFD.
+fn as_text(bytes: &BinaryViewArray) -> StringViewArray {
+    const HIGH_BITS: u128 = u128::from_le_bytes([0x80; 16]) << 32;
+    let is_text = |(row, view): (usize, &u128)| {
+        let is_short_ascii = *view as u32 <= 12 && view & HIGH_BITS == 0;
+        is_short_ascii || bytes.value(row).is_ascii() || simdutf8::basic::from_utf8(bytes.value(row)).is_ok()
+    };
+    if bytes.views().iter().enumerate().all(is_text) {
+        // SAFETY: every value has just been checked, those under nulls included.
+        return unsafe { bytes.clone().to_string_view_unchecked() };
+    }
+    bytes.iter().map(|value| value.map(String::from_utf8_lossy)).collect()
+}
+
+/// A decimal's bytes can hold more digits than its type allows, and nothing that decodes them looks.
+fn check_digits(decimals: &Decimal128Array, precision: u8) -> Result<()> {
+    let most = 10i128.pow(precision.min(38).into()) - 1;
+    let is_beyond = |digits: i128| digits.wrapping_add(most) as u128 > 2 * most as u128;
+    let may_be_beyond = decimals.values().iter().fold(false, |found, digits| found | is_beyond(*digits));
+    if may_be_beyond && decimals.iter().flatten().any(is_beyond) {
+        return Err(Error::table(format_args!("it is damaged: a decimal has more than its {precision} digits")));
+    }
+    Ok(())
 }
 
 /// By default a cast turns what does not fit into null.
@@ -94,7 +125,7 @@ fn checked_cast(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
 }
 
 fn conform_variant(array: &ArrayRef, fields: &Fields) -> Result<ArrayRef> {
-    let whole = unshred_variant(&VariantArray::try_new(array)?)?;
+    let whole = catch_damage(|| unshred_variant(&VariantArray::try_new(array)?))??;
     let parts = [whole.metadata_column(), whole.value_column()].map(|part| checked_cast(part, &DataType::BinaryView));
     Ok(Arc::new(StructArray::try_new(
         fields.clone(),

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use deltasplit_common::encode::parquet::EncodedChunk;
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::{Error, Result};
 use parquet::basic::{ColumnOrder, CompressionCodec};
 use parquet::column::page::PageReader;
@@ -57,6 +58,7 @@ impl CopyTarget {
                 )
             };
             let same = leaf.decoded == column.kind.arrow_type()
+                && column.char_length.is_none()
                 && form(theirs) == form(ours)
                 && chunk.compression_codec() == self.codec;
             (same && chunk.compressed_size() <= MAX_CHUNK_BYTES).then_some(leaf.index)
@@ -90,22 +92,26 @@ impl CopyTarget {
             .set_dictionary_page_offset(theirs.dictionary_page_offset().map(|_| 0))
             .set_data_page_offset(theirs.data_page_offset() - start as i64);
         // Bounds carry over only if our footer will say that they are in the order that theirs did.
-        let order =
-            ColumnOrder::column_order_for_type(ours.logical_type_ref(), ours.converted_type(), ours.physical_type());
-        let is_ordered = context.metadata.file_metadata().column_order(leaf) == order;
+        let is_ordered = matches!(
+            context.metadata.file_metadata().column_order(leaf),
+            ColumnOrder::TYPE_DEFINED_ORDER(_) | ColumnOrder::IEEE_754_TOTAL_ORDER
+        );
         if let Some(statistics) =
             theirs.statistics().filter(|statistics| is_ordered && !statistics.is_min_max_deprecated())
         {
             metadata = metadata.set_statistics(statistics.clone());
         }
         let metadata = metadata.build()?;
-        let (mut pages, mut found) =
-            (SerializedPageReader::new(Arc::new(data.clone()), &metadata, rows as usize, None)?, 0);
-        while let Some(page) = pages.peek_next_page()? {
-            found += page.num_levels.filter(|_| !page.is_dict).unwrap_or(0) as i64;
-            pages.skip_next_page()?;
-        }
-        if found != rows {
+        let count_rows = || {
+            let (mut pages, mut found) =
+                (SerializedPageReader::new(Arc::new(data.clone()), &metadata, rows as usize, None)?, 0);
+            while let Some(page) = pages.peek_next_page()? {
+                found += page.num_levels.filter(|_| !page.is_dict).unwrap_or(0) as i64;
+                pages.skip_next_page()?;
+            }
+            Ok::<_, Error>(found)
+        };
+        if catch_damage(count_rows)?? != rows {
             return Err(Error::table("it is damaged: a column's length differs from its row group's"));
         }
         Ok(EncodedChunk::Raw { data, metadata: Box::new(metadata) })

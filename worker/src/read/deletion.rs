@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::storage::{self, Storage};
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{DeletionVector, ScanFile};
@@ -57,7 +58,7 @@ impl DeletedRows {
 
     fn decode(data: &[u8], vector: &DeletionVector) -> Result<Self> {
         let bitmap = data.strip_prefix(&MAGIC.to_le_bytes()).ok_or_else(|| damaged("magic number"))?;
-        let rows = RoaringTreemap::deserialize_from(bitmap).map_err(|_| damaged("bitmap"))?;
+        let rows = catch_damage(|| RoaringTreemap::deserialize_from(bitmap))?.map_err(|_| damaged("bitmap"))?;
         if rows.len() == vector.cardinality {
             Ok(Self { listed: rows, inverted: false })
         } else {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::predicate::Known;
 use deltasplit_common::value::Value;
 use deltasplit_common::{Error, Result, storage};
@@ -156,7 +157,7 @@ async fn plan_groups(context: &FileContext, file: &ScanFile, from_row: u64) -> R
     let pruner = Pruner { layout, file: metadata.file_metadata(), hybrid: context.hybrid };
     let (mut plans, mut first_row) = (Vec::new(), 0u64);
     for (index, group) in metadata.row_groups().iter().enumerate() {
-        let rows = u64::try_from(group.num_rows()).map_err(|_| Error::table("a row group has a negative row count"))?;
+        let rows = group.num_rows() as u64;
         let skipped = from_row.saturating_sub(first_row);
         if skipped < rows && owns(file, group) {
             let residual = pruner.for_group(&residual, group);
@@ -227,9 +228,9 @@ async fn read_page_indexes(
     for ((at, leaf, is_bounds), bytes) in wanted.into_iter().zip(context.source.read_all(&ranges).await?) {
         let group = context.metadata.row_group(plans[at].index);
         if is_bounds {
-            let bounds = decode_column_index(&bytes, group.column(leaf).column_type());
-            indexes[at].bounds.extend(bounds.ok().map(|bounds| (leaf, bounds)));
-        } else if let Ok(index) = decode_offset_index(&bytes)
+            let bounds = catch_damage(|| decode_column_index(&bytes, group.column(leaf).column_type()).ok());
+            indexes[at].bounds.extend(bounds.ok().flatten().map(|bounds| (leaf, bounds)));
+        } else if let Ok(Ok(index)) = catch_damage(|| decode_offset_index(&bytes))
             && prune::is_sound(index.page_locations(), group.num_rows() as usize)
         {
             indexes[at].locations.insert(leaf, index.page_locations().clone());

@@ -5,7 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use arrow::datatypes::*;
 use deltasplit_common::predicate::{Op, Predicate, Test};
-use deltasplit_common::schema::{Column, Type};
+use deltasplit_common::schema::{Column, Type, chars};
 use deltasplit_common::split::ScanState;
 use deltasplit_common::value::{Value, compare_across, float_rank};
 use deltasplit_common::{Error, Result};
@@ -90,7 +90,13 @@ pub fn evaluate(predicate: &Predicate, mut live: BooleanBuffer, columns: &mut im
             }
         }
         Predicate::Columns(left, op, right) => {
-            let (a, b) = (columns.array(left)?, columns.array(right)?);
+            let mut side = |column: &Column, other: &Column| match column.padding_beside(other) {
+                Some(length) => {
+                    chars::map_strings(&columns.array(column)?, &[], &|text| Ok(chars::padded(text, length)))
+                }
+                None => columns.array(column),
+            };
+            let (a, b) = (side(left, right)?, side(right, left)?);
             let present = without_nulls(&without_nulls(&live, &a), &b);
             if !present.has_true() {
                 return Ok(present);

@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::{BooleanBuffer, Buffer};
@@ -19,11 +20,8 @@ use super::file::FileContext;
 use super::selection::Selection;
 use super::slot::{Slot, Window};
 use super::source::ChunkBytes;
+use super::window::{self, WindowMeter};
 use super::{convert, filter};
-
-const MAX_WINDOW_ROWS: usize = 8192;
-/// Wide rows get smaller windows.
-const WINDOW_BYTES: u64 = 4 << 20;
 
 pub struct GroupPlan {
     pub index: usize,
@@ -45,21 +43,21 @@ impl GroupPlan {
         let mut fields: Vec<_> = used.map(|column| column.indexes[0]).collect();
         fields.sort_unstable();
         fields.dedup();
-        let group_rows = rows.end;
         let mut plan = Self {
             index,
             residual,
             first_row,
             rows: [rows].into(),
-            window_rows: MAX_WINDOW_ROWS,
+            window_rows: window::MAX_ROWS,
             fields,
             leaves: HashMap::new(),
             prefetched_bytes: None,
         };
         let group = context.metadata.row_group(index);
-        let bytes = plan.leaves(context).map(|leaf| group.column(leaf).uncompressed_size() as u64);
-        let row_bytes = bytes.fold(0, u64::saturating_add) / group_rows as u64;
-        plan.window_rows = (WINDOW_BYTES / row_bytes.max(1)).clamp(1, MAX_WINDOW_ROWS as u64) as usize;
+        let variable = plan.leaves(context).map(|leaf| window::variable_bytes(group.column(leaf)));
+        let variable = variable.fold(0, u64::saturating_add) / group.num_rows().max(1) as u64;
+        plan.window_rows =
+            window::rows_for(context.scan.window_bytes, variable.saturating_add(context.scan.fixed_row_bytes));
         plan
     }
 
@@ -125,6 +123,10 @@ impl GroupPlan {
 }
 
 pub struct GroupReader {
+    index: usize,
+    /// Of the leaves that have them, for planning the rest of the row group again.
+    locations: HashMap<usize, Vec<PageLocation>>,
+    meter: Arc<WindowMeter>,
     first_row: u64,
     rows: VecDeque<Range<usize>>,
     window_rows: usize,
@@ -153,6 +155,9 @@ impl filter::Columns for Fields<'_> {
 
 impl GroupReader {
     pub fn new(mut plan: GroupPlan, context: &FileContext) -> Self {
+        let meter = WindowMeter::new(plan.window_rows, context.scan.window_bytes);
+        let located = plan.leaves.iter().filter_map(|(leaf, chunk)| Some((*leaf, chunk.locations.clone()?)));
+        let (locations, for_pages) = (located.collect(), meter.for_pages());
         let slot = |index: usize| {
             let stored = context.layout.columns[index].as_ref().filter(|_| plan.fields.binary_search(&index).is_ok());
             let reader = stored.map(|stored| {
@@ -162,6 +167,7 @@ impl GroupReader {
                     group: plan.index,
                     first_leaf: stored.first_leaf,
                     leaves,
+                    meter: for_pages.clone(),
                 };
                 ColumnReader::new(chunks, plan.window_rows)
             });
@@ -169,6 +175,9 @@ impl GroupReader {
         };
         let slots = (0..context.scan.state.schema.fields.len()).map(slot).collect();
         Self {
+            index: plan.index,
+            locations,
+            meter,
             first_row: plan.first_row,
             rows: plan.rows,
             window_rows: plan.window_rows,
@@ -190,14 +199,21 @@ impl GroupReader {
         let start = self.rows[0].start;
         let end = self.rows[0].end.min(start + self.window_rows);
         let in_file = self.first_row + start as u64..self.first_row + end as u64;
-        let (batch, mask) = self.read_window(start..end, &in_file, context)?;
+        self.meter.start_window();
+        let (batch, mask) = match (self.read_window(start..end, &in_file, context), self.meter.smaller_window()) {
+            (Err(_), Some(window_rows)) => {
+                self.start_again(window_rows, context);
+                return self.next_batch(context);
+            }
+            (read, _) => read?,
+        };
         self.rows[0].start = end;
         self.rows.pop_front_if(|rows| Range::is_empty(rows));
         self.slots.iter_mut().for_each(Slot::leave_window);
         // A dictionary lets a small file hold large rows, which cost memory once they are written out.
-        let step = batch
-            .num_rows()
-            .div_ceil((batch.columns().iter().map(text_bytes).sum::<usize>() / (2 * WINDOW_BYTES as usize)).max(1));
+        let step = batch.num_rows().div_ceil(
+            (batch.columns().iter().map(text_bytes).sum::<usize>() / (2 * window::MAX_BYTES as usize)).max(1),
+        );
         if step >= batch.num_rows() {
             return Ok((batch, in_file));
         }
@@ -209,6 +225,15 @@ impl GroupReader {
         let slice = |at: usize| (batch.slice(at, step.min(batch.num_rows() - at)), edge(at)..edge(at + step));
         self.slices = (step..batch.num_rows()).step_by(step).map(slice).collect();
         Ok(slice(0))
+    }
+
+    /// Reads the rows that are left with new readers, since the old ones stopped within a window.
+    fn start_again(&mut self, window_rows: usize, context: &FileContext) {
+        self.slots.clear();
+        let mut plan = GroupPlan::new(context, self.index, self.first_row, 0..0, Predicate::clone(&self.residual));
+        (plan.rows, plan.window_rows) = (std::mem::take(&mut self.rows), window_rows);
+        plan.attach(context, std::mem::take(&mut self.locations));
+        *self = Self::new(plan, context);
     }
 
     fn read_window(

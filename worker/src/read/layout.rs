@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, TimeUnit};
+use deltasplit_common::panics::catch_damage;
 use deltasplit_common::schema::{Column, ColumnMapping, Field, Type};
 use deltasplit_common::split::{CHANGE_TYPE, ScanState};
 use deltasplit_common::{Error, Result};
@@ -86,16 +87,47 @@ impl Layout {
 impl StoredColumn {
     fn new(field: &Field, mapping: ColumnMapping, root: &TypePtr, first_leaf: usize) -> Result<Self> {
         // A schema of its own keeps the cost per column flat, and other columns' oddities away.
-        let alone = ParquetType::group_type_builder("root").with_fields(vec![root.clone()]).build()?;
-        let descriptor = SchemaDescriptor::new(Arc::new(alone));
-        let inferred = parquet::arrow::parquet_to_arrow_schema(&descriptor, None)?;
-        let mut matcher = Matcher { mapping, descriptor: &descriptor, first_leaf, wanted: Vec::new() };
+        let alone = |root: TypePtr| -> Result<_> {
+            Ok(SchemaDescriptor::new(Arc::new(
+                ParquetType::group_type_builder("root").with_fields(vec![root]).build()?,
+            )))
+        };
+        let mut descriptor = alone(root.clone())?;
+        let inferred = catch_damage(|| parquet::arrow::parquet_to_arrow_schema(&descriptor, None))??;
+        let mut matcher = Matcher { mapping, descriptor: &descriptor, first_leaf, wanted: Vec::new(), raw: Vec::new() };
         let (hint, shape) = matcher.field(&field.kind, &inferred.fields()[0], 0)?;
-        matcher.wanted.sort_unstable();
-        let mask = ProjectionMask::leaves(&descriptor, matcher.wanted.iter().copied());
-        let levels = parquet::arrow::parquet_to_arrow_field_levels(&descriptor, mask, Some(&Fields::from(vec![hint])))?;
-        Ok(Self { first_leaf, leaves: matcher.wanted.iter().map(|leaf| first_leaf + leaf).collect(), levels, shape })
+        let Matcher { mut wanted, mut raw, .. } = matcher;
+        wanted.sort_unstable();
+        raw.sort_unstable();
+        if !raw.is_empty() {
+            descriptor = alone(without_annotations(root, &raw, &mut 0)?)?;
+        }
+        let (mask, hints) = (ProjectionMask::leaves(&descriptor, wanted.iter().copied()), Fields::from(vec![hint]));
+        let levels = catch_damage(|| parquet::arrow::parquet_to_arrow_field_levels(&descriptor, mask, Some(&hints)))??;
+        Ok(Self { first_leaf, leaves: wanted.iter().map(|leaf| first_leaf + leaf).collect(), levels, shape })
     }
+}
+
+/// `node`, with just the physical types of the `raw` leaves. `next_leaf` counts the leaves passed.
+fn without_annotations(node: &TypePtr, raw: &[usize], next_leaf: &mut usize) -> Result<TypePtr> {
+    let rebuilt = match &**node {
+        ParquetType::GroupType { basic_info, fields } => {
+            let fields =
+                fields.iter().map(|field| without_annotations(field, raw, next_leaf)).collect::<Result<_>>()?;
+            ParquetType::GroupType { basic_info: basic_info.clone(), fields }
+        }
+        ParquetType::PrimitiveType { basic_info, physical_type, .. } => {
+            *next_leaf += 1;
+            if raw.binary_search(&(*next_leaf - 1)).is_err() {
+                return Ok(node.clone());
+            }
+            let leaf = ParquetType::primitive_type_builder(basic_info.name(), *physical_type);
+            leaf.with_repetition(basic_info.repetition())
+                .with_id(basic_info.has_id().then(|| basic_info.id()))
+                .build()?
+        }
+    };
+    Ok(Arc::new(rebuilt))
 }
 
 struct Matcher<'a> {
@@ -103,6 +135,8 @@ struct Matcher<'a> {
     descriptor: &'a SchemaDescriptor,
     first_leaf: usize,
     wanted: Vec<usize>,
+    /// The leaves that the parquet crate is to decode as they are stored, for us to check.
+    raw: Vec<usize>,
 }
 
 impl Matcher<'_> {
@@ -143,7 +177,14 @@ impl Matcher<'_> {
                     return Err(mismatch(kind, stored));
                 }
                 self.wanted.push(leaf);
-                (decoded.clone(), Shape::Leaf(Leaf { index: self.first_leaf + leaf, decoded, is_int96 }))
+                // The crate refuses annotated text that is not UTF-8, trusts other text, and wraps small integers.
+                let asked = match decoded {
+                    DataType::Utf8View => DataType::BinaryView,
+                    DataType::Int8 | DataType::Int16 => DataType::Int32,
+                    _ => decoded.clone(),
+                };
+                self.raw.extend((asked != decoded).then_some(leaf));
+                (asked, Shape::Leaf(Leaf { index: self.first_leaf + leaf, decoded, is_int96 }))
             }
         };
         Ok((retyped(stored, decoded), shape))

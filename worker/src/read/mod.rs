@@ -15,12 +15,11 @@ mod flat;
 mod footer;
 mod group;
 mod layout;
-mod pages;
 mod prune;
 mod selection;
 mod slot;
 mod source;
-mod thrift;
+mod window;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -28,11 +27,11 @@ use std::sync::{Arc, Mutex};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 pub use copy::{Chunks, CopyTarget};
-use deltasplit_common::error::catch_panic;
+use deltasplit_common::panics;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::storage::{self, Storage};
 use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_proto::{Cursor, ScanFile};
+use deltasplit_proto::{Cursor, ScanFile, TextLength};
 use file::OpenFile;
 pub use filter::filter_and_project;
 use layout::Layout;
@@ -48,7 +47,12 @@ struct Scan {
     state: ScanState,
     files: Vec<ScanFile>,
     output_schema: SchemaRef,
+    /// For each field of the schema, the CHARs in it.
+    chars: Vec<Vec<TextLength>>,
     prefetch_bytes: u64,
+    window_bytes: u64,
+    /// What any row takes once it is decoded.
+    fixed_row_bytes: u64,
     copy_to: Option<CopyTarget>,
     /// Neighbouring files nearly always have the same schema.
     last_layout: Mutex<Option<Arc<Layout>>>,
@@ -74,8 +78,25 @@ impl SplitReader {
     ) -> Self {
         let bytes_before_current = files.iter().take(cursor.file as usize).map(ScanFile::range_bytes).sum();
         let output_schema = state.output_schema();
-        let scan =
-            Scan { storage, state, files, output_schema, prefetch_bytes, copy_to, last_layout: Mutex::default() };
+        let fields = &state.schema.fields;
+        let chars: Vec<Vec<_>> = fields
+            .iter()
+            .map(|field| field.text_lengths().into_iter().filter(|text| text.is_padded).collect())
+            .collect();
+        let padding_bytes: u64 = chars.iter().flatten().map(|text| u64::from(text.length)).sum();
+        let scan = Scan {
+            fixed_row_bytes: padding_bytes
+                + fields.iter().map(|field| window::fixed_bytes(&field.kind.arrow_type())).sum::<u64>(),
+            window_bytes: window::target_bytes(prefetch_bytes),
+            last_layout: Mutex::default(),
+            storage,
+            state,
+            files,
+            output_schema,
+            chars,
+            prefetch_bytes,
+            copy_to,
+        };
         Self { scan: Arc::new(scan), cursor, current: None, ahead: VecDeque::new(), bytes_before_current }
     }
 
@@ -91,7 +112,8 @@ impl SplitReader {
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let scan = self.scan.clone();
         let Some(file) = scan.files.get(self.cursor.file as usize) else { return Ok(None) };
-        let batch = catch_panic(|| self.step()).map_err(|error| name_file(&scan, file, error))?;
+        panics::planted("read");
+        let batch = self.step().map_err(|error| name_file(&scan, file, error))?;
         self.leave_finished_file();
         Ok(Some(batch.unwrap_or_else(|| RecordBatch::new_empty(scan.output_schema.clone()))))
     }
@@ -103,13 +125,8 @@ impl SplitReader {
             return Ok(None);
         };
         let named = |error| name_file(&scan, file, error);
-        let current = catch_panic(|| self.current()).map_err(named)?;
-        let copied = current.copy_group(|chunks, rows| {
-            write(
-                &mut std::iter::from_fn(|| catch_panic(|| chunks.next().transpose()).map_err(named).transpose()),
-                rows,
-            )
-        })?;
+        let current = self.current().map_err(named)?;
+        let copied = current.copy_group(|chunks, rows| write(&mut chunks.map(|chunk| chunk.map_err(named)), rows))?;
         let Some(rows) = copied else { return Ok(None) };
         self.cursor.row = rows.end;
         self.leave_finished_file();
@@ -155,7 +172,7 @@ impl SplitReader {
             }
         }
         let opening = self.ahead.pop_front().ok_or_else(|| Error::internal("no file is being opened"))?;
-        runtime.block_on(opening).map_err(|panic| Error::table(format_args!("decoding failed ({panic})")))?
+        runtime.block_on(opening)?
     }
 }
 

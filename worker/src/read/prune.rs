@@ -144,21 +144,22 @@ impl Pruner<'_> {
                 let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
                 bytes.iter().fold(sign, |value: i128, byte| value << 8 | i128::from(*byte))
             }
+            // Bytes that are not UTF-8 are replaced in the values, which moves them.
+            (Stored::Bytes(bytes), _) if *kind == Type::String && str::from_utf8(bytes).is_err() => return None,
             (Stored::Bytes(bytes), _) => return Some(Value::Bytes(bytes.to_vec())).filter(|value| value.fits(kind)),
         };
         let hybrid = self.hybrid.applies(false);
-        let in_micros = |micros: i128| match i64::try_from(micros) {
-            Ok(micros) if hybrid && *kind == Type::Timestamp => calendar::rebase_micros(micros).into(),
-            _ => micros,
-        };
+        // Rebasing does not keep the order of old times, and can move one to just after 1900.
+        let is_rebased = |micros: i128| micros < i128::from(calendar::FIRST_ZONED_MICROS + 2 * MICROS_PER_DAY);
+        let in_micros = |micros: i128| (!(hybrid && *kind == Type::Timestamp && is_rebased(micros))).then_some(micros);
         Some(Value::Int(match (&leaf.decoded, kind) {
             (_, Type::Double) => return Some(Value::Float(stored as f64)),
             (DataType::Date32, _) => {
                 let days = if hybrid { calendar::rebase_days(stored as i64).into() } else { stored };
                 if *kind == Type::Date { days } else { days * i128::from(MICROS_PER_DAY) }
             }
-            (DataType::Timestamp(TimeUnit::Millisecond, _), _) => in_micros(stored * 1000),
-            (DataType::Timestamp(TimeUnit::Microsecond, _), _) => in_micros(stored),
+            (DataType::Timestamp(TimeUnit::Millisecond, _), _) => in_micros(stored * 1000)?,
+            (DataType::Timestamp(TimeUnit::Microsecond, _), _) => in_micros(stored)?,
             (DataType::Timestamp(TimeUnit::Nanosecond, _), _) => stored.div_euclid(1000),
             (decoded, Type::Decimal { scale, .. }) => {
                 let stored_scale = if let DataType::Decimal128(_, scale) = decoded { *scale } else { 0 };

@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use deltasplit_common::predicate::Test;
+use deltasplit_common::schema::chars;
 use deltasplit_common::{Error, Result};
 
 use super::column::ColumnReader;
@@ -113,7 +114,8 @@ impl Slot {
         let context = window.context;
         let (Some(general), Some(stored)) = (&mut self.general, &context.layout.columns[self.field]) else {
             let kind = &context.scan.state.schema.fields[self.field].kind;
-            self.array = Some(convert::constant(context.constants[self.field].as_ref(), kind, window.rows.len())?);
+            let constant = convert::constant(context.constants[self.field].as_ref(), kind, window.rows.len())?;
+            self.array = Some(self.padded(constant, context)?);
             return Ok(());
         };
         if let Some(flat) = &mut self.flat {
@@ -125,7 +127,8 @@ impl Slot {
             context.source.check()?;
             self.flat = None;
             let decoded = general.read(stored, &window.rows, window.remaining)?;
-            self.array = Some(convert::conform(&decoded, &stored.shape, &self.target, context.hybrid)?);
+            self.array =
+                Some(self.padded(convert::conform(&decoded, &stored.shape, &self.target, context.hybrid)?, context)?);
         }
         Ok(())
     }
@@ -134,6 +137,13 @@ impl Slot {
         let array = self.flat.as_ref().and_then(|flat| gather(pieces, selection, &flat.kind));
         let stored = window.context.layout.columns[self.field].as_ref();
         let (array, stored) = array.zip(stored).ok_or_else(|| Error::internal("a page does not fit its type"))?;
-        convert::conform(&array, &stored.shape, &self.target, window.context.hybrid)
+        self.padded(convert::conform(&array, &stored.shape, &self.target, window.context.hybrid)?, window.context)
+    }
+
+    /// Spark pads a CHAR when it reads it, since other writers store it short.
+    fn padded(&self, array: ArrayRef, context: &FileContext) -> Result<ArrayRef> {
+        context.scan.chars[self.field].iter().try_fold(array, |array, text| {
+            chars::map_strings(&array, &text.path[1..], &|value| Ok(chars::padded(value, text.length)))
+        })
     }
 }

@@ -257,15 +257,6 @@ impl ChunkBytes {
         blocks.and_then(|blocks| blocks.front().map(|block| block.start(&self.source))).unwrap_or(0)
     }
 
-    /// How much of `range` costs no more to read than its first bytes.
-    pub fn free_bytes(&self, range: &Range<u64>) -> u64 {
-        match &self.source.local {
-            _ if range.start >= self.source.tail_start() => range.end - range.start,
-            Some(_) => LOCAL_READ_BYTES,
-            None => 0,
-        }
-    }
-
     /// At least one byte from the start of `range`, and as much of it as is in one piece.
     fn piece(&self, range: Range<u64>) -> Result<Bytes> {
         let fetch = || {
@@ -284,6 +275,16 @@ impl ChunkBytes {
             Ok(block.wait()?.slice(offset(range.start)..offset(range.end)))
         };
         fetch().inspect_err(|error| _ = self.source.failure.set(error.clone()))
+    }
+}
+
+impl deltasplit_common::decode::pages::ChunkBytes for ChunkBytes {
+    fn free_bytes(&self, range: &Range<u64>) -> u64 {
+        match &self.source.local {
+            _ if range.start >= self.source.tail_start() => range.end - range.start,
+            Some(_) => LOCAL_READ_BYTES,
+            None => 0,
+        }
     }
 }
 
@@ -306,6 +307,10 @@ impl ChunkReader for ChunkBytes {
         let first = piece(start)?;
         if first.len() == length {
             return Ok(first);
+        }
+        // A damaged length must not be allocated.
+        if end > self.len() {
+            return Err(ParquetError::EOF("a page runs past the end of the file".to_owned()));
         }
         let mut whole = Vec::with_capacity(length);
         whole.extend_from_slice(&first);

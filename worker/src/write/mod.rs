@@ -14,12 +14,13 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::encode::parquet;
 use deltasplit_common::storage::Storage;
+use deltasplit_common::storage::durable::Flushes;
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Format, Output, StagedFile};
 use part::Part;
 pub use part::write_error;
 use partition::{Partition, Partitioner};
-pub use required::check_required;
+pub use required::{check_required, fit_lengths};
 pub use upload::Upload;
 pub use workspace::Workspace;
 
@@ -29,11 +30,13 @@ use crate::read::{Chunks, CopyTarget};
 const DEFAULT_FILE_BYTES: u64 = 256 << 20;
 /// Beyond this many partitions, each flush of a partition makes a file of its own.
 const MAX_OPEN_FILES: usize = 32;
+/// What the footers of open files may take, however small the budget is.
+const MIN_FOOTERS_BYTES: usize = 4 << 20;
 
 pub(crate) struct SplitWriter {
     partitioner: Option<Partitioner>,
     files: Files,
-    /// Whether parts were ended because memory was full.
+    /// Whether parts were ended because there were too many of them.
     has_closed_early: bool,
 }
 
@@ -43,6 +46,9 @@ struct Files {
     budget_bytes: usize,
     open: HashMap<Partition, Part>,
     closed: Vec<StagedFile>,
+    flushes: Flushes,
+    /// Whether parts were ended because their footers filled the memory.
+    has_outgrown_memory: bool,
     /// After `open`, so that files are closed before they are removed.
     workspace: Workspace,
     pulse: Pulse,
@@ -75,6 +81,8 @@ impl SplitWriter {
             budget_bytes: budget_bytes as usize,
             open: HashMap::new(),
             closed: Vec::new(),
+            flushes: Flushes::default(),
+            has_outgrown_memory: false,
             workspace: Workspace::open(storage, prefix)?,
             pulse,
         };
@@ -85,7 +93,7 @@ impl SplitWriter {
         let Some(partitioner) = &mut self.partitioner else { return self.files.write(&Partition::default(), batch) };
         partitioner.push(batch)?;
         if partitioner.held_bytes() >= self.files.budget_bytes {
-            self.has_closed_early |= self.flush()?;
+            self.has_closed_early |= self.flush(false)?;
         }
         Ok(())
     }
@@ -94,14 +102,18 @@ impl SplitWriter {
         let file_bytes = self.files.output.file_size_bytes.unwrap_or(DEFAULT_FILE_BYTES);
         let part = self.files.part(&Partition::default())?;
         part.copy(chunks, rows)?;
-        if part.size_bytes() >= file_bytes { self.files.close(&Partition::default()) } else { Ok(()) }
+        if part.size_bytes() >= file_bytes || self.files.are_footers_too_large() {
+            self.files.close(&Partition::default())?;
+        }
+        Ok(())
     }
 
     pub fn finish(&mut self) -> Result<Vec<StagedFile>> {
-        self.flush()?;
+        self.flush(true)?;
         let mut open: Vec<_> = self.files.open.keys().cloned().collect();
         open.sort_unstable();
         open.iter().try_for_each(|partition| self.files.close(partition))?;
+        self.files.flushes.wait().map_err(|error| write_error(self.files.workspace.folder(), error))?;
         Ok(std::mem::take(&mut self.files.closed))
     }
 
@@ -114,7 +126,12 @@ impl SplitWriter {
                 "a split had more than {MAX_OPEN_FILES} partitions and did not fit in memory, so parts are small; raise --memory"
             )
         };
-        emptied.into_iter().chain(self.has_closed_early.then(crowded))
+        let outgrown =
+            || "the footers of so many columns did not fit in memory, so parts are small; raise --memory".to_owned();
+        emptied
+            .into_iter()
+            .chain(self.has_closed_early.then(crowded))
+            .chain(self.files.has_outgrown_memory.then(outgrown))
     }
 
     /// Leaves the files in place, now that the coordinator knows of them.
@@ -123,16 +140,18 @@ impl SplitWriter {
     }
 
     /// Returns whether there were too many partitions to keep open.
-    fn flush(&mut self) -> Result<bool> {
+    fn flush(&mut self, is_last: bool) -> Result<bool> {
         let Some(partitioner) = &mut self.partitioner else { return Ok(false) };
         let mut is_crowded = false;
         for (partition, batches) in partitioner.drain() {
             for batch in batches {
                 self.files.write(&partition, &batch?)?;
             }
-            if self.files.open.len() > MAX_OPEN_FILES {
-                is_crowded = true;
-                self.files.close(&partition)?;
+            let is_one_too_many = self.files.open.len() > MAX_OPEN_FILES;
+            is_crowded |= is_one_too_many;
+            match self.files.open.get_mut(&partition) {
+                Some(part) if !is_last && !is_one_too_many => part.pause(),
+                _ => self.files.close(&partition)?,
             }
         }
         Ok(is_crowded)
@@ -151,9 +170,23 @@ impl Files {
             part.write(&batch.slice(start, step.min(batch.num_rows() - start)), share_bytes, file_bytes)?;
             if part.size_bytes() >= file_bytes {
                 self.close(partition)?;
+            } else if self.are_footers_too_large() {
+                self.has_outgrown_memory = true;
+                self.close(partition)?;
             }
         }
         Ok(())
+    }
+
+    /// A footer stays in memory until its file is closed, and grows by every column with each row group.
+    fn are_footers_too_large(&self) -> bool {
+        let (all, schemas) = self
+            .open
+            .values()
+            .map(Part::footer_bytes)
+            .fold((0, 0), |(all, most), (schema, groups)| (all + schema + groups, schema.max(most)));
+        // One file's schema is needed in any case.
+        all - schemas > (self.budget_bytes / 2).max(MIN_FOOTERS_BYTES)
     }
 
     fn part(&mut self, partition: &Partition) -> Result<&mut Part> {
@@ -172,7 +205,7 @@ impl Files {
 
     fn close(&mut self, partition: &Partition) -> Result<()> {
         if let Some(part) = self.open.remove(partition) {
-            self.closed.push(part.finish()?);
+            self.closed.push(part.finish(&mut self.flushes)?);
         }
         (self.pulse)()
     }

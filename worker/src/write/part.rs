@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 use deltasplit_common::encode::parquet::{GroupEncoder, MAX_GROUP_ROWS, ParquetWriter};
 use deltasplit_common::encode::{Compressor, Encoder};
 use deltasplit_common::storage::Object;
+use deltasplit_common::storage::durable::Flushes;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{Format, Output, StagedFile};
 use parquet::errors::ParquetError;
@@ -108,12 +109,27 @@ impl Part {
         }
     }
 
-    pub fn finish(self) -> Result<StagedFile> {
+    /// What it holds in memory until it is closed: for its schema, and for its row groups.
+    pub fn footer_bytes(&self) -> (usize, usize) {
+        if let Body::Parquet(body) = &self.body { body.writer.footer_bytes() } else { (0, 0) }
+    }
+
+    /// For a part that is not going to be written to for a while.
+    pub fn pause(&mut self) {
+        match &mut self.body {
+            Body::Parquet(body) => body.writer.get_mut().pause(),
+            Body::Pieces(_, out) => out.get_mut().pause(),
+        }
+    }
+
+    /// A local file is on disk only once `flushes` have been waited for.
+    pub fn finish(self, flushes: &mut Flushes) -> Result<StagedFile> {
         let upload = match self.body {
             Body::Parquet(mut body) => body.close_group().and_then(|()| body.writer.finish()).map_err(as_io),
             Body::Pieces(encoder, mut out) => out.write_pieces(&[encoder.trailer()]).and_then(|()| out.finish()),
         };
-        let size_bytes = upload.and_then(Upload::finish).map_err(|error| write_error(&self.object, error))?;
+        let (size_bytes, file) = upload.and_then(Upload::finish).map_err(|error| write_error(&self.object, error))?;
+        file.into_iter().for_each(|file| flushes.start(file));
         let statistics = self.statistics.map(|statistics| statistics.to_json(self.staged.rows)).unwrap_or_default();
         Ok(StagedFile { size_bytes, statistics, ..self.staged })
     }
@@ -127,13 +143,16 @@ fn as_io(error: ParquetError) -> io::Error {
 }
 
 pub fn write_error(object: &Object, error: io::Error) -> Error {
-    use io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
+    use io::ErrorKind::{FileTooLarge, NotFound, QuotaExceeded, StorageFull};
     let cause = match (error.get_ref().and_then(|inner| inner.downcast_ref()), error.kind()) {
         // An upload whose completion was retried, because the first reply got lost, is no longer known.
         (Some(gone @ object_store::Error::NotFound { .. }), _) => object.failure(gone, FailureKind::Transient),
         (Some(from_store), _) => object.failure(from_store, FailureKind::Output),
         (_, StorageFull | QuotaExceeded) => {
             Error::output(format_args!("{error}. Free some space, then run the job again to resume it"))
+        }
+        (_, FileTooLarge) => {
+            Error::output(format_args!("{error}. Lower --file-size, or raise the file size limit (ulimit -f)"))
         }
         (_, NotFound) => Error::output("its folder does not exist here; every worker must see the output folder"),
         _ => Error::output(error),

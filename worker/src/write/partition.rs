@@ -8,12 +8,12 @@ use arrow::compute::interleave_record_batch;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use deltasplit_common::encode::{compact, plain_text};
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::names::{self, MAX_FOLDER_NAME_BYTES};
+use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Format, Output};
 
-/// What file systems allow in one name.
-const MAX_FOLDER_NAME_BYTES: usize = 255;
-const BATCH_ROWS: usize = 8192;
+const MAX_BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {
@@ -91,12 +91,14 @@ impl Partitioner {
         &mut self,
     ) -> impl Iterator<Item = (Partition, impl Iterator<Item = Result<RecordBatch>> + use<>)> + use<> {
         let held = Arc::new(std::mem::take(&mut self.held));
+        let row_bytes = self.held_bytes / held.iter().map(RecordBatch::num_rows).sum::<usize>().max(1);
+        let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS);
         self.index.clear();
         self.held_bytes = 0;
         std::mem::take(&mut self.partitions).into_iter().map(move |(partition, rows)| {
             let held = held.clone();
-            let batches = (0..rows.len()).step_by(BATCH_ROWS).map(move |start| {
-                let rows = &rows[start..rows.len().min(start + BATCH_ROWS)];
+            let batches = (0..rows.len()).step_by(batch_rows).map(move |start| {
+                let rows = &rows[start..rows.len().min(start + batch_rows)];
                 compact(&interleave_record_batch(&held.iter().collect::<Vec<_>>(), rows)?)
             });
             (partition, batches)
@@ -123,7 +125,8 @@ impl Partitioner {
                 if let DataType::Timestamp(_, None) = field.data_type() {
                     text = text.replace('T', " ");
                 }
-                partition.values.push(text.clone());
+                partition.values.push(text);
+                continue;
             }
             let name = names::partition_folder(field.name(), &text);
             if name.len() > MAX_FOLDER_NAME_BYTES {
@@ -133,6 +136,10 @@ impl Partitioner {
                 )));
             }
             partition.folder += &format!("{name}/");
+        }
+        if self.for_delta {
+            let columns = keys.schema_ref().fields().iter().map(|field| field.name().as_str());
+            partition.folder = names::delta_partition_path(columns.zip(partition.values.iter().map(String::as_str)));
         }
         Ok(partition)
     }

@@ -1,9 +1,35 @@
-//! NOT NULL, for the Delta tables that declare it.
+//! NOT NULL, CHAR and VARCHAR, for the Delta tables that declare them.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
-use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_proto::ColumnPath;
+use deltasplit_common::schema::chars;
+use deltasplit_common::{Error, FailureKind, Result, names};
+use deltasplit_proto::{ColumnPath, TextLength};
+
+/// As in Spark, spaces past the length are dropped, anything else there is refused, and a CHAR is padded.
+pub fn fit_lengths(batch: RecordBatch, lengths: &[TextLength]) -> Result<RecordBatch> {
+    if lengths.is_empty() {
+        return Ok(batch);
+    }
+    let mut columns = batch.columns().to_vec();
+    for TextLength { path, length, is_padded } in lengths {
+        let Some((at, _)) = path.first().and_then(|name| batch.schema_ref().column_with_name(name)) else { continue };
+        columns[at] = chars::map_strings(&columns[at], &path[1..], &|text| match chars::cut(text, *length) {
+            Some(text) if *is_padded => Ok(chars::padded(text, *length)),
+            Some(text) => Ok(text.into()),
+            None => Err(Error::new(
+                FailureKind::Rows,
+                format_args!(
+                    "the output table declares \"{}\" as {}({length}), and \"{}\" is longer; leave such rows out with --where",
+                    path.join("."),
+                    if *is_padded { "CHAR" } else { "VARCHAR" },
+                    names::excerpt(text)
+                ),
+            )),
+        })?;
+    }
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
+}
 
 pub fn check_required(batch: &RecordBatch, required: &[ColumnPath]) -> Result<()> {
     for ColumnPath { names } in required {

@@ -9,12 +9,10 @@ use arrow::compute::{max, max_boolean, max_string_view, min, min_boolean, min_st
 use arrow::datatypes::*;
 use deltasplit_common::encode::text;
 use deltasplit_common::schema::{INDEXED_COLUMNS, Type};
-use deltasplit_common::value::{MICROS_PER_DAY, Value};
+use deltasplit_common::value::{MICROS_PER_DAY, PORTABLE_DAYS, Value};
 use serde_json::Value as Json;
 
 const MAX_STRING_CHARS: usize = 32;
-/// The years 1 to 9999.
-const DAYS: std::ops::RangeInclusive<i128> = -719_162..=2_932_896;
 /// A decimal with more changes on its way through a double.
 const EXACT_DIGITS: u32 = 15;
 
@@ -72,8 +70,10 @@ impl Statistics {
         if self.0.iter().zip(&spelled).any(|(column, spelled)| column.bounds.is_some() && spelled.is_none()) {
             return format!(r#"{{"numRecords":{rows},"nullCount":{nulls}}}"#);
         }
+        // Without this mark, a reader may answer MIN and MAX from the bounds.
+        let mark = if self.0.iter().all(Column::is_tight) { "" } else { r#","tightBounds":false"# };
         format!(
-            r#"{{"numRecords":{rows},"minValues":{},"maxValues":{},"nullCount":{nulls}}}"#,
+            r#"{{"numRecords":{rows},"minValues":{},"maxValues":{},"nullCount":{nulls}{mark}}}"#,
             object(&|at| spelled[at].clone().map(|(low, _)| low)),
             object(&|at| spelled[at].clone().map(|(_, high)| high)),
         )
@@ -131,6 +131,17 @@ fn bounds(array: &ArrayRef) -> Option<(Value, Value)> {
 }
 
 impl Column {
+    /// Whether the bounds that `spelled` gives are values of the file.
+    fn is_tight(&self) -> bool {
+        let is_exact = |bound: &Value| match (bound, &self.kind) {
+            (Value::Bytes(text), _) => String::from_utf8_lossy(text).chars().count() <= MAX_STRING_CHARS,
+            (Value::Int(micros), Type::Timestamp | Type::TimestampNtz) => micros % 1000 == 0,
+            (Value::Int(digits), Type::Decimal { .. }) => beyond(*digits, 1) == *digits,
+            _ => true,
+        };
+        self.bounds.iter().all(|(low, high)| is_exact(low) && is_exact(high))
+    }
+
     /// The bounds as JSON.
     fn spelled(&self) -> Option<(String, String)> {
         let quoted = |text: &str| Json::from(text).to_string();
@@ -146,12 +157,12 @@ impl Column {
                 let low: String = plain(low).chars().take(MAX_STRING_CHARS).collect();
                 Some((quoted(&low), quoted(&above(&plain(high))?)))
             }
-            (Value::Int(a), Value::Int(b), Type::Date) => {
-                (DAYS.contains(a) && DAYS.contains(b)).then(|| (quoted(&plain(low)), quoted(&plain(high))))
-            }
+            (Value::Int(a), Value::Int(b), Type::Date) => (PORTABLE_DAYS.contains(a) && PORTABLE_DAYS.contains(b))
+                .then(|| (quoted(&plain(low)), quoted(&plain(high)))),
             (Value::Int(a), Value::Int(b), Type::Timestamp | Type::TimestampNtz) => {
                 let millis = [a.div_euclid(1000), (b + 999).div_euclid(1000)].map(|millis| millis * 1000);
-                let fits = millis.iter().all(|micros| DAYS.contains(&micros.div_euclid(MICROS_PER_DAY.into())));
+                let fits =
+                    millis.iter().all(|micros| PORTABLE_DAYS.contains(&micros.div_euclid(MICROS_PER_DAY.into())));
                 fits.then(|| millis.map(|micros| quoted(&plain(&Value::Int(micros)))).into())
             }
             (Value::Int(a), Value::Int(b), Type::Decimal { .. }) => {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, IoSlice, Write};
+use std::path::PathBuf;
 
 use deltasplit_common::storage::Object;
 use object_store::buffered;
@@ -18,8 +19,35 @@ pub struct Upload {
 }
 
 enum Target {
-    Local(BufWriter<File>),
+    Local(BufWriter<Local>),
     Remote(Remote),
+}
+
+/// A local file that is open only while it is being written, so that many partitions need few descriptors.
+struct Local {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Local {
+    fn file(&mut self) -> io::Result<&mut File> {
+        let file = self.file.take().map_or_else(|| File::options().append(true).open(&self.path), Ok)?;
+        Ok(self.file.insert(file))
+    }
+}
+
+impl Write for Local {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file()?.write(bytes)
+    }
+
+    fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.file()?.write_vectored(pieces)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Holds the writer until it is asked to finish.
@@ -29,7 +57,10 @@ impl Upload {
     /// Makes no folder: one that is missing is one that this worker does not share with the coordinator.
     pub fn create(object: &Object) -> io::Result<Self> {
         let target = match object.local_path() {
-            Some(path) => Target::Local(BufWriter::with_capacity(64 << 10, File::create_new(path)?)),
+            Some(path) => {
+                let file = Some(File::create_new(&path)?);
+                Target::Local(BufWriter::with_capacity(64 << 10, Local { path, file }))
+            }
             None => {
                 let writer = buffered::BufWriter::with_capacity(object.store.clone(), object.path.clone(), PART_BYTES);
                 Target::Remote(Remote(Some(Box::new(writer.with_max_concurrency(PARTS_IN_FLIGHT)))))
@@ -42,15 +73,27 @@ impl Upload {
         self.size_bytes
     }
 
-    pub fn finish(mut self) -> io::Result<u64> {
+    /// Gives a local file's descriptor back until the next write.
+    pub fn pause(&mut self) {
+        if let Target::Local(local) = &mut self.target {
+            local.get_mut().file = None;
+        }
+    }
+
+    /// Returns the size, and a local file so that it can be flushed.
+    pub fn finish(mut self) -> io::Result<(u64, Option<File>)> {
         match &mut self.target {
-            Target::Local(file) => file.flush()?,
+            Target::Local(local) => {
+                local.flush()?;
+                local.get_mut().file()?;
+                return Ok((self.size_bytes, local.get_mut().file.take()));
+            }
             Target::Remote(remote) => {
                 let mut writer = remote.0.take().ok_or(io::ErrorKind::BrokenPipe)?;
                 Handle::current().block_on(writer.shutdown())?;
             }
         }
-        Ok(self.size_bytes)
+        Ok((self.size_bytes, None))
     }
 }
 

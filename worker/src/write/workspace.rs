@@ -28,6 +28,10 @@ impl Workspace {
         Ok((name, object))
     }
 
+    pub fn folder(&self) -> &Object {
+        &self.folder
+    }
+
     pub fn hand_over(&mut self) {
         self.created.clear();
     }

@@ -1,6 +1,7 @@
 //! Parquet output, a row group at a time, so that row groups can be encoded apart from their file.
 
 mod flat;
+mod floats;
 mod hybrid;
 mod leaf;
 mod numbers;
@@ -16,6 +17,7 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use deltasplit_proto::Compression;
 use flat::FlatEncoder;
+use floats::FooterWriter;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression as Codec;
@@ -27,10 +29,12 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::SchemaDescriptor;
 
 pub const MAX_GROUP_ROWS: usize = 1 << 18;
+/// About what a leaf takes in memory until its file is closed: once in the schema, and once for each row group.
+const FOOTER_ENTRY_BYTES: usize = 768;
 
 /// It embeds no Arrow schema, which would make readers use string views that older ones lack.
 pub struct ParquetWriter<W: Write + Send> {
-    file: SerializedFileWriter<W>,
+    file: SerializedFileWriter<FooterWriter<W>>,
     general: ArrowRowGroupWriterFactory,
     schema: SchemaRef,
     codec: Codec,
@@ -74,6 +78,7 @@ pub fn stored_schema(schema: &SchemaRef) -> Result<SchemaDescriptor> {
 impl<W: Write + Send> ParquetWriter<W> {
     pub fn new(out: W, schema: &SchemaRef, compression: Compression) -> Result<Self> {
         let properties = WriterProperties::builder().set_compression(codec(compression)).build();
+        let out = FooterWriter { out, footer: None };
         let file = SerializedFileWriter::new(out, stored_schema(schema)?.root_schema_ptr(), Arc::new(properties))?;
         Ok(Self {
             general: ArrowRowGroupWriterFactory::try_new(&file, schema.clone())?,
@@ -103,11 +108,14 @@ impl<W: Write + Send> ParquetWriter<W> {
         let mut group = self.file.next_row_group()?;
         for chunk in chunks {
             match chunk? {
-                EncodedChunk::General(chunk) => chunk.append_to_row_group(&mut group)?,
+                EncodedChunk::General(mut chunk) => {
+                    floats::conform_bounds(chunk.close_mut())?;
+                    chunk.append_to_row_group(&mut group)?;
+                }
                 EncodedChunk::Raw { data, metadata } => {
                     let (bytes_written, rows_written) = (data.len() as u64, metadata.num_values() as u64);
                     let (bloom_filter, column_index, offset_index) = (None, None, None);
-                    let close = ColumnCloseResult {
+                    let mut close = ColumnCloseResult {
                         bytes_written,
                         rows_written,
                         metadata: *metadata,
@@ -115,6 +123,7 @@ impl<W: Write + Send> ParquetWriter<W> {
                         column_index,
                         offset_index,
                     };
+                    floats::conform_bounds(&mut close)?;
                     group.append_column(&data, close)?;
                 }
             }
@@ -126,8 +135,20 @@ impl<W: Write + Send> ParquetWriter<W> {
         self.file.bytes_written() as u64
     }
 
-    pub fn finish(self) -> Result<W> {
-        self.file.into_inner()
+    /// What it holds in memory for the footer: for the schema, and for the row groups so far.
+    pub fn footer_bytes(&self) -> (usize, usize) {
+        let each = self.file.schema_descr().num_columns() * FOOTER_ENTRY_BYTES;
+        (each, each * self.file.flushed_row_groups().len())
+    }
+
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.file.inner_mut().out
+    }
+
+    pub fn finish(mut self) -> Result<W> {
+        let leaves = self.file.schema_descr().num_columns();
+        self.file.inner_mut().footer = Some(Vec::new());
+        self.file.into_inner()?.finish(leaves)
     }
 }
 

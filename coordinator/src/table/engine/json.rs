@@ -1,40 +1,52 @@
-//! Local commit files, read on the caller's thread, without parsing the file actions and statistics that are not asked for.
+//! Commit files, read on the caller's thread, without parsing the file actions and statistics that are not asked for.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::Cursor;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::json::ReaderBuilder;
-use delta_kernel::engine::arrow_utils::{build_json_reorder_indices, fixup_json_read, json_arrow_schema};
-use delta_kernel::schema::SchemaRef;
-use delta_kernel::{EngineData, FileDataReadResultIterator, KernelError, KernelResult};
+use deltasplit_common::storage::Object;
+use deltasplit_common::{Error, Result};
+use futures::{StreamExt, stream};
 use memchr::memmem::Finder;
-use url::Url;
+use object_store::ObjectStoreExt;
 
-use super::{BATCH_ROWS, in_turn};
+use super::conform::{conform, relaxed};
+use super::documents::{Documents, Input};
+use super::files::{block_on, local_error, store_error};
+use super::{BATCH_ROWS, Batches, in_turn};
 
-pub fn read(files: Vec<(Url, PathBuf)>, schema: &SchemaRef) -> KernelResult<FileDataReadResultIterator> {
-    let (stored, order) = (Arc::new(json_arrow_schema(schema)?), Arc::new(build_json_reorder_indices(schema)?));
-    let wants_files = schema.contains("add") || schema.contains("remove");
-    let wanted: Option<Arc<[_]>> = (!wants_files)
-        .then(|| schema.fields().map(|field| Finder::new(&format!("\"{}\"", field.name())).into_owned()).collect());
-    let wants_statistics = stored.fields().iter().any(|action| {
+const FILES_IN_FLIGHT: u64 = 32;
+const BYTES_IN_FLIGHT: u64 = 64 << 20;
+
+/// Each file comes with its size. Its actions are given last first, unless only `commitInfo` is asked for.
+pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef) -> Batches {
+    let names = || schema.fields().iter().map(|action| action.name().as_str());
+    let wants_files = names().any(|name| name == "add" || name == "remove");
+    let wanted: Option<Arc<[_]>> =
+        (!wants_files).then(|| names().map(|name| Finder::new(&format!("\"{name}\"")).into_owned()).collect());
+    let wants_statistics = schema.fields().iter().any(|action| {
         matches!(action.data_type(), DataType::Struct(fields) if fields.find("stats").is_some() && action.name() == "add")
     });
-    Ok(in_turn(files, move |(url, path)| {
-        let mut input = BufReader::with_capacity(64 << 10, open(&path)?);
-        let builder = ReaderBuilder::new(stored.clone()).with_batch_size(BATCH_ROWS.get()).with_coerce_primitive(true);
-        let (mut decoder, wanted, order) = (builder.build_decoder()?, wanted.clone(), order.clone());
+    let open = if names().eq(["commitInfo"]) { Documents::forward } else { Documents::backward };
+    let (stored, mut inputs) = (Arc::new(Schema::new(relaxed(schema.fields()))), inputs(&files));
+    in_turn(files, move || {
+        let input = inputs.next().ok_or_else(|| Error::internal("a commit was not fetched"))??;
+        let mut documents = open(input).map_err(local_error)?;
+        let builder = ReaderBuilder::new(stored.clone()).with_batch_size(BATCH_ROWS).with_coerce_primitive(true);
+        let (mut decoder, wanted, schema) = (builder.build_decoder()?, wanted.clone(), schema.clone());
         let (mut line, mut used) = (Vec::new(), 0);
-        let mut next = move || {
+        let mut next = move || -> Result<_> {
             loop {
                 if used == line.len() {
-                    line.clear();
+                    if decoder.has_partial_record() {
+                        return Err(Error::table("an action is cut short"));
+                    }
                     used = 0;
-                    if input.read_until(b'\n', &mut line)? == 0 {
+                    documents.next(&mut line).map_err(local_error)?;
+                    if line.is_empty() {
                         break;
                     }
                     if wanted.as_deref().is_some_and(|wanted| is_only_a_file(&line, wanted)) {
@@ -48,21 +60,26 @@ pub fn read(files: Vec<(Url, PathBuf)>, schema: &SchemaRef) -> KernelResult<File
                     break;
                 }
             }
-            let batch = decoder.flush()?.map(|batch| fixup_json_read(batch, &order, url.as_str())).transpose()?;
-            Ok(batch.map(|batch| Box::new(batch) as Box<dyn EngineData>))
+            Ok(decoder.flush()?.map(|batch| conform(&batch, &schema)).transpose()?)
         };
         Ok(Box::new(std::iter::from_fn(move || next().transpose())))
-    }))
+    })
 }
 
-pub(super) fn open(path: &Path) -> KernelResult<File> {
-    File::open(path).map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => KernelError::ObjectStore(object_store::Error::NotFound {
-            path: path.display().to_string(),
-            source: error.into(),
-        }),
-        _ => KernelError::ObjectStore(object_store::Error::Generic { store: "LocalFileSystem", source: error.into() }),
-    })
+/// Remote files are fetched ahead, whole.
+fn inputs(files: &[(Object, u64)]) -> Box<dyn Iterator<Item = Result<Box<dyn Input>>> + Send> {
+    let objects: Vec<_> = files.iter().map(|(file, _)| file.clone()).collect();
+    if let Some(paths) = objects.iter().map(Object::local_path).collect::<Option<Vec<_>>>() {
+        return Box::new(paths.into_iter().map(|path| Ok(Box::new(File::open(path).map_err(local_error)?) as _)));
+    }
+    let fetch = |file: Object| async move {
+        let bytes = async { file.store.get(&file.path).await?.bytes().await }.await;
+        Ok(Box::new(Cursor::new(bytes.map_err(|error| store_error(&file, &error))?)) as _)
+    };
+    let largest = files.iter().map(|(_, size)| *size).max().unwrap_or(0);
+    let in_flight = (BYTES_IN_FLIGHT / largest.max(1)).clamp(1, FILES_IN_FLIGHT);
+    let mut fetched = stream::iter(objects).map(fetch).buffered(in_flight as usize).boxed();
+    Box::new(std::iter::from_fn(move || block_on(fetched.next())))
 }
 
 /// Whether the line is a whole `add` or `remove` that nowhere mentions a wanted action.

@@ -1,73 +1,107 @@
-//! The kernel's default engine, made to keep to the allowed locations, to do without `_last_checkpoint`,
-//! and to decode no more of the log than it must.
+//! What the kernel reads and writes the log through.
+//!
+//! It keeps to the allowed locations, can do without `_last_checkpoint`, decodes no more than it must,
+//! and gives the kernel a log that Spark can read in the one form that the kernel can. It all happens
+//! on the caller's thread.
 
 mod checkpoint;
+mod conform;
+mod documents;
+pub mod files;
 mod json;
+pub mod metadata;
 mod remote;
+mod row_group;
 mod sieve;
 
-use std::num::NonZero;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use checkpoint::Rows;
+use delta_kernel::engine::arrow_conversion::TryFromArrow;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::engine::arrow_expression::ArrowEvaluationHandler;
+use delta_kernel::engine::arrow_utils::{json_arrow_schema, parse_json};
+use delta_kernel::engine::to_json_bytes;
 use delta_kernel::engine_data::FilteredEngineData;
-use delta_kernel::schema::SchemaRef;
+use delta_kernel::schema::{SchemaRef, StructType};
 use delta_kernel::{
     Engine, EngineData, EvaluationHandler, FileDataReadResultIterator, FileMeta, FileSlice, JsonHandler, KernelError,
     KernelResult, KernelResultIterator, KernelResultIteratorStatic as Items, ParquetFooter, ParquetHandler,
     PredicateRef, StorageHandler,
 };
-use delta_kernel_default_engine::DefaultEngineBuilder;
-use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
-use deltasplit_common::storage::Object;
-use deltasplit_common::{Error, FailureKind, Result};
-use futures::TryStreamExt;
-use object_store::ObjectMeta;
+use deltasplit_common::storage::{self, Object};
+use deltasplit_common::{Error, Result};
+pub use documents::BYTE_ORDER_MARK;
+use metadata::MetadataView;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
 pub use sieve::Sieve;
-use tokio::runtime::{Builder, Handle, Runtime};
 use url::Url;
 
-const BATCH_ROWS: NonZero<usize> = NonZero::new(8192).unwrap();
-const FILES_IN_FLIGHT: NonZero<usize> = NonZero::new(32).unwrap();
+const BATCH_ROWS: usize = 8192;
 
-/// The kernel decodes checkpoints on its runtime, which must not be the one that renews leases.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-    Builder::new_multi_thread().worker_threads(2).thread_name("delta-log").enable_all().build().expect("threads start")
-});
-
-pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    RUNTIME.block_on(future)
-}
-
-/// Like `block_on`, but a local store's short calls start no threads: ours has some for blocking already.
-fn wait<T>(root: &Object, future: impl Future<Output = T>) -> T {
-    match Handle::try_current() {
-        Ok(runtime) if root.url.scheme() == "file" => runtime.block_on(future),
-        _ => block_on(future),
-    }
-}
-
-pub(super) struct LogEngine(Arc<Handlers>);
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+/// Takes out of a batch of `add`s and `remove`s those that later ones have replaced. It is told whether it is a commit's.
+pub type FileFilter = Arc<dyn Fn(RecordBatch, bool) -> Result<RecordBatch> + Send + Sync>;
 
 #[derive(Clone)]
-struct Handlers {
+pub(super) struct LogEngine {
     root: Object,
-    use_hint: bool,
-    sieve: Option<Arc<Sieve>>,
-    /// Made on first use, since reading a local log needs none of its threads.
-    default: Arc<OnceLock<Box<dyn Engine>>>,
+    pub use_hint: bool,
+    pub metadata: MetadataView,
+    live_files: Option<Option<Arc<Sieve>>>,
+    filter: Option<FileFilter>,
 }
 
 impl LogEngine {
-    pub fn new(root: &Object, use_hint: bool) -> Arc<Self> {
-        Arc::new(Self(Arc::new(Handlers { root: root.clone(), use_hint, sieve: None, default: Arc::default() })))
+    pub fn new(root: &Object) -> Self {
+        Self { root: root.clone(), use_hint: true, metadata: MetadataView::Restated, live_files: None, filter: None }
     }
 
-    /// For one scan.
-    pub fn with_sieve(&self, sieve: Option<Arc<Sieve>>) -> Self {
-        Self(Arc::new(Handlers { sieve, ..Handlers::clone(&self.0) }))
+    /// For one listing, which needs no tombstones from the checkpoint.
+    pub fn for_live_files(&self, sieve: Option<Arc<Sieve>>) -> Self {
+        Self { live_files: Some(sieve), ..self.clone() }
+    }
+
+    /// For writing one checkpoint.
+    pub fn for_checkpoint(&self, filter: FileFilter) -> Self {
+        Self { metadata: MetadataView::AsWritten, filter: Some(filter), ..self.clone() }
+    }
+
+    fn check(&self, url: &Url) -> KernelResult<Object> {
+        self.root.sibling(url).map_err(KernelError::generic_err)
+    }
+
+    /// A checkpoint may name its sidecars by absolute URLs, and a local commit may be a link.
+    fn check_all(&self, files: &[FileMeta]) -> KernelResult<Vec<(Object, u64)>> {
+        files.iter().map(|file| Ok((self.check(&file.location)?, file.size))).collect()
+    }
+
+    fn for_kernel(&self, batches: Batches, are_commits: bool) -> FileDataReadResultIterator {
+        let (metadata, filter) = (self.metadata, self.filter.clone());
+        let finish = move |batch: Result<RecordBatch>| {
+            let batch = metadata.apply(batch?)?;
+            match filter.as_ref().filter(|_| batch.column_by_name("add").is_some()) {
+                Some(filter) => filter(batch, are_commits),
+                None => Ok(batch),
+            }
+        };
+        Box::new(
+            batches
+                .map(finish)
+                .map(|batch| Ok(Box::new(ArrowEngineData::new(batch.map_err(KernelError::generic_err)?)) as _)),
+        )
+    }
+
+    /// A version's checksum file repeats its `metaData`.
+    fn restate_checksum(&self, bytes: Bytes) -> Bytes {
+        let mut checksum: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let has_changed = checksum.get_mut("metadata").is_some_and(|metadata| self.metadata.restate(metadata));
+        if has_changed { checksum.to_string().into() } else { bytes }
     }
 }
 
@@ -77,170 +111,154 @@ impl Engine for LogEngine {
     }
 
     fn storage_handler(&self) -> Arc<dyn StorageHandler> {
-        self.0.clone()
+        Arc::new(self.clone())
     }
 
     fn json_handler(&self) -> Arc<dyn JsonHandler> {
-        self.0.clone()
+        Arc::new(self.clone())
     }
 
     fn parquet_handler(&self) -> Arc<dyn ParquetHandler> {
-        self.0.clone()
+        Arc::new(self.clone())
     }
 }
 
-impl Handlers {
-    fn check(&self, url: &Url) -> KernelResult<Object> {
-        self.root.sibling(url).map_err(KernelError::generic_err)
-    }
-
-    fn default(&self) -> &dyn Engine {
-        &**self.default.get_or_init(|| {
-            let builder = DefaultEngineBuilder::new(self.root.store.clone())
-                .with_task_executor(Arc::new(TokioMultiThreadExecutor::new(RUNTIME.handle().clone())));
-            Box::new(builder.with_batch_size(BATCH_ROWS).with_buffer_size(FILES_IN_FLIGHT).build())
-        })
-    }
-}
-
-/// Each file's batches, opening it when the one before has ended, and nothing after an error.
-fn in_turn<T: Send + 'static>(
-    files: Vec<T>,
-    mut open: impl FnMut(T) -> KernelResult<FileDataReadResultIterator> + Send + 'static,
-) -> FileDataReadResultIterator {
-    let all = files
-        .into_iter()
-        .flat_map(move |file| open(file).unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))));
+/// Each file's batches, opening it when the one before has ended, and nothing after an error, which names its file.
+fn in_turn(files: Vec<(Object, u64)>, mut open_next: impl FnMut() -> Result<Batches> + Send + 'static) -> Batches {
+    let all = files.into_iter().flat_map(move |(file, _)| {
+        let batches = open_next().unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+        batches.map(move |batch| batch.map_err(|error| unreadable(&file, error)))
+    });
     Box::new(
         all.scan(false, |has_failed, batch| (!std::mem::replace(has_failed, batch.is_err())).then_some(batch)).fuse(),
     )
 }
 
-/// The files directly in the log whose names sort after `after`, in order.
-pub(super) fn list_log(root: &Object, after: &str) -> Result<Vec<(Object, ObjectMeta)>> {
-    let log = root.child("_delta_log")?;
-    let listing = || log.store.list_with_offset(Some(&log.path), &log.path.clone().join(after)).try_collect();
-    let mut found: Vec<ObjectMeta> = wait(root, async { listing().await })
-        .map_err(|error| log.failure(&error, FailureKind::Table).context(format_args!("cannot list {log}")))?;
-    found.retain(|meta| meta.location.parent().as_ref() == Some(&log.path));
-    found.sort_unstable_by(|a, b| a.location.cmp(&b.location));
-    found.into_iter().map(|meta| Ok((log.listed(&meta.location)?, meta))).collect()
+fn unreadable(file: &Object, error: Error) -> Error {
+    error.context(format_args!("cannot read the log file {file}"))
 }
 
-impl StorageHandler for Handlers {
-    /// The default handler's URLs break on a `%` in the table's path.
+fn unused<T>(call: &str) -> KernelResult<T> {
+    Err(KernelError::generic_err(Error::internal(format_args!("the kernel asked to {call} a log file"))))
+}
+
+impl StorageHandler for LogEngine {
     fn list_from(&self, from: &Url) -> KernelResult<Items<FileMeta>> {
         let after = from.path().rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("0");
-        let files = list_log(&self.root, after).map_err(KernelError::generic_err)?;
-        let root = self.root.url.clone();
-        Ok(Box::new(files.into_iter().map(move |(file, meta)| {
-            // The kernel compares URLs, so the root must stay spelled as it was given.
-            let name = file.url.path().rsplit('/').next().unwrap_or_default();
-            let location = root.join(&format!("_delta_log/{name}"))?;
-            Ok(FileMeta { location, last_modified: meta.last_modified.timestamp_millis(), size: meta.size })
+        let (files, log) =
+            (files::list_log(&self.root, after).map_err(KernelError::generic_err)?, self.root.url.join("_delta_log/")?);
+        Ok(Box::new(files.into_iter().filter_map(move |file| {
+            let location = storage::append(&log, &file.name).ok()?;
+            Some(Ok(FileMeta { location, last_modified: file.modified_ms, size: file.size_bytes }))
         })))
     }
 
     fn read_files(&self, files: Vec<FileSlice>) -> KernelResult<Items<Bytes>> {
-        for (url, _) in &files {
-            self.check(url)?;
-            if !self.use_hint && url.path().ends_with("/_last_checkpoint") {
-                return Ok(Box::new(std::iter::once(Err(KernelError::file_not_found(url)))));
+        let read = |(url, range): FileSlice| {
+            let (file, is_hint) = (self.check(&url)?, url.path().ends_with("/_last_checkpoint"));
+            let bytes = if is_hint && !self.use_hint { Ok(None) } else { files::read_whole(&file) };
+            match (bytes.map_err(KernelError::generic_err)?, range) {
+                (None, _) => Err(KernelError::file_not_found(url)),
+                (Some(bytes), None) if is_hint => Ok(bytes),
+                (Some(bytes), None) => Ok(self.restate_checksum(bytes)),
+                _ => unused("read a part of"),
             }
-        }
-        if let [(url, None)] = &files[..]
-            && let Some(path) = self.check(url)?.local_path()
-        {
-            let read = std::fs::read(path).map(Bytes::from).map_err(|error| match error.kind() {
-                std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory | std::io::ErrorKind::IsADirectory => {
-                    KernelError::file_not_found(url)
-                }
-                _ => error.into(),
-            });
-            return Ok(Box::new(std::iter::once(read)));
-        }
-        self.default().storage_handler().read_files(files)
+        };
+        Ok(Box::new(files.into_iter().map(read).collect::<Vec<_>>().into_iter()))
     }
 
-    fn head(&self, url: &Url) -> KernelResult<FileMeta> {
-        self.default().storage_handler().head(&self.check(url)?.url)
+    fn head(&self, _: &Url) -> KernelResult<FileMeta> {
+        unused("look at")
     }
 
-    fn copy_atomic(&self, from: &Url, to: &Url) -> KernelResult<()> {
-        self.default().storage_handler().copy_atomic(&self.check(from)?.url, &self.check(to)?.url)
+    fn copy_atomic(&self, _: &Url, _: &Url) -> KernelResult<()> {
+        unused("copy")
     }
 
-    fn put(&self, url: &Url, data: Bytes, overwrite: bool) -> KernelResult<()> {
-        self.default().storage_handler().put(&self.check(url)?.url, data, overwrite)
+    fn put(&self, _: &Url, _: Bytes, _: bool) -> KernelResult<()> {
+        unused("put")
     }
 
-    fn delete(&self, url: &Url) -> KernelResult<()> {
-        self.default().storage_handler().delete(&self.check(url)?.url)
+    fn delete(&self, _: &Url) -> KernelResult<()> {
+        unused("delete")
     }
 }
 
-/// JSON files are found by listing, which is guarded.
-impl JsonHandler for Handlers {
+impl JsonHandler for LogEngine {
     fn parse_json(&self, texts: Box<dyn EngineData>, schema: SchemaRef) -> KernelResult<Box<dyn EngineData>> {
-        self.default().json_handler().parse_json(texts, schema)
+        parse_json(texts, schema)
     }
 
     fn read_json_files(
         &self,
         files: &[FileMeta],
         schema: SchemaRef,
-        predicate: Option<PredicateRef>,
+        _: Option<PredicateRef>,
     ) -> KernelResult<FileDataReadResultIterator> {
-        let local = |file: &FileMeta| Some((file.location.clone(), file.location.to_file_path().ok()?));
-        let batches = match files.iter().map(local).collect::<Option<_>>().filter(|_| self.root.url.scheme() == "file")
-        {
-            Some(files) => json::read(files, &schema)?,
-            None => self.default().json_handler().read_json_files(files, schema, predicate)?,
-        };
-        let sieve = self.sieve.clone();
-        Ok(Box::new(
-            batches.inspect(move |batch| sieve.iter().zip(batch).for_each(|(sieve, batch)| sieve.see_commit(&**batch))),
-        ))
+        let are_commits = !files
+            .iter()
+            .any(|file| file.location.path().rsplit('/').next().is_some_and(|name| name.contains(".checkpoint.")));
+        Ok(self.for_kernel(json::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?)), are_commits))
     }
 
+    /// Only ever for `_last_checkpoint`.
     fn write_json_file(
         &self,
         url: &Url,
         data: KernelResultIterator<'_, FilteredEngineData>,
-        overwrite: bool,
+        _: bool,
     ) -> KernelResult<u64> {
-        self.default().json_handler().write_json_file(url, data, overwrite)
+        let bytes = Bytes::from(to_json_bytes(data)?);
+        files::write_whole(&self.check(url)?, bytes.clone()).map_err(KernelError::generic_err)?;
+        Ok(bytes.len() as u64)
     }
 }
 
-/// A checkpoint may name its sidecars by absolute URLs.
-impl ParquetHandler for Handlers {
+impl ParquetHandler for LogEngine {
     fn read_parquet_files(
         &self,
         files: &[FileMeta],
         schema: SchemaRef,
-        predicate: Option<PredicateRef>,
+        _: Option<PredicateRef>,
     ) -> KernelResult<FileDataReadResultIterator> {
-        let located = files.iter().map(|file| Ok((self.check(&file.location)?, file.clone())));
-        let located = located.collect::<KernelResult<Vec<_>>>()?;
-        let rows = match &self.sieve {
-            _ if schema.metadata_columns().next().is_some() => None,
-            Some(sieve) if schema.contains("add") => Some(Rows::Sifted(sieve.clone())),
-            _ => (!schema.contains("add") && !schema.contains("remove")).then_some(Rows::OfRareActions),
+        let rows = match &self.live_files {
+            Some(sieve) if schema.contains("add") => Rows::OfLiveFiles(sieve.clone()),
+            _ if schema.contains("add") => Rows::All,
+            _ => Rows::OfRareActions,
         };
-        if let Some(rows) = rows {
-            return Ok(checkpoint::read(located, schema, predicate, rows));
-        }
-        self.default().parquet_handler().read_parquet_files(files, schema, predicate)
+        Ok(self
+            .for_kernel(checkpoint::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?), rows), false))
     }
 
+    /// The kernel asks only to learn which actions a checkpoint has, and whether it has sidecars.
     fn read_parquet_footer(&self, file: &FileMeta) -> KernelResult<ParquetFooter> {
-        self.check(&file.location)?;
-        self.default().parquet_handler().read_parquet_footer(file)
+        let object = self.check(&file.location)?;
+        let metadata = remote::open_all(vec![(object.clone(), file.size)]).map(|part| part?.metadata());
+        let metadata = metadata
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| KernelError::generic_err(unreadable(&object, error)))?;
+        let actions = metadata.iter().flat_map(|metadata| metadata.file_metadata().schema().get_fields());
+        let fields = actions
+            .map(|action| arrow::datatypes::Field::new_struct(action.name(), arrow::datatypes::Fields::empty(), true));
+        Ok(ParquetFooter {
+            schema: Arc::new(StructType::try_from_arrow(&arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()))?),
+        })
     }
 
+    /// Only ever for a checkpoint.
     fn write_parquet_file(&self, url: Url, data: Items<Box<dyn EngineData>>) -> KernelResult<u64> {
-        self.default().parquet_handler().write_parquet_file(self.check(&url)?.url, data)
+        let mut batches =
+            data.map(|batch| Ok::<_, KernelError>(RecordBatch::from(ArrowEngineData::try_from_engine_data(batch?)?)));
+        let first = batches.next().ok_or_else(|| KernelError::generic("a checkpoint has no actions"))??;
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), first.schema(), options)?;
+        for batch in std::iter::once(Ok(first)).chain(batches) {
+            writer.write(&batch?)?;
+        }
+        let bytes = Bytes::from(writer.into_inner()?);
+        files::write_whole(&self.check(&url)?, bytes.clone()).map_err(KernelError::generic_err)?;
+        Ok(bytes.len() as u64)
     }
 }
 
@@ -251,34 +269,24 @@ pub(super) fn unwrapped(mut error: KernelError) -> KernelError {
     error
 }
 
-/// Finds our own error, or storage's, among the causes, so that a passing fault stays one.
+/// Finds our own error among the causes, so that a passing fault stays one.
 pub(super) fn failure(root: &Object, error: KernelError) -> Error {
     let error = unwrapped(error);
-    let mut cause: Option<&(dyn std::error::Error + 'static)> = match &error {
-        KernelError::GenericError { source } => Some(&**source),
-        KernelError::ObjectStore(source) => Some(source),
-        KernelError::Arrow(source) => Some(source),
+    let first: &(dyn std::error::Error + 'static) = match &error {
+        KernelError::GenericError { source } => &**source,
         KernelError::MaxCatalogVersion(_) => {
             return Error::table(format_args!(
                 "{root} has the feature catalogManaged, so only its catalog knows its latest commits; \
                  deltasplit cannot read such tables"
             ));
         }
-        other => Some(other),
+        other => other,
     };
-    let what = format_args!("cannot read the log of {root}");
-    while let Some(current) = cause {
-        if let Some(ours) = current.downcast_ref::<Error>() {
-            return ours.clone();
-        }
-        match current.downcast_ref() {
-            Some(object_store::Error::NotFound { path, .. }) => {
-                return Error::table(format_args!("{path} does not exist")).context(what);
-            }
-            Some(from_store) => return root.failure(from_store, FailureKind::Table).context(what),
-            None => cause = current.source(),
-        }
-    }
-    // A nested error may end in a backtrace.
-    Error::table(error.to_string().lines().next().unwrap_or_default()).context(what)
+    let ours =
+        std::iter::successors(Some(first), |cause| cause.source()).find_map(|cause| cause.downcast_ref::<Error>());
+    ours.cloned().unwrap_or_else(|| {
+        // A nested error may end in a backtrace.
+        let text = error.to_string();
+        Error::table(text.lines().next().unwrap_or_default()).context(format_args!("cannot read the log of {root}"))
+    })
 }

@@ -1,92 +1,131 @@
-//! A checkpoint in an object store, as the parquet crate's reader wants it.
+//! The bytes of a checkpoint's parts, local or in an object store.
 
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use delta_kernel::{KernelError, KernelResult};
+use bytes::buf::Reader;
+use bytes::{Buf, Bytes};
+use deltasplit_common::decode::footer;
+use deltasplit_common::decode::pages::ChunkBytes;
 use deltasplit_common::storage::Object;
-use futures::future::{BoxFuture, ready};
-use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use deltasplit_common::{Error, Result};
+use futures::{StreamExt, stream};
 use object_store::ObjectStoreExt;
-use parquet::arrow::arrow_reader::ArrowReaderOptions;
-use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::reader::{ChunkReader, Length};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{FILES_IN_FLIGHT, RUNTIME, block_on};
+use super::files::{block_on, local_error, store_error};
 
+const FILES_IN_FLIGHT: usize = 32;
 const FOOTER_BYTES: u64 = 64 << 10;
 /// A part up to this size comes in one request.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 
-pub struct RemoteFile {
+pub struct Part {
     object: Object,
-    /// Where `tail` starts.
-    tail_offset: u64,
-    tail: Bytes,
+    /// All of a local file, and the end of a remote one.
+    at_hand: Piece,
 }
 
-/// The files in order. Their ends are fetched ahead, since a checkpoint can have many parts.
-pub fn open_all(files: Vec<(Object, u64)>) -> impl Iterator<Item = KernelResult<RemoteFile>> + Send {
+/// A stretch of a part that can be read without a request.
+#[derive(Clone)]
+pub enum Piece {
+    Local { file: Arc<File>, len: u64 },
+    Fetched { start: u64, bytes: Bytes },
+}
+
+/// The parts in order. The ends of remote ones are fetched ahead, since a checkpoint can have many.
+pub fn open_all(files: Vec<(Object, u64)>) -> Box<dyn Iterator<Item = Result<Part>> + Send> {
+    if files.iter().all(|(object, _)| object.local_path().is_some()) {
+        return Box::new(files.into_iter().map(|(object, _)| {
+            let file = File::open(object.local_path().unwrap_or_default()).map_err(local_error)?;
+            let len = file.metadata().map_err(local_error)?.len();
+            Ok(Part { object, at_hand: Piece::Local { file: Arc::new(file), len } })
+        }));
+    }
     let open = |(object, size_bytes): (Object, u64)| async move {
-        let tail_offset = if size_bytes <= SMALL_FILE_BYTES { 0 } else { size_bytes - FOOTER_BYTES };
-        let tail =
-            object.store.get_range(&object.path, tail_offset..size_bytes).await.map_err(KernelError::ObjectStore)?;
-        Ok(RemoteFile { object, tail_offset, tail })
+        let start = if size_bytes <= SMALL_FILE_BYTES { 0 } else { size_bytes - FOOTER_BYTES };
+        (size_bytes > 0).then_some(()).ok_or_else(footer::not_parquet)?;
+        let bytes = object.store.get_range(&object.path, start..size_bytes).await;
+        let at_hand = Piece::Fetched { start, bytes: bytes.map_err(|error| store_error(&object, &error))? };
+        Ok(Part { object, at_hand })
     };
-    let tasks = stream::iter(files).map(move |file| AbortOnDropHandle::new(RUNTIME.spawn(open(file))));
-    let mut opened = tasks.buffered(FILES_IN_FLIGHT.get()).boxed();
-    std::iter::from_fn(move || {
-        Some(block_on(opened.next())?.unwrap_or_else(|error| Err(KernelError::generic_err(error))))
-    })
+    let tasks = stream::iter(files).map(move |file| AbortOnDropHandle::new(tokio::spawn(open(file))));
+    let mut opened = tasks.buffered(FILES_IN_FLIGHT).boxed();
+    Box::new(std::iter::from_fn(move || Some(block_on(opened.next())?.unwrap_or_else(|error| Err(error.into())))))
 }
 
-impl RemoteFile {
-    fn held(&self, range: &Range<u64>) -> Option<Bytes> {
-        let [start, end] = [range.start, range.end].map(|at| Some(at.checked_sub(self.tail_offset)? as usize));
-        Some(self.tail.slice_ref(self.tail.get(start?..end?)?))
+impl Part {
+    pub fn metadata(&self) -> Result<ParquetMetaData> {
+        let read = |range: Range<u64>| -> Result<Bytes> {
+            let pieces = self.fetch(std::slice::from_ref(&range))?;
+            Ok(pieces[0].get_bytes(range.start, (range.end - range.start) as usize)?)
+        };
+        let len = self.at_hand.len();
+        let tail = read(len.checked_sub(footer::TAIL_BYTES).ok_or_else(footer::not_parquet)?..len)?;
+        footer::decode(&read(footer::locate(&tail, len)?)?, true)
     }
-}
 
-fn external(error: object_store::Error) -> ParquetError {
-    ParquetError::External(error.into())
-}
-
-/// Brings storage's error back out, so that a passing fault stays one.
-pub fn cause(error: ParquetError) -> KernelError {
-    match error {
-        ParquetError::External(source) => source
-            .downcast()
-            .map_or_else(|other| ParquetError::External(other).into(), |error| KernelError::ObjectStore(*error)),
-        other => other.into(),
-    }
-}
-
-impl AsyncFileReader for RemoteFile {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes>> {
-        match self.held(&range) {
-            Some(bytes) => ready(Ok(bytes)).boxed(),
-            None => self.object.store.get_range(&self.object.path, range).map_err(external).boxed(),
+    /// A piece for each range.
+    pub fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Piece>> {
+        if ranges.iter().any(|range| range.end > self.at_hand.len()) {
+            return Err(Error::table("it is cut short or damaged: a column runs past its end"));
+        }
+        match self.at_hand {
+            Piece::Fetched { start, .. } if ranges.iter().any(|range| range.start < start) => {
+                let fetched = block_on(self.object.store.get_ranges(&self.object.path, ranges));
+                let fetched = fetched.map_err(|error| store_error(&self.object, &error))?;
+                Ok(ranges
+                    .iter()
+                    .zip(fetched)
+                    .map(|(range, bytes)| Piece::Fetched { start: range.start, bytes })
+                    .collect())
+            }
+            _ => Ok(vec![self.at_hand.clone(); ranges.len()]),
         }
     }
+}
 
-    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
-        match ranges.iter().map(|range| self.held(range)).collect() {
-            Some(all) => ready(Ok(all)).boxed(),
-            None => {
-                async move { self.object.store.get_ranges(&self.object.path, &ranges).await.map_err(external) }.boxed()
+impl Length for Piece {
+    /// Where it ends in the file.
+    fn len(&self) -> u64 {
+        match self {
+            Self::Local { len, .. } => *len,
+            Self::Fetched { start, bytes } => start + bytes.len() as u64,
+        }
+    }
+}
+
+impl ChunkReader for Piece {
+    type T = Reader<Bytes>;
+
+    /// Only ever for a page's header.
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(self.get_bytes(start, self.len().saturating_sub(start).min(FOOTER_BYTES) as usize)?.reader())
+    }
+
+    fn get_bytes(&self, from: u64, length: usize) -> Result<Bytes, ParquetError> {
+        match self {
+            _ if from.saturating_add(length as u64) > self.len() => None,
+            Self::Local { file, .. } => {
+                let mut bytes = vec![0; length];
+                file.read_exact_at(&mut bytes, from)?;
+                Some(bytes.into())
+            }
+            Self::Fetched { start, bytes } => {
+                from.checked_sub(*start).map(|at| bytes.slice(at as usize..at as usize + length))
             }
         }
+        .ok_or_else(|| ParquetError::EOF("a page lies outside its column".to_owned()))
     }
+}
 
-    fn get_metadata<'a>(
-        &'a mut self,
-        _: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
-        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_BYTES as usize));
-        let size_bytes = self.tail_offset + self.tail.len() as u64;
-        reader.load_and_finish(self, size_bytes).map_ok(Arc::new).boxed()
+impl ChunkBytes for Piece {
+    fn free_bytes(&self, range: &Range<u64>) -> u64 {
+        if let Self::Local { .. } = self { 4 << 10 } else { range.end - range.start }
     }
 }

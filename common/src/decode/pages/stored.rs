@@ -7,16 +7,15 @@ use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageMetadata};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::page_index::offset_index::PageLocation;
-use parquet::file::reader::ChunkReader;
 
-use super::super::source::ChunkBytes;
-use super::super::thrift::{Numbers, Reader};
+use super::ChunkBytes;
+use crate::decode::thrift::{Numbers, Reader};
 
 /// Read for a header, whose length is not known beforehand, and after a page for the next one.
 const HEADER_BYTES: u64 = 512;
 
-pub struct StoredPages {
-    bytes: ChunkBytes,
+pub struct StoredPages<B> {
+    bytes: B,
     /// What is left of the chunk, or of the page if there are locations.
     rest: Range<u64>,
     /// The start of `rest`.
@@ -44,8 +43,8 @@ pub fn damaged(what: &str) -> ParquetError {
     ParquetError::General(format!("a page is damaged: {what}"))
 }
 
-impl StoredPages {
-    pub fn new(bytes: ChunkBytes, chunk: Range<u64>, rows: usize, locations: Option<&[PageLocation]>) -> Self {
+impl<B: ChunkBytes> StoredPages<B> {
+    pub fn new(bytes: B, chunk: Range<u64>, rows: usize, locations: Option<&[PageLocation]>) -> Self {
         let locations = locations.map(|pages| {
             let ends = pages.iter().skip(1).map(|next| next.first_row_index as usize).chain([rows]);
             let located = pages.iter().zip(ends).map(|(page, end)| {

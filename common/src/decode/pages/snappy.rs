@@ -8,7 +8,7 @@
 use std::hint::select_unpredictable;
 use std::mem::MaybeUninit;
 
-use deltasplit_common::cpu;
+use crate::cpu;
 
 /// No element gives more bytes than this for each of its own.
 const MAX_EXPANSION: usize = 22;
@@ -76,7 +76,8 @@ struct Lane {
 impl<'a> Stream<'a> {
     /// The result starts with `head`.
     pub fn new(head: &[u8], input: &'a [u8]) -> Option<Self> {
-        let (len, rest) = split_length(input)?;
+        // At best, three bytes make 64.
+        let (len, rest) = split_length(input).filter(|(len, rest)| *len <= 22 * rest.len())?;
         let mut out = Vec::with_capacity(head.len() + len);
         out.extend_from_slice(head);
         Some(Self { rest, out, start: head.len(), end: head.len() + len })

@@ -2,14 +2,12 @@
 
 use arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
-use deltasplit_common::storage::Storage;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::page_index::index_reader::decode_offset_index;
 use parquet::file::properties::{WriterProperties, WriterVersion};
 use rand::prelude::*;
 
-use super::super::source::Source;
 use super::*;
 
 fn random_file(random: &mut StdRng, rows: usize) -> (Vec<u8>, parquet::file::metadata::ParquetMetaData) {
@@ -40,25 +38,20 @@ fn random_file(random: &mut StdRng, rows: usize) -> (Vec<u8>, parquet::file::met
     (file, metadata)
 }
 
-#[tokio::test]
-async fn they_are_the_parquet_crate_s_whichever_are_skipped() {
-    let path = std::env::temp_dir().join(format!("deltasplit-{}", deltasplit_common::random_id()));
-    let object = Storage::default().open(&url::Url::from_file_path(&path).unwrap()).await.unwrap();
+#[test]
+fn they_are_the_parquet_crate_s_whichever_are_skipped() {
     for seed in 0..60 {
         let random = &mut StdRng::seed_from_u64(seed);
         let rows = random.random_range(1..3000);
         let (file, metadata) = random_file(random, rows);
-        std::fs::write(&path, &file).unwrap();
-        let source = Arc::new(Source::open(object.clone(), file.len() as u64).await.unwrap());
-        std::fs::remove_file(&path).unwrap();
         let file = Arc::new(Bytes::from(file));
         for column in metadata.row_group(0).columns() {
             let index = &file[column.offset_index_offset().unwrap() as usize..];
             let locations =
                 random.random_bool(0.5).then(|| decode_offset_index(index).unwrap().page_locations().clone());
             let mut theirs = SerializedPageReader::new(file.clone(), column, rows, locations.clone()).unwrap();
-            let bytes = source.plan(&[Vec::new()]).remove(0);
-            let mut ours = open(&LeafChunk { bytes, locations, is_whole: random.random() }, column, rows).unwrap();
+            let chunk = Chunk { bytes: Bytes::clone(&file), locations, is_whole: random.random() };
+            let mut ours = open(&chunk, column, rows, None).unwrap();
             while let Some(next) = theirs.peek_next_page().unwrap() {
                 let found = ours.peek_next_page().unwrap().unwrap();
                 assert_eq!(

@@ -1,5 +1,7 @@
 //! Delta's schemas: their JSON form, finding columns in them, and the Arrow types that we emit.
 
+pub mod chars;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -23,8 +25,12 @@ pub struct Field {
     pub kind: Type,
     #[serde(default)]
     pub nullable: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_default")]
     pub metadata: Map<String, Json>,
+}
+
+fn null_as_default<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Map<String, Json>, D::Error> {
+    Ok(Option::deserialize(json)?.unwrap_or_default())
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,7 +120,10 @@ impl Type {
             ((1..=38).contains(&precision) && scale <= precision).then_some(Self::Decimal { precision, scale })
         };
         let named = NAMED_TYPES.into_iter().find(|(known, _)| *known == name).map(|(_, kind)| kind);
-        named.or_else(decimal).unwrap_or_else(|| Self::Unsupported(name.to_owned()))
+        named.or_else(decimal).unwrap_or_else(|| match name {
+            "decimal" => Self::Decimal { precision: 10, scale: 0 },
+            _ => Self::Unsupported(name.to_owned()),
+        })
     }
 
     /// The type that we emit as this field.
@@ -255,6 +264,8 @@ impl TryFrom<Json> for Type {
             "struct" => Self::Struct(serde_json::from_value(take("fields"))?),
             "array" => Self::Array(Box::new(take("elementType").try_into()?)),
             "map" => Self::Map(Box::new(take("keyType").try_into()?), Box::new(take("valueType").try_into()?)),
+            // A user-defined type, such as Spark ML's vector, is stored as this one.
+            "udt" => take("sqlType").try_into().unwrap_or_else(|_| Self::Unsupported("udt".to_owned())),
             other => Self::Unsupported(other.to_owned()),
         })
     }
@@ -280,12 +291,19 @@ pub struct Column {
     /// The position at each level of the schema that the column was found in.
     pub indexes: Vec<usize>,
     pub kind: Type,
+    /// For a CHAR: the length that its values are padded to.
+    pub char_length: Option<u32>,
 }
 
 impl Column {
     /// The name that it has in the output.
     pub fn label(&self) -> String {
         self.names.join(".")
+    }
+
+    /// The length that this column is padded to for a comparison: two CHARs meet at the longer's.
+    pub fn padding_beside(&self, other: &Self) -> Option<u32> {
+        self.char_length.map(|length| length.max(other.char_length.unwrap_or(0)))
     }
 }
 
@@ -320,7 +338,14 @@ impl Schema {
 
     pub fn column_at(&self, index: usize) -> Column {
         let field = &self.fields[index];
-        Column { names: vec![field.name.clone()], indexes: vec![index], kind: field.kind.clone() }
+        let names = vec![field.name.clone()];
+        let char_length = self.char_length(index, &names).filter(|_| field.kind == Type::String);
+        Column { char_length, names, indexes: vec![index], kind: field.kind.clone() }
+    }
+
+    fn char_length(&self, field: usize, path: &[String]) -> Option<u32> {
+        let lengths = self.fields[field].text_lengths();
+        lengths.iter().find(|text| text.is_padded && text.path == path).map(|text| text.length)
     }
 
     /// Like `column`, for many: a wide table's are found without a search for each.
@@ -335,7 +360,7 @@ impl Schema {
 
     /// Finds a column by its names, in any case.
     pub fn column(&self, path: &[impl AsRef<str>]) -> Result<Column> {
-        let mut found = Column { names: Vec::new(), indexes: Vec::new(), kind: Type::Void };
+        let mut found = Column { names: Vec::new(), indexes: Vec::new(), kind: Type::Void, char_length: None };
         let mut kind: Option<&Type> = None;
         for name in path.iter().map(AsRef::as_ref) {
             let fields = match kind {
@@ -355,6 +380,7 @@ impl Schema {
             kind = Some(&fields[index].kind);
         }
         found.kind = kind.ok_or_else(|| Error::request("a column name is empty"))?.clone();
+        found.char_length = self.char_length(found.indexes[0], &found.names).filter(|_| found.kind == Type::String);
         Ok(found)
     }
 

@@ -1,40 +1,66 @@
 //! A column chunk's pages, decompressed only when their values are wanted.
 //!
-//! Snappy is undone by our own decompressor, two pages at a time where that pays, and zstd with one
-//! context for the thread. Other codecs are left to the parquet crate.
+//! Snappy is undone by our own decompressor, two pages at a time where that pays. Only Brotli is left
+//! to the parquet crate. Whatever the codec, a page is checked before anything decodes it.
 
+mod checks;
+mod codecs;
 mod snappy;
 mod stored;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use checks::Checked;
+pub use checks::{PageLoad, PageMeter};
 use parquet::basic::{CompressionCodec as Codec, Type as Physical};
-use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::Result;
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::page_index::offset_index::PageLocation;
+use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 use snappy::{Stream, as_one_literal};
 use stored::{StoredPage, StoredPages, damaged};
 
-use super::column::LeafChunk;
-
 /// A smaller page is done before a second could help, and a larger one is not worth holding a second of.
 const PAIRED_BYTES: std::ops::Range<usize> = 16 << 10..2 << 20;
 
-thread_local! {
-    static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+/// A file's bytes, as far as one column chunk needs them.
+pub trait ChunkBytes: ChunkReader + Clone + 'static {
+    /// How much of `range` costs no more to read than its first bytes.
+    fn free_bytes(&self, range: &Range<u64>) -> u64;
 }
 
-pub fn open(chunk: &LeafChunk, metadata: &ColumnChunkMetaData, rows: usize) -> Result<Box<dyn PageReader>> {
-    let (codec, (start, len), bytes) = (metadata.compression_codec(), metadata.byte_range(), chunk.bytes.clone());
-    if !matches!(codec, Codec::UNCOMPRESSED | Codec::SNAPPY | Codec::ZSTD) {
-        return Ok(Box::new(SerializedPageReader::new(Arc::new(bytes), metadata, rows, chunk.locations.clone())?));
+impl ChunkBytes for Bytes {
+    fn free_bytes(&self, range: &Range<u64>) -> u64 {
+        range.end - range.start
     }
-    Ok(Box::new(Pages {
+}
+
+pub struct Chunk<B> {
+    pub bytes: B,
+    pub locations: Option<Vec<PageLocation>>,
+    /// Whether all of its pages are planned, so that one can be read before it is asked for.
+    pub is_whole: bool,
+}
+
+pub fn open<B: ChunkBytes>(
+    chunk: &Chunk<B>,
+    metadata: &ColumnChunkMetaData,
+    rows: usize,
+    meter: Option<PageMeter>,
+) -> Result<Box<dyn PageReader>> {
+    let (codec, (start, len), bytes) = (metadata.compression_codec(), metadata.byte_range(), chunk.bytes.clone());
+    let column = metadata.column_descr_ptr();
+    if matches!(codec, Codec::BROTLI | Codec::LZO) {
+        let pages = SerializedPageReader::new(Arc::new(bytes), metadata, rows, chunk.locations.clone())?;
+        return Ok(Box::new(Checked { pages, column, meter }));
+    }
+    let pages = Pages {
         stored: StoredPages::new(bytes, start..start + len, rows, chunk.locations.as_deref()),
         codec,
         holds_numbers: metadata.column_type() == Physical::INT64,
@@ -42,11 +68,25 @@ pub fn open(chunk: &LeafChunk, metadata: &ColumnChunkMetaData, rows: usize) -> R
         has_skipped: false,
         ahead: None,
         skipped_dictionary: None,
-    }))
+    };
+    Ok(Box::new(Checked { pages, column, meter }))
 }
 
-struct Pages {
-    stored: StoredPages,
+/// One chunk's pages, where the parquet crate asks for those of several.
+pub struct OneChunk(pub Option<Box<dyn PageReader>>);
+
+impl Iterator for OneChunk {
+    type Item = Result<Box<dyn PageReader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageIterator for OneChunk {}
+
+struct Pages<B> {
+    stored: StoredPages<B>,
     codec: Codec,
     holds_numbers: bool,
     may_read_ahead: bool,
@@ -80,31 +120,28 @@ fn stream(stored: &StoredPage, head: usize) -> Option<Stream<'_>> {
     stored.page.buffer().split_at_checked(head).and_then(|(head, rest)| Stream::new(head, rest))
 }
 
-fn unzstd(stored: &StoredPage, head: usize) -> Option<Vec<u8>> {
-    let (head, rest) = stored.page.buffer().split_at_checked(head)?;
-    let mut out = std::io::Cursor::new(Vec::with_capacity(stored.len));
-    out.get_mut().extend_from_slice(head);
-    out.set_position(head.len() as u64);
-    ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(rest, &mut out)).ok()?;
-    Some(out.into_inner())
-}
-
 fn replace(stored: &mut StoredPage, decompressed: Option<Vec<u8>>) -> Result<()> {
     let whole = decompressed.filter(|bytes| bytes.len() == stored.len);
     *stored.bytes() = Bytes::from(whole.ok_or_else(|| damaged("it cannot be decompressed"))?);
     Ok(())
 }
 
-impl Pages {
+impl<B: ChunkBytes> Pages<B> {
     fn decompress(&mut self, mut stored: StoredPage, may_pair: bool) -> Result<Page> {
         let head = match self.codec {
             Codec::SNAPPY => snappy_head(&mut stored),
-            Codec::ZSTD => plain_head(&stored.page),
-            _ => None,
+            Codec::UNCOMPRESSED => None,
+            _ => plain_head(&stored.page),
         };
         let Some(head) = head else { return Ok(stored.page) };
+        let with = |undo: fn(&[u8], &[u8], usize) -> Option<Vec<u8>>| {
+            stored.page.buffer().split_at_checked(head).and_then(|(head, rest)| undo(head, rest, stored.len))
+        };
         let decompressed = match self.codec {
-            Codec::ZSTD => unzstd(&stored, head),
+            Codec::ZSTD => with(codecs::zstd),
+            Codec::GZIP => with(codecs::gzip),
+            Codec::LZ4 => with(codecs::lz4),
+            Codec::LZ4_RAW => with(codecs::lz4_raw),
             _ if self.holds_numbers => stream(&stored, head).and_then(Stream::finish_numbers),
             _ if may_pair && PAIRED_BYTES.contains(&stored.len) => self.with_next_page(stream(&stored, head))?,
             _ => stream(&stored, head).and_then(Stream::finish),
@@ -130,7 +167,7 @@ impl Pages {
     }
 }
 
-impl PageReader for Pages {
+impl<B: ChunkBytes> PageReader for Pages<B> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         if let Some((_, page)) = self.ahead.take() {
             return Ok(Some(page));
@@ -174,7 +211,7 @@ impl PageReader for Pages {
     }
 }
 
-impl Iterator for Pages {
+impl<B: ChunkBytes> Iterator for Pages<B> {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

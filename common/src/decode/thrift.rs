@@ -1,6 +1,6 @@
-//! As much of Thrift's compact protocol as the headers of pages and bloom filters need.
+//! As much of Thrift's compact protocol as the headers of pages and bloom filters need, and odd footers.
 //!
-//! The parquet crate reads those a byte at a time, which was a sixth of the cost of a small file.
+//! The parquet crate reads headers a byte at a time, which was a sixth of the cost of a small file.
 
 const MAX_DEPTH: usize = 16;
 
@@ -10,7 +10,72 @@ pub struct Reader<'a>(pub &'a [u8]);
 /// A struct's fields 0 to 8, where those are numbers or booleans.
 pub type Numbers = [Option<i32>; 9];
 
+/// The type that a reader knows a value to have.
+pub enum Expected {
+    Bool,
+    I16,
+    I32,
+    I64,
+    Binary,
+    List(&'static Expected),
+    /// The fields from 1 on. Any further ones are taken as they come.
+    Struct(&'static [Expected]),
+}
+
+impl Expected {
+    fn allows(&self, kind: u8) -> bool {
+        use Expected::*;
+        // All integers are written alike.
+        matches!((self, kind), (Bool, 1 | 2) | (I16 | I32 | I64, 4..=6) | (Binary, 8) | (List(_), 9) | (Struct(_), 12))
+    }
+}
+
 impl Reader<'_> {
+    /// Copies a struct to `out`, without the fields that have another type than `expected` says.
+    pub fn copy_expected(&mut self, expected: &Expected, out: &mut Vec<u8>) -> Option<()> {
+        let Expected::Struct(fields) = expected else { return None };
+        let mut id = 0i32;
+        while let head @ 1.. = *self.0.split_off_first()? {
+            id = if head < 0x10 { self.signed()? } else { id.checked_add((head >> 4).into())? };
+            let (kind, before) = (head & 0xf, out.len());
+            let field = fields.get((id as usize).wrapping_sub(1));
+            // The long form of a field's head does not depend on the field before it.
+            out.push(kind);
+            let mut zigzag = (id << 1 ^ id >> 31) as u32;
+            while zigzag >= 0x80 {
+                out.push(zigzag as u8 | 0x80);
+                zigzag >>= 7;
+            }
+            out.push(zigzag as u8);
+            let mut is_expected = field.is_none_or(|field| field.allows(kind));
+            if let (Some(Expected::List(item)), true) = (field, is_expected) {
+                is_expected = self.0.first().is_some_and(|head| *head < 0x10 || item.allows(head & 0xf));
+            }
+            self.copy_value(kind, field.filter(|_| is_expected), out)?;
+            if !is_expected {
+                out.truncate(before);
+            }
+        }
+        out.push(0);
+        Some(())
+    }
+
+    fn copy_value(&mut self, kind: u8, expected: Option<&Expected>, out: &mut Vec<u8>) -> Option<()> {
+        let start = self.0;
+        let mut copy_read = |rest: &[u8]| out.extend_from_slice(&start[..start.len() - rest.len()]);
+        match expected {
+            _ if matches!(kind, 1 | 2) => Some(()),
+            Some(inner @ Expected::Struct(_)) => self.copy_expected(inner, out),
+            Some(Expected::List(item @ Expected::Struct(_))) => {
+                let head = *self.0.split_off_first()?;
+                let items = if head >= 0xf0 { self.unsigned()? } else { (head >> 4).into() };
+                copy_read(self.0);
+                (0..items).try_for_each(|_| self.copy_expected(item, out))
+            }
+            _ => self.skip(kind, 0).map(|()| copy_read(self.0)),
+        }
+    }
+
     /// Reads a struct. `inner` gets the numbers of each struct directly inside it, with that one's field id.
     pub fn numbers(&mut self, mut inner: impl FnMut(i32, Numbers)) -> Option<Numbers> {
         self.fields(|reader, id| reader.fields(|reader, _| reader.skip(12, 0)).map(|numbers| inner(id, numbers)))
@@ -34,8 +99,9 @@ impl Reader<'_> {
         Some(numbers)
     }
 
+    /// A varint, as Parquet's encodings have them too.
     #[inline]
-    fn unsigned(&mut self) -> Option<u64> {
+    pub fn unsigned(&mut self) -> Option<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = *self.0.split_off_first()?;

@@ -1,0 +1,60 @@
+//! `repair`: asks the coordinator for it, and says what was renamed and removed.
+
+use deltasplit_common::Error;
+use deltasplit_proto::{Read, RepairRequest};
+use futures::TryStreamExt;
+use serde::Deserialize;
+
+use super::print;
+use crate::args::ReportArgs;
+use crate::backend::{Backend, Embedded, LostLeaders};
+use crate::exit::{Outcome, say};
+use crate::output::grid::printable;
+use crate::status::counted;
+
+#[derive(Deserialize)]
+struct Report {
+    table: String,
+    committed_version: Option<u64>,
+    renamed: Vec<Renamed>,
+    removed: Vec<Removed>,
+    warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Renamed {
+    path: String,
+    new_path: String,
+}
+
+#[derive(Deserialize)]
+struct Removed {
+    path: String,
+    removed_as: String,
+}
+
+pub async fn run(read: Read, dry_run: bool, args: ReportArgs) -> Outcome {
+    let backend = Backend::new(&args.connection, Embedded::default()).await?;
+    let (request, lost) =
+        (&RepairRequest { read: Some(backend.locate(read).await?), dry_run }, &LostLeaders::default());
+    let pages = backend.call(|api| async move {
+        lost.count(async { api.repair(request.clone()).await?.map_ok(|page| page.json).try_concat().await }.await)
+    });
+    let json: serde_json::Value = serde_json::from_str(&pages.await?.concat()).map_err(Error::internal)?;
+    let Report { table, committed_version, renamed, removed, warnings } =
+        Report::deserialize(&json).map_err(Error::internal)?;
+    warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    if args.json {
+        return print(format!("{json:#}\n"));
+    }
+    let work = format!("{} renamed and {} removed", counted(renamed.len() as u64, "file"), removed.len());
+    let summary = match committed_version {
+        Some(version) => format!("{table}: {work}, in version {version}"),
+        None if renamed.is_empty() && removed.is_empty() => format!("{table} needs no repair"),
+        None => format!("{table} would have {work}; nothing was changed"),
+    };
+    let renames = renamed.iter().map(|file| format!("rename {} to {}", file.path, file.new_path));
+    let removals =
+        removed.iter().map(|file| format!("remove {}, which another writer removed as {}", file.path, file.removed_as));
+    print(renames.chain(removals).chain([summary]).map(|line| printable(&line) + "\n").collect::<String>())
+}

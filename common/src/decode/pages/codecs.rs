@@ -1,0 +1,70 @@
+//! The codecs that libraries undo for us. Each gives nothing for damage, or for more than `len` bytes.
+
+use std::cell::RefCell;
+use std::io::{Cursor, Read};
+
+thread_local! {
+    static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
+
+/// The most that one byte can become.
+const GZIP_RATIO: usize = 1032;
+const LZ4_RATIO: usize = 255;
+const ZSTD_RATIO: usize = 32_768;
+
+/// Room for a page of `len` bytes that starts with `head`, if `input` could make that many.
+fn room(head: &[u8], input: &[u8], len: usize, ratio: usize) -> Option<Vec<u8>> {
+    let mut out = Vec::new();
+    (len.checked_sub(head.len())? <= input.len().saturating_mul(ratio)).then_some(())?;
+    out.try_reserve_exact(len).ok()?;
+    out.extend_from_slice(head);
+    Some(out)
+}
+
+pub fn zstd(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
+    let mut out = Cursor::new(room(head, input, len, ZSTD_RATIO)?);
+    out.set_position(head.len() as u64);
+    ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(input, &mut out)).ok()?;
+    Some(out.into_inner())
+}
+
+pub fn gzip(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
+    read_all(head, input, len, GZIP_RATIO, flate2::bufread::MultiGzDecoder::new(input))
+}
+
+fn read_all(head: &[u8], input: &[u8], len: usize, ratio: usize, decoder: impl Read) -> Option<Vec<u8>> {
+    let mut out = room(head, input, len, ratio)?;
+    decoder.take((len - head.len()) as u64 + 1).read_to_end(&mut out).ok().map(|_| out)
+}
+
+pub fn lz4_raw(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
+    let mut out = room(head, input, len, LZ4_RATIO)?;
+    out.resize(len, 0);
+    let written = lz4_flex::block::decompress_into(input, &mut out[head.len()..]).ok()?;
+    out.truncate(head.len() + written);
+    Some(out)
+}
+
+/// Writers have meant three things by Parquet's older LZ4 codec.
+pub fn lz4(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
+    lz4_hadoop(head, input, len)
+        .or_else(|| read_all(head, input, len, LZ4_RATIO, lz4_flex::frame::FrameDecoder::new(input)))
+        .or_else(|| lz4_raw(head, input, len))
+}
+
+/// Blocks, each of its decompressed length and then as many chunks as that takes, each with its own length.
+fn lz4_hadoop(head: &[u8], mut input: &[u8], len: usize) -> Option<Vec<u8>> {
+    fn length(input: &mut &[u8]) -> Option<usize> {
+        Some(u32::from_be_bytes(*input.split_off(..4)?.as_array()?) as usize)
+    }
+    let mut out = room(head, input, len, LZ4_RATIO)?;
+    while out.len() < len {
+        let mut at = out.len();
+        out.resize(Some(at + length(&mut input)?).filter(|end| *end <= len)?, 0);
+        while at < out.len() {
+            let chunk_len = length(&mut input)?;
+            at += lz4_flex::block::decompress_into(input.split_off(..chunk_len)?, &mut out[at..]).ok()?;
+        }
+    }
+    Some(out)
+}

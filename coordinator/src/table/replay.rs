@@ -1,0 +1,104 @@
+//! Decides which of a log's `add`s and `remove`s still count.
+//!
+//! It is shown the actions from the newest to the oldest, and the first on each file wins. A path is
+//! one file however it is spelt, although other engines compare the spellings.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, Int32Array, RecordBatch, StringArray, StructArray};
+use deltasplit_common::Result;
+use foldhash::{HashMap, HashSet};
+use url::Url;
+
+use super::paths::{self, FileKey};
+
+/// Gives the paths of the checkpoint's tombstones.
+pub type Tombstones = Arc<dyn Fn() -> Result<HashMap<FileKey, String>> + Send + Sync>;
+
+pub enum Verdict {
+    Counts,
+    Replaced,
+    /// An `add` of ours, replaced by an action with this other spelling. It still counts for other engines.
+    Missed(String),
+}
+
+pub struct Replay {
+    root: Url,
+    seen: HashSet<FileKey>,
+    /// For our unsafely named files, every spelling that has been seen.
+    spellings: HashMap<FileKey, Vec<String>>,
+    /// Read only if the checkpoint has such a file.
+    tombstones: Option<HashMap<FileKey, String>>,
+    read_tombstones: Tombstones,
+}
+
+/// What tells files apart in a column of `add`s or of `remove`s.
+pub struct Actions<'a> {
+    pub all: &'a StructArray,
+    pub path: &'a StringArray,
+    pub vector: &'a StructArray,
+    pub vector_type: &'a StringArray,
+    pub vector_path: &'a StringArray,
+    pub vector_offset: &'a Int32Array,
+}
+
+impl<'a> Actions<'a> {
+    pub fn of(batch: &'a RecordBatch, action: &str) -> Option<Self> {
+        let all = batch.column_by_name(action)?.as_struct_opt()?;
+        let vector = all.column_by_name("deletionVector")?.as_struct_opt()?;
+        Some(Self {
+            all,
+            path: all.column_by_name("path")?.as_string_opt()?,
+            vector,
+            vector_type: vector.column_by_name("storageType")?.as_string_opt()?,
+            vector_path: vector.column_by_name("pathOrInlineDv")?.as_string_opt()?,
+            vector_offset: vector.column_by_name("offset")?.as_primitive_opt()?,
+        })
+    }
+
+    pub fn offset(&self, row: usize) -> Option<u64> {
+        self.vector_offset.is_valid(row).then(|| self.vector_offset.value(row) as u64)
+    }
+
+    pub fn key(&self, root: &Url, row: usize) -> FileKey {
+        let vector = || (self.vector_type.value(row), self.vector_path.value(row), self.offset(row));
+        FileKey::new(root, self.path.value(row), self.vector.is_valid(row).then(vector))
+    }
+}
+
+impl Replay {
+    pub fn new(root: Url, read_tombstones: Tombstones) -> Self {
+        Self { root, seen: HashSet::default(), spellings: HashMap::default(), tombstones: None, read_tombstones }
+    }
+
+    /// Judges a row that holds an `add`, or else a `remove`.
+    pub fn judge(&mut self, actions: &Actions, row: usize, is_add: bool, is_commit: bool) -> Result<Verdict> {
+        let path = actions.path.value(row);
+        let is_unsafe = paths::is_unsafe(path);
+        if !is_commit && !is_unsafe && self.seen.is_empty() {
+            return Ok(Verdict::Counts);
+        }
+        let key = actions.key(&self.root, row);
+        // A checkpoint has one action for each file, so its own need not be remembered.
+        let is_first = if is_commit { self.seen.insert(key) } else { !self.seen.contains(&key) };
+        if !is_unsafe {
+            return Ok(if is_first { Verdict::Counts } else { Verdict::Replaced });
+        }
+        let later = self.spellings.get(&key).map_or(&[][..], Vec::as_slice);
+        let verdict = match later.first() {
+            Some(other) if is_add && later.iter().all(|spelling| spelling != path) => Verdict::Missed(other.clone()),
+            _ if !is_first => Verdict::Replaced,
+            // An engine that missed the `add` puts both it and the `remove` into its checkpoint.
+            _ if is_add && !is_commit => {
+                let tombstones = self.tombstones.take().map_or_else(|| (self.read_tombstones)(), Ok)?;
+                let tombstone = self.tombstones.insert(tombstones).get(&key).filter(|spelling| *spelling != path);
+                tombstone.map_or(Verdict::Counts, |spelling| Verdict::Missed(spelling.clone()))
+            }
+            _ => Verdict::Counts,
+        };
+        if is_commit {
+            self.spellings.entry(key).or_default().push(path.to_owned());
+        }
+        Ok(verdict)
+    }
+}
