@@ -52,7 +52,7 @@ def soak(folder: Path, seconds: float, seed: int, retention_seconds: int, judge_
         for job in stored:
             clients.is_exact(job, b"")
         for server in cluster.servers.started:
-            if server.process.poll() not in (None, -signal.SIGKILL) or server.events("unwinding"):
+            if server.process.poll() not in (None, -signal.SIGKILL) or server.events("a bug in deltasplit"):
                 tally.problem(f"a server panicked or exited by itself; see {server.log_path}")
         effects = {"elections": cluster.logged("became leader"), "spoiled requests": cluster.storage.spoiled.total()}
         return Outcome(tally, early, late, effects)

@@ -17,10 +17,10 @@ def damage_chunk(path, row_group, column):
 
 
 def damage_text(path, text):
-    """Makes one value of an uncompressed file invalid UTF-8, which spoils only its page."""
+    """Gives one value of an uncompressed file an impossible length, which spoils only its page."""
     content = path.read_bytes()
     assert content.count(text.encode()) == 1
-    _overwrite(path, content.index(text.encode()), len(text))
+    _overwrite(path, content.index(text.encode()) - 4, 4)
 
 
 def damage_bloom_filter(path, row_group, column):

@@ -223,8 +223,10 @@ impl Store {
     /// Repeating this is harmless, and once the staged files have been cleared away it cannot put
     /// anything in view, however late it comes.
     pub async fn reveal(&self, staged_in: &Self, files: &[Move]) -> Result<()> {
-        let staging = staged_in.staging()?;
-        let sources = files.iter().map(|file| staging.child(&file.staged_name)).collect::<Result<Vec<_>>>()?;
+        let sources = files
+            .iter()
+            .map(|file| staged_in.root.child(&staged_path(&file.staged_name)))
+            .collect::<Result<Vec<_>>>()?;
         let paths = || files.iter().map(|file| file.path.as_str());
         let found = self
             .transfer(sources.into_iter().zip(paths().map(str::to_owned)).collect(), |from, to| fs::rename(from, to))

@@ -53,6 +53,8 @@ struct Seen {
     raced: u64,
     paused: u64,
     leaders: u64,
+    spare: u64,
+    lethal: u64,
 }
 
 impl SimulatedJob {
@@ -64,7 +66,14 @@ impl SimulatedJob {
             }
             Delivery::Staged => (self.recorded.clone(), BTreeMap::new()),
         };
-        JobShape { delivery: self.delivery, done, cursors, max_running: None, max_attempts: None, is_small: false }
+        JobShape {
+            delivery: self.delivery,
+            done,
+            cursors,
+            max_running: None,
+            max_attempts: None,
+            is_small: self.split_rows.len() < 5,
+        }
     }
 
     fn record_winners(&mut self) {
@@ -130,7 +139,9 @@ impl World {
             match effect {
                 Effect::Start { attempt, worker, job, split, cursor } => {
                     let load = self.scheduler.load(worker).unwrap();
-                    assert!(load.running <= load.slots && !load.draining, "{load:?}");
+                    assert!(load.running <= load.slots + 1 && !load.draining, "{load:?}");
+                    self.seen.spare += u64::from(load.running > load.slots);
+                    self.scheduler.accepted(attempt);
                     let job = job.0 as usize;
                     let rival =
                         |task: &Task| (task.job, task.split) == (job, split) && self.scheduler.is_live(task.attempt);
@@ -145,6 +156,13 @@ impl World {
                     let job = &mut self.jobs[key.0 as usize];
                     job.record_winners();
                     assert!(!std::mem::replace(&mut job.done, true));
+                }
+                // As its user would, with `jobs retry`.
+                Effect::JobLethal { job: key, .. } => {
+                    self.seen.lethal += 1;
+                    let job = &mut self.jobs[key.0 as usize];
+                    job.unrecorded.clear();
+                    self.scheduler.add_job(key, job.shape());
                 }
                 Effect::JobFailed(_, error) => panic!("{error}"),
             }
@@ -249,6 +267,7 @@ fn no_fault_schedule_loses_or_repeats_a_row() {
         assert!(world.scheduler.attempts.is_empty(), "seed {seed}");
         seen = world.seen;
     }
-    let Seen { refused, continued, raced, paused, leaders } = seen;
+    let Seen { refused, continued, raced, paused, leaders, spare, lethal } = seen;
+    assert!(spare > 20 && lethal > 20, "{seen:?}");
     assert!([refused, continued, raced, paused, leaders - SCHEDULES].iter().all(|count| *count > 200), "{seen:?}");
 }

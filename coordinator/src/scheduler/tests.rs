@@ -136,3 +136,63 @@ fn a_blocked_stream_yields_its_slot_only_to_a_job_that_wants_it() {
     scheduler.unblock(JobKey(1));
     assert_eq!(started(&mut scheduler, 3 * SECOND)[0].job, 1);
 }
+
+#[test]
+fn a_small_job_runs_beside_a_large_one_that_holds_every_slot() {
+    let mut scheduler = cluster(&[2]);
+    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 100));
+    assert_eq!(started(&mut scheduler, SECOND).len(), 2);
+    for job in [2, 3] {
+        scheduler.add_job(JobKey(job), JobShape { is_small: true, ..shape(Delivery::Stream, 1) });
+    }
+    scheduler.add_job(JobKey(4), shape(Delivery::Stream, 1));
+    for job in [2, 3] {
+        let [only] = &started(&mut scheduler, SECOND)[..] else { panic!("one slot is spare") };
+        assert_eq!(only.job, job);
+        assert!(scheduler.finish(only.attempt, SECOND));
+    }
+    assert!(started(&mut scheduler, SECOND).is_empty());
+}
+
+/// Job 1 kills every worker that it runs on, and job 2 only keeps its worker busy. Returns how each ended.
+fn run_beside_a_lethal_job(is_accepted: bool) -> (u64, Vec<Effect>) {
+    let mut scheduler = cluster(&[2]);
+    [1, 2].into_iter().for_each(|job| scheduler.add_job(JobKey(job), shape(Delivery::Staged, 1)));
+    let (mut deaths, mut ends) = (0, Vec::new());
+    while ends.len() < 2 {
+        let (mut attempts, mut is_doomed) = (Vec::new(), false);
+        for effect in effects(&mut scheduler, SECOND) {
+            match effect {
+                Effect::Start { attempt, job, .. } => {
+                    attempts.push(attempt);
+                    is_doomed |= job == JobKey(1);
+                }
+                Effect::JobDone(_) | Effect::JobFailed(..) | Effect::JobLethal { .. } => ends.push(effect),
+                _ => {}
+            }
+        }
+        attempts.iter().filter(|_| is_accepted).for_each(|attempt| scheduler.accepted(*attempt));
+        if is_doomed {
+            scheduler.remove_worker(WorkerId(deaths), SECOND);
+            deaths += 1;
+            scheduler.add_worker(WorkerId(deaths), 2);
+            scheduler.tick(SECOND * 1000);
+        }
+        attempts.into_iter().for_each(|attempt| _ = scheduler.finish(attempt, SECOND));
+    }
+    (deaths, ends)
+}
+
+#[test]
+fn a_job_that_kills_workers_fails_and_its_neighbour_does_not() {
+    let lethal = Effect::JobLethal { job: JobKey(1), split: 0, deaths: 3 };
+    assert_eq!(run_beside_a_lethal_job(true), (3, vec![lethal, Effect::JobDone(JobKey(2))]));
+}
+
+#[test]
+fn a_worker_that_never_took_a_split_did_not_die_of_it() {
+    let (_, ends) = run_beside_a_lethal_job(false);
+    assert!(
+        ends.iter().all(|end| matches!(end, Effect::JobFailed(_, error) if error.kind == FailureKind::Unreachable))
+    );
+}

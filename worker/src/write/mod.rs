@@ -3,6 +3,7 @@
 mod part;
 mod partition;
 mod required;
+mod spill;
 mod statistics;
 mod upload;
 mod workspace;
@@ -21,6 +22,7 @@ use part::Part;
 pub use part::write_error;
 use partition::{Partition, Partitioner};
 pub use required::{check_required, fit_lengths};
+use spill::Spill;
 pub use upload::Upload;
 pub use workspace::Workspace;
 
@@ -30,11 +32,15 @@ use crate::read::{Chunks, CopyTarget};
 const DEFAULT_FILE_BYTES: u64 = 256 << 20;
 /// Beyond this many partitions, each flush of a partition makes a file of its own.
 const MAX_OPEN_FILES: usize = 32;
+/// If memory fills with fewer rows than this for each partition, they wait on disk for more.
+const MIN_RUN_ROWS: usize = 256;
 /// What the footers of open files may take, however small the budget is.
 const MIN_FOOTERS_BYTES: usize = 4 << 20;
 
 pub(crate) struct SplitWriter {
     partitioner: Option<Partitioner>,
+    /// Once there is one, all further rows go through it.
+    spill: Option<Spill>,
     files: Files,
     /// Whether parts were ended because there were too many of them.
     has_closed_early: bool,
@@ -86,13 +92,19 @@ impl SplitWriter {
             workspace: Workspace::open(storage, prefix)?,
             pulse,
         };
-        Ok(Self { partitioner, files, has_closed_early: false })
+        Ok(Self { partitioner, spill: None, files, has_closed_early: false })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let Some(partitioner) = &mut self.partitioner else { return self.files.write(&Partition::default(), batch) };
         partitioner.push(batch)?;
-        if partitioner.held_bytes() >= self.files.budget_bytes {
+        if partitioner.held.size_bytes >= self.files.budget_bytes {
+            let has_short_runs =
+                partitioner.held.partitions.len() > 1 && partitioner.held.rows_per_partition() < MIN_RUN_ROWS;
+            if self.spill.is_none() && has_short_runs && self.files.output.format().stored_as() == Format::Parquet {
+                let folder = self.files.workspace.folder().local_path().unwrap_or_else(std::env::temp_dir);
+                self.spill = Spill::create(&folder, &self.files.schema);
+            }
             self.has_closed_early |= self.flush(false)?;
         }
         Ok(())
@@ -110,6 +122,12 @@ impl SplitWriter {
 
     pub fn finish(&mut self) -> Result<Vec<StagedFile>> {
         self.flush(true)?;
+        if let Some(spill) = self.spill.take() {
+            spill.drain(|partition, batch, is_last| {
+                self.files.write(partition, batch)?;
+                if is_last { self.files.close(partition) } else { (self.files.pulse)() }
+            })?;
+        }
         let mut open: Vec<_> = self.files.open.keys().cloned().collect();
         open.sort_unstable();
         open.iter().try_for_each(|partition| self.files.close(partition))?;
@@ -142,8 +160,11 @@ impl SplitWriter {
     /// Returns whether there were too many partitions to keep open.
     fn flush(&mut self, is_last: bool) -> Result<bool> {
         let Some(partitioner) = &mut self.partitioner else { return Ok(false) };
+        if let Some(spill) = &mut self.spill {
+            return spill.add(partitioner.take()).map(|()| false);
+        }
         let mut is_crowded = false;
-        for (partition, batches) in partitioner.drain() {
+        for (partition, batches) in partitioner.take().by_partition() {
             for batch in batches {
                 self.files.write(&partition, &batch?)?;
             }

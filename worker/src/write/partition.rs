@@ -30,12 +30,40 @@ pub struct Partitioner {
     stored: Vec<usize>,
     stored_schema: SchemaRef,
     converter: RowConverter,
-    held: Vec<RecordBatch>,
-    held_bytes: usize,
-    /// From a key's bytes to its place in `partitions`.
+    pub held: Held,
+    /// From a key's bytes to its place in `held.partitions`.
     index: HashMap<Box<[u8]>, usize>,
+}
+
+#[derive(Default)]
+pub struct Held {
+    pub batches: Vec<RecordBatch>,
+    pub size_bytes: usize,
     /// Each partition, and its rows as (batch, row).
-    partitions: Vec<(Partition, Vec<(usize, usize)>)>,
+    pub partitions: Vec<(Partition, Vec<(usize, usize)>)>,
+}
+
+impl Held {
+    fn rows(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    pub fn rows_per_partition(&self) -> usize {
+        self.rows() / self.partitions.len().max(1)
+    }
+
+    pub fn by_partition(self) -> impl Iterator<Item = (Partition, impl Iterator<Item = Result<RecordBatch>>)> {
+        let batch_rows = (BATCH_BYTES / (self.size_bytes / self.rows().max(1)).max(1)).clamp(1, MAX_BATCH_ROWS);
+        let held = Arc::new(self.batches);
+        self.partitions.into_iter().map(move |(partition, rows)| {
+            let held = held.clone();
+            let batches = (0..rows.len()).step_by(batch_rows).map(move |start| {
+                let rows = &rows[start..rows.len().min(start + batch_rows)];
+                compact(&interleave_record_batch(&held.iter().collect::<Vec<_>>(), rows)?)
+            });
+            (partition, batches)
+        })
+    }
 }
 
 impl Partitioner {
@@ -52,19 +80,13 @@ impl Partitioner {
             converter: RowConverter::new(key_types)?,
             keys,
             stored,
-            held: Vec::new(),
-            held_bytes: 0,
+            held: Held::default(),
             index: HashMap::new(),
-            partitions: Vec::new(),
         })
     }
 
     pub fn stored_schema(&self) -> &SchemaRef {
         &self.stored_schema
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        self.held_bytes
     }
 
     pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -74,35 +96,22 @@ impl Partitioner {
                 Some(known) => *known,
                 None => {
                     let partition = self.partition_of(&keys, row)?;
-                    self.partitions.push((partition, Vec::new()));
-                    *self.index.entry(key.data().into()).or_insert(self.partitions.len() - 1)
+                    self.held.partitions.push((partition, Vec::new()));
+                    *self.index.entry(key.data().into()).or_insert(self.held.partitions.len() - 1)
                 }
             };
-            self.partitions[partition].1.push((self.held.len(), row));
+            self.held.partitions[partition].1.push((self.held.batches.len(), row));
         }
         let stored = compact(&batch.project(&self.stored)?)?;
-        self.held_bytes += stored.get_array_memory_size() + batch.num_rows() * size_of::<(usize, usize)>();
-        self.held.push(stored);
+        self.held.size_bytes += stored.get_array_memory_size() + batch.num_rows() * size_of::<(usize, usize)>();
+        self.held.batches.push(stored);
         Ok(())
     }
 
-    /// Gives up the rows held, a partition at a time.
-    pub fn drain(
-        &mut self,
-    ) -> impl Iterator<Item = (Partition, impl Iterator<Item = Result<RecordBatch>> + use<>)> + use<> {
-        let held = Arc::new(std::mem::take(&mut self.held));
-        let row_bytes = self.held_bytes / held.iter().map(RecordBatch::num_rows).sum::<usize>().max(1);
-        let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS);
+    /// Gives up the rows held.
+    pub fn take(&mut self) -> Held {
         self.index.clear();
-        self.held_bytes = 0;
-        std::mem::take(&mut self.partitions).into_iter().map(move |(partition, rows)| {
-            let held = held.clone();
-            let batches = (0..rows.len()).step_by(batch_rows).map(move |start| {
-                let rows = &rows[start..rows.len().min(start + batch_rows)];
-                compact(&interleave_record_batch(&held.iter().collect::<Vec<_>>(), rows)?)
-            });
-            (partition, batches)
-        })
+        std::mem::take(&mut self.held)
     }
 
     /// A Delta partition column in which an empty string was met.

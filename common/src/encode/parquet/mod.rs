@@ -35,6 +35,7 @@ const FOOTER_ENTRY_BYTES: usize = 768;
 /// It embeds no Arrow schema, which would make readers use string views that older ones lack.
 pub struct ParquetWriter<W: Write + Send> {
     file: SerializedFileWriter<FooterWriter<W>>,
+    /// For just the fields that have no flat encoder, since the crate's writers are costly to make.
     general: ArrowRowGroupWriterFactory,
     schema: SchemaRef,
     codec: Codec,
@@ -79,24 +80,37 @@ impl<W: Write + Send> ParquetWriter<W> {
     pub fn new(out: W, schema: &SchemaRef, compression: Compression) -> Result<Self> {
         let properties = WriterProperties::builder().set_compression(codec(compression)).build();
         let out = FooterWriter { out, footer: None };
-        let file = SerializedFileWriter::new(out, stored_schema(schema)?.root_schema_ptr(), Arc::new(properties))?;
+        let (stored, properties, codec) = (stored_schema(schema)?, Arc::new(properties), codec(compression));
+        let is_general = |leaf: &usize| {
+            let field = schema.field(stored.get_column_root_idx(*leaf));
+            flat::encoder(field.data_type(), stored.column(*leaf), codec).is_none()
+        };
+        let mut others: Vec<_> =
+            (0..stored.num_columns()).filter(is_general).map(|leaf| stored.get_column_root_idx(leaf)).collect();
+        others.dedup();
+        let others = Arc::new(schema.project(&others)?);
+        let pattern =
+            SerializedFileWriter::new(std::io::sink(), stored_schema(&others)?.root_schema_ptr(), properties.clone())?;
         Ok(Self {
-            general: ArrowRowGroupWriterFactory::try_new(&file, schema.clone())?,
-            file,
+            general: ArrowRowGroupWriterFactory::try_new(&pattern, others)?,
+            file: SerializedFileWriter::new(out, stored.root_schema_ptr(), properties)?,
             schema: schema.clone(),
-            codec: codec(compression),
+            codec,
         })
     }
 
     pub fn start_group(&self) -> Result<GroupEncoder> {
         let (stored, mut fields) = (self.file.schema_descr(), Vec::new());
-        for (leaf, writer) in self.general.create_column_writers(0)?.into_iter().enumerate() {
+        let mut writers = self.general.create_column_writers(0)?.into_iter();
+        for leaf in 0..stored.num_columns() {
             let field = stored.get_column_root_idx(leaf);
             match fields.get_mut(field) {
-                Some(FieldEncoder::General(writers)) => writers.push(writer),
+                Some(FieldEncoder::General(earlier)) => earlier.extend(writers.next()),
                 _ => {
                     let flat = flat::encoder(self.schema.field(field).data_type(), stored.column(leaf), self.codec);
-                    fields.push(flat.map_or(FieldEncoder::General(vec![writer]), FieldEncoder::Flat));
+                    fields.push(
+                        flat.map_or_else(|| FieldEncoder::General(Vec::from_iter(writers.next())), FieldEncoder::Flat),
+                    );
                 }
             }
         }

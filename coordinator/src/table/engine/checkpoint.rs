@@ -18,7 +18,7 @@ use super::conform::conform;
 use super::remote::{self, Part};
 use super::row_group::RowGroup;
 use super::sieve::Sieve;
-use super::{Batches, in_turn};
+use super::{Batches, FilesBatches, in_turn};
 
 /// Typed copies of `stats` and `partitionValues`, in the table's schema of the time. That may have changed
 /// since, so they are never passed on.
@@ -36,7 +36,7 @@ pub enum Rows {
 }
 
 /// Each file comes with its size.
-pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef, rows: Rows) -> Batches {
+pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef, rows: Rows) -> FilesBatches {
     let mut parts = remote::open_all(files.clone());
     in_turn(files, move || {
         let part = parts.next().ok_or_else(|| Error::internal("a checkpoint's part was not opened"))??;

@@ -16,13 +16,13 @@ use object_store::ObjectStoreExt;
 use super::conform::{conform, relaxed};
 use super::documents::{Documents, Input};
 use super::files::{block_on, local_error, store_error};
-use super::{BATCH_ROWS, Batches, in_turn};
+use super::{BATCH_ROWS, FilesBatches, in_turn};
 
 const FILES_IN_FLIGHT: u64 = 32;
 const BYTES_IN_FLIGHT: u64 = 64 << 20;
 
 /// Each file comes with its size. Its actions are given last first, unless only `commitInfo` is asked for.
-pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef) -> Batches {
+pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef) -> FilesBatches {
     let names = || schema.fields().iter().map(|action| action.name().as_str());
     let wants_files = names().any(|name| name == "add" || name == "remove");
     let wanted: Option<Arc<[_]>> =

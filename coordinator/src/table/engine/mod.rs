@@ -22,7 +22,7 @@ use checkpoint::Rows;
 use delta_kernel::engine::arrow_conversion::TryFromArrow;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::engine::arrow_expression::ArrowEvaluationHandler;
-use delta_kernel::engine::arrow_utils::{json_arrow_schema, parse_json};
+use delta_kernel::engine::arrow_utils::{build_json_reorder_indices, fixup_json_read, json_arrow_schema, parse_json};
 use delta_kernel::engine::to_json_bytes;
 use delta_kernel::engine_data::FilteredEngineData;
 use delta_kernel::schema::{SchemaRef, StructType};
@@ -45,6 +45,8 @@ use url::Url;
 const BATCH_ROWS: usize = 8192;
 
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+/// Each with the URL of its file.
+type FilesBatches = Box<dyn Iterator<Item = Result<(RecordBatch, Url)>> + Send>;
 /// Takes out of a batch of `add`s and `remove`s those that later ones have replaced. It is told whether it is a commit's.
 pub type FileFilter = Arc<dyn Fn(RecordBatch, bool) -> Result<RecordBatch> + Send + Sync>;
 
@@ -81,20 +83,26 @@ impl LogEngine {
         files.iter().map(|file| Ok((self.check(&file.location)?, file.size))).collect()
     }
 
-    fn for_kernel(&self, batches: Batches, are_commits: bool) -> FileDataReadResultIterator {
-        let (metadata, filter) = (self.metadata, self.filter.clone());
-        let finish = move |batch: Result<RecordBatch>| {
-            let batch = metadata.apply(batch?)?;
+    fn for_kernel(
+        &self,
+        batches: FilesBatches,
+        schema: &SchemaRef,
+        are_commits: bool,
+    ) -> KernelResult<FileDataReadResultIterator> {
+        let (metadata, filter, order) = (self.metadata, self.filter.clone(), build_json_reorder_indices(schema)?);
+        let finish = move |found: Result<(RecordBatch, Url)>| -> Result<_> {
+            let (batch, file) = found?;
+            let batch = metadata.apply(batch)?;
             match filter.as_ref().filter(|_| batch.column_by_name("add").is_some()) {
-                Some(filter) => filter(batch, are_commits),
-                None => Ok(batch),
+                Some(filter) => Ok((filter(batch, are_commits)?, file)),
+                None => Ok((batch, file)),
             }
         };
-        Box::new(
-            batches
-                .map(finish)
-                .map(|batch| Ok(Box::new(ArrowEngineData::new(batch.map_err(KernelError::generic_err)?)) as _)),
-        )
+        Ok(Box::new(batches.map(finish).map(move |found| {
+            let (batch, file) = found.map_err(KernelError::generic_err)?;
+            // This adds the column with the file's name, if the kernel asked for it.
+            Ok(Box::new(fixup_json_read(batch, &order, file.as_str())?) as _)
+        })))
     }
 
     /// A version's checksum file repeats its `metaData`.
@@ -124,13 +132,16 @@ impl Engine for LogEngine {
 }
 
 /// Each file's batches, opening it when the one before has ended, and nothing after an error, which names its file.
-fn in_turn(files: Vec<(Object, u64)>, mut open_next: impl FnMut() -> Result<Batches> + Send + 'static) -> Batches {
+fn in_turn(files: Vec<(Object, u64)>, mut open_next: impl FnMut() -> Result<Batches> + Send + 'static) -> FilesBatches {
     let all = files.into_iter().flat_map(move |(file, _)| {
         let batches = open_next().unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
-        batches.map(move |batch| batch.map_err(|error| unreadable(&file, error)))
+        batches.map(move |batch| Ok((batch.map_err(|error| unreadable(&file, error))?, file.url.clone())))
     });
     Box::new(
-        all.scan(false, |has_failed, batch| (!std::mem::replace(has_failed, batch.is_err())).then_some(batch)).fuse(),
+        all.scan(false, |has_failed, batch: Result<_>| {
+            (!std::mem::replace(has_failed, batch.is_err())).then_some(batch)
+        })
+        .fuse(),
     )
 }
 
@@ -198,7 +209,7 @@ impl JsonHandler for LogEngine {
         let are_commits = !files
             .iter()
             .any(|file| file.location.path().rsplit('/').next().is_some_and(|name| name.contains(".checkpoint.")));
-        Ok(self.for_kernel(json::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?)), are_commits))
+        self.for_kernel(json::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?)), &schema, are_commits)
     }
 
     /// Only ever for `_last_checkpoint`.
@@ -226,8 +237,11 @@ impl ParquetHandler for LogEngine {
             _ if schema.contains("add") => Rows::All,
             _ => Rows::OfRareActions,
         };
-        Ok(self
-            .for_kernel(checkpoint::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?), rows), false))
+        self.for_kernel(
+            checkpoint::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?), rows),
+            &schema,
+            false,
+        )
     }
 
     /// The kernel asks only to learn which actions a checkpoint has, and whether it has sidecars.
