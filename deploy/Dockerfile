@@ -7,10 +7,10 @@ ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12:nonroot
 FROM ${BUILDER_IMAGE} AS builder
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --bin deltasplit
+RUN cargo build --profile dist --locked --bin deltasplit
 
 FROM ${RUNTIME_IMAGE}
-COPY --from=builder /source/target/release/deltasplit /usr/local/bin/deltasplit
+COPY --from=builder /source/target/dist/deltasplit /usr/local/bin/deltasplit
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 ENTRYPOINT ["/usr/local/bin/deltasplit"]

@@ -13,11 +13,11 @@ from support.services import find
 # Checks that the sources arrived, and hands over the binary under test instead of compiling it again.
 _CARGO = """#!/bin/sh
 set -eu
-test "$*" = "build --release --locked --bin deltasplit"
+test "$*" = "build --profile dist --locked --bin deltasplit"
 for source in {sources}; do test -f "$source"; done
 test ! -e target
-mkdir -p target/release
-ln -s /prebuilt target/release/deltasplit
+mkdir -p target/dist
+ln -s /prebuilt target/dist/deltasplit
 """
 
 
