@@ -249,6 +249,14 @@ class TestSpellings:
         assert len(report("files", table)) == report("describe", table)["statistics"]["files"] == 3
 
 
+
+    def test_a_file_that_a_checkpoint_adds_twice_is_read_once(self, tmp_path, spelling, odd_one):
+        table = self.table(tmp_path, spelling, odd_one)
+        table.add(table.removed | {"dataChange": False})
+        write_checkpoint(table, "classic")
+        assert_snapshot(table, [1, 2, 9])
+
+
 @pytest.mark.parametrize("spelling", OTHER_SPELLINGS)
 def test_a_new_vector_under_another_spelling_changes_only_its_rows(tmp_path, spelling):
     table = day_table(tmp_path / "t", features=["deletionVectors"], properties=FEED)

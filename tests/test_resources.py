@@ -134,6 +134,7 @@ STORED_SMALL = {
     "maps": lambda: ({"v": maps()}, {}),
     "long values first": lambda: ({"v": pa.chunked_array([long_values(), short_values()])}, PLAIN),
     "long values last": lambda: ({"v": pa.chunked_array([short_values(), long_values()])}, PLAIN),
+    "long values that share a prefix": lambda: ({"v": long_values()}, PLAIN | {"column_encoding": "DELTA_BYTE_ARRAY"}),
     "one long value in a dictionary": lambda: ({"v": long_values()}, {}),
 }
 
@@ -179,6 +180,15 @@ def test_memory_follows_what_is_decoded_and_not_what_is_stored(shape, output, ev
     # Text takes no more memory than Arrow, and a debug build would be slow to spell the control's values.
     control_mib = scan_peak_mib(even_table, "arrow" if output in ("csv", "ndjson") else output, tmp_path / "control")
     assert scan_peak_mib(table, output, tmp_path / "out") < control_mib + MARGIN_MIB
+
+
+def test_skipped_lists_do_not_shrink_the_batches(tmp_path):
+    rows, wanted = 500_000, 40_000
+    lists = pa.ListArray.from_arrays(pa.array(range(0, 10 * rows + 1, 10), pa.int32()), pa.array(range(10 * rows)))
+    table = table_of(tmp_path / "t", {"id": range(rows), "v": lists}, write_page_index=False)
+    run("scan", table, "--where", f"id >= {rows - wanted}", "--format", "arrow", "--output", tmp_path / "o.arrow")
+    sizes = [len(batch) for batch in pa.ipc.open_file(tmp_path / "o.arrow").read_all().to_batches()]
+    assert (sum(sizes), max(sizes)) == (wanted, 8192)
 
 
 @pytest.mark.parametrize("format", ["parquet", "delta"])

@@ -15,6 +15,8 @@ ENVIRONMENT = {name: os.environ[name] for name in _KEPT if name in os.environ} |
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",
+    # No peer flushes its files.
+    "DELTASPLIT_NO_FSYNC": "true",
     "DO_NOT_TRACK": "1",
     "SCARF_NO_ANALYTICS": "true",
 }

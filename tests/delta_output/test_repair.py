@@ -334,6 +334,23 @@ def test_a_file_that_was_added_again_after_a_missed_remove_is_live(out):
     assert_both_read(out, table.rows)
 
 
+def test_files_that_delta_rs_restored_outlive_its_checkpoint(table, out, source):
+    write(source(pa.table({"id": [99], "p": ["new"]})), out, "--mode", "overwrite")
+    DeltaTable(out).restore(1)
+    DeltaTable(out).create_checkpoint()
+    assert_both_read(out, table.rows)
+    assert repair(table)["removed"] == []
+    assert_both_read(out, table.rows)
+
+
+def test_a_file_that_a_checkpoint_adds_twice_is_kept_once(table, out):
+    table.add(table.adds["R&D"] | {"path": unquote(table.adds["R&D"]["path"])})
+    write_checkpoint(table, "classic")
+    assert_rows(scan(out), table.rows)
+    repair(table)
+    assert_both_read(out, table.rows)
+
+
 def test_what_delta_rs_really_failed_to_delete(table, out):
     DeltaTable(out).delete("p = 'R&D' OR p = 'C++'")
     assert_rows(delta_rs(out), table.rows)

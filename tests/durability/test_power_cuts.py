@@ -149,3 +149,10 @@ def test_parts_are_not_flushed_by_the_threads_that_write_them(scenario, source, 
         assert part.writers
         assert part.flushers
         assert not part.writers & part.flushers
+
+
+def test_a_commit_that_a_rerun_finds_is_flushed_before_it_is_reported(source, tmp_path):
+    job = ["scan", source, "--format", "delta", "--output", tmp_path / "out", "--job-id", "once"]
+    run(*job, "--no-fsync")
+    flushes = [call for _, call in trace.record(job, tmp_path) if call.name in trace.FLUSHES]
+    assert str(tmp_path / "out" / "_delta_log") in {str(path) for call in flushes for _, path in call.descriptors}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use deltasplit_common::storage::Object;
+use deltasplit_common::storage::{Object, durable};
 use deltasplit_common::{Error, Result};
 
 use super::symlinks;
@@ -23,6 +23,12 @@ pub fn until_committed<T>(root: &Object, mut attempt: impl FnMut() -> Result<Opt
     Err(Error::busy(format_args!(
         "other writers took {MAX_COMMIT_ATTEMPTS} versions of {root} in a row; try again later"
     )))
+}
+
+/// For a commit that an earlier process made, which may have died before it was flushed.
+pub fn flush_log(root: &Object) -> Result<()> {
+    let folders = root.local_path().into_iter().flat_map(|table| [table.join("_delta_log"), table]);
+    durable::flush_folders(folders).map_err(|error| Error::output(format_args!("cannot flush {root}: {error}")))
 }
 
 /// The commit stands whatever happens here. `touched` has the values of the partitions that it changed. Returns warnings.

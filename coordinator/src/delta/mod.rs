@@ -119,7 +119,9 @@ impl Target {
         let table = self.open()?;
         let recorded = table.as_ref().map(|table| table.transaction_version(&self.application)).transpose()?.flatten();
         match (recorded, &output.batch) {
-            (Some(number), _) if number == self.number && self.has_same_range(table.as_ref())? => return Ok(None),
+            (Some(number), _) if number == self.number && self.has_same_range(table.as_ref())? => {
+                return committing::flush_log(root).map(|()| None);
+            }
             (Some(_), None) => {
                 return Err(Error::request(format_args!(
                     "another job with this id wrote to {root}; choose a new --job-id"

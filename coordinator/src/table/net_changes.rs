@@ -6,7 +6,7 @@
 use std::ops::ControlFlow;
 
 use deltasplit_common::{FailureKind, Result};
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::actions::FileAction;
 use super::commits::{Commit, FileChange};
@@ -26,11 +26,13 @@ pub struct Follower<'a> {
     reads_removed: bool,
     /// The live files before the next commit, without statistics, once they have been needed.
     live: Option<HashMap<FileKey, FileAction>>,
+    /// Those of them that the range itself added, which are known without a listing.
+    added: HashSet<FileKey>,
 }
 
 impl<'a> Follower<'a> {
     pub fn new(table: &'a Table, reads_removed: bool) -> Self {
-        Self { table, reads_removed, live: None }
+        Self { table, reads_removed, live: None, added: HashSet::default() }
     }
 
     /// Takes the commit's files.
@@ -64,10 +66,12 @@ impl<'a> Follower<'a> {
                 true => live.insert(key, FileAction { stats: None, ..change.file.clone() }),
                 false => live.remove(&key),
             });
-            let was_live = before.as_ref().map_or(!starts_with_add, Option::is_some);
+            let was_added = if change.is_add { !self.added.insert(key) } else { self.added.remove(&key) };
+            let was_live = before.as_ref().map_or(was_added || !starts_with_add, Option::is_some);
             match (change.is_add, before.flatten()) {
                 _ if !change.changes_data() => {}
-                (is_add, _) if first_at != last_at && is_add == was_live => {}
+                (true, _) if was_live => {}
+                (false, _) if !was_live && first_at != last_at => {}
                 (true, _) => net.added.push(change.file),
                 // One that was not live took no rows away.
                 (false, before) if is_bare(&change) => net.removed.extend(before),

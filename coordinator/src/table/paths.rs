@@ -41,6 +41,20 @@ pub fn is_unsafe(uri: &str) -> bool {
     uri.ends_with(FILE_SUFFIX) && !uri.split("%25").all(is_safe) && !uri.starts_with('/') && !uri.contains(":/")
 }
 
+/// The first release escaped every other character.
+fn is_never_escaped(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b'=' | b'-' | b'_' | b'.')
+}
+
+pub fn is_spelt_by_first_release(uri: &str) -> bool {
+    uri.bytes().all(|byte| is_never_escaped(byte) || byte == b'%')
+}
+
+/// Whether this is a relative path that every writer spells the same.
+pub fn is_plain(uri: &str) -> bool {
+    !uri.starts_with(['/', '.']) && uri.bytes().all(is_never_escaped)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

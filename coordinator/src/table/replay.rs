@@ -75,29 +75,31 @@ impl Replay {
     pub fn judge(&mut self, actions: &Actions, row: usize, is_add: bool, is_commit: bool) -> Result<Verdict> {
         let path = actions.path.value(row);
         let is_unsafe = paths::is_unsafe(path);
-        if !is_commit && !is_unsafe && self.seen.is_empty() {
+        // Another engine's checkpoint can add a file under two spellings. Plain paths are not remembered, to
+        // keep a large checkpoint out of memory.
+        let may_repeat = !is_commit && is_add && !paths::is_plain(path);
+        if !is_commit && !may_repeat && !is_unsafe && self.seen.is_empty() {
             return Ok(Verdict::Counts);
         }
         let key = actions.key(&self.root, row);
-        // A checkpoint has one action for each file, so its own need not be remembered.
-        let is_first = if is_commit { self.seen.insert(key) } else { !self.seen.contains(&key) };
-        if !is_unsafe {
-            return Ok(if is_first { Verdict::Counts } else { Verdict::Replaced });
-        }
-        let later = self.spellings.get(&key).map_or(&[][..], Vec::as_slice);
+        let later = is_unsafe.then(|| self.spellings.get(&key)).flatten().map_or(&[][..], Vec::as_slice);
         let verdict = match later.first() {
             Some(other) if is_add && later.iter().all(|spelling| spelling != path) => Verdict::Missed(other.clone()),
-            _ if !is_first => Verdict::Replaced,
-            // An engine that missed the `add` puts both it and the `remove` into its checkpoint.
-            _ if is_add && !is_commit => {
+            _ if self.seen.contains(&key) => Verdict::Replaced,
+            // An engine that missed our `add` puts both it and the `remove` into its checkpoint. An `add` in
+            // another spelling is that engine's own, from a RESTORE, and so the later of the two.
+            _ if is_add && !is_commit && is_unsafe && paths::is_spelt_by_first_release(path) => {
                 let tombstones = self.tombstones.take().map_or_else(|| (self.read_tombstones)(), Ok)?;
                 let tombstone = self.tombstones.insert(tombstones).get(&key).filter(|spelling| *spelling != path);
                 tombstone.map_or(Verdict::Counts, |spelling| Verdict::Missed(spelling.clone()))
             }
             _ => Verdict::Counts,
         };
-        if is_commit {
-            self.spellings.entry(key).or_default().push(path.to_owned());
+        if is_commit || may_repeat && matches!(verdict, Verdict::Counts) {
+            self.seen.insert(key);
+            if is_unsafe {
+                self.spellings.entry(key).or_default().push(path.to_owned());
+            }
         }
         Ok(verdict)
     }

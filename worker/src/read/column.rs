@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use deltasplit_common::decode::pages::{self, Chunk, OneChunk, PageMeter};
+use deltasplit_common::decode::pages::{self, Chunk, OneChunk};
 use deltasplit_common::panics::catch_damage;
 use deltasplit_common::{Error, Result};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
@@ -16,6 +16,7 @@ use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use super::flat::FlatReader;
 use super::layout::{Leaf, StoredColumn};
 use super::source::ChunkBytes;
+use super::window::WindowMeter;
 
 pub type LeafChunk = Chunk<ChunkBytes>;
 
@@ -26,7 +27,7 @@ pub struct LeafChunks {
     pub first_leaf: usize,
     /// By the file's numbers.
     pub leaves: Vec<(usize, LeafChunk)>,
-    pub meter: PageMeter,
+    pub meter: Arc<WindowMeter>,
 }
 
 pub struct ColumnReader {
@@ -84,12 +85,13 @@ impl ColumnReader {
         };
         let too_short = || Error::table("it is damaged: a column has fewer rows than its row group");
         loop {
-            let batch = catch_damage(|| started.reader.next())?.ok_or_else(too_short)??;
             let rows = started.upcoming.front_mut().ok_or_else(too_short)?;
+            let start = rows.start;
+            let mut decode = || Ok(catch_damage(|| started.reader.next())?.ok_or_else(too_short)??);
+            let batch = if start == window.start { decode() } else { self.chunks.meter.apart(start, decode) }?;
             if batch.num_rows() != rows.len().min(self.window_rows) {
                 return Err(Error::table("it is damaged: a column's length differs from its row group's"));
             }
-            let start = rows.start;
             rows.start += batch.num_rows();
             started.upcoming.pop_front_if(|rows| Range::is_empty(rows));
             if start == window.start {
@@ -104,7 +106,7 @@ impl LeafChunks {
         let found = self.leaves.iter().find(|(index, _)| *index == leaf);
         let (_, chunk) = found.ok_or_else(|| ParquetError::General(format!("leaf {leaf} was not planned")))?;
         let metadata = self.metadata.row_group(self.group).column(leaf);
-        pages::open(chunk, metadata, self.num_rows(), Some(self.meter.clone()))
+        pages::open(chunk, metadata, self.num_rows(), Some(self.meter.for_pages()))
     }
 }
 

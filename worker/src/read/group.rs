@@ -157,7 +157,7 @@ impl GroupReader {
     pub fn new(mut plan: GroupPlan, context: &FileContext) -> Self {
         let meter = WindowMeter::new(plan.window_rows, context.scan.window_bytes);
         let located = plan.leaves.iter().filter_map(|(leaf, chunk)| Some((*leaf, chunk.locations.clone()?)));
-        let (locations, for_pages) = (located.collect(), meter.for_pages());
+        let locations = located.collect();
         let slot = |index: usize| {
             let stored = context.layout.columns[index].as_ref().filter(|_| plan.fields.binary_search(&index).is_ok());
             let reader = stored.map(|stored| {
@@ -167,7 +167,7 @@ impl GroupReader {
                     group: plan.index,
                     first_leaf: stored.first_leaf,
                     leaves,
-                    meter: for_pages.clone(),
+                    meter: meter.clone(),
                 };
                 ColumnReader::new(chunks, plan.window_rows)
             });
@@ -199,7 +199,7 @@ impl GroupReader {
         let start = self.rows[0].start;
         let end = self.rows[0].end.min(start + self.window_rows);
         let in_file = self.first_row + start as u64..self.first_row + end as u64;
-        self.meter.start_window();
+        self.meter.start_window(start);
         let (batch, mask) = match (self.read_window(start..end, &in_file, context), self.meter.smaller_window()) {
             (Err(_), Some(window_rows)) => {
                 self.start_again(window_rows, context);

@@ -4,9 +4,10 @@
 //! together, so each page is also weighed before it is decoded, and the window shrinks if it must.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use arrow::datatypes::DataType;
+use deltasplit_common::Result;
 use deltasplit_common::decode::pages::{PageLoad, PageMeter};
 use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
@@ -62,16 +63,27 @@ fn variable(column: &ColumnDescriptor, values: u64, stored_bytes: u64) -> u64 {
 pub struct WindowMeter {
     rows: usize,
     target_bytes: u64,
+    first_row: AtomicUsize,
     spent_bytes: AtomicU64,
 }
 
 impl WindowMeter {
     pub fn new(rows: usize, target_bytes: u64) -> Arc<Self> {
-        Arc::new(Self { rows, target_bytes, spent_bytes: AtomicU64::new(0) })
+        Arc::new(Self { rows, target_bytes, first_row: AtomicUsize::new(0), spent_bytes: AtomicU64::new(0) })
     }
 
-    pub fn start_window(&self) {
+    pub fn start_window(&self, first_row: usize) {
+        self.first_row.store(first_row, Relaxed);
         self.spent_bytes.store(0, Relaxed);
+    }
+
+    /// For one column's earlier window, which is decoded only to be dropped.
+    pub fn apart<T>(&self, first_row: usize, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (row, spent) = (self.first_row.swap(first_row, Relaxed), self.spent_bytes.swap(0, Relaxed));
+        let decoded = decode()?;
+        self.first_row.store(row, Relaxed);
+        self.spent_bytes.store(spent, Relaxed);
+        Ok(decoded)
     }
 
     /// The window to go on with, if this one has proved too large.
@@ -84,11 +96,13 @@ impl WindowMeter {
     pub fn for_pages(self: &Arc<Self>) -> PageMeter {
         let meter = self.clone();
         Arc::new(move |column, PageLoad { rows, values, bytes }| {
+            // A list's pages may be loaded only to be skipped.
+            if rows.end <= meter.first_row.load(Relaxed) {
+                return Ok(());
+            }
             // A page with more rows than a window serves several.
-            let windows = rows.div_ceil(meter.rows).max(1) as u64;
-            meter
-                .spent_bytes
-                .fetch_add((variable(column, values as u64, bytes as u64) / windows).min(1 << 48), Relaxed);
+            let windows = rows.len().div_ceil(meter.rows).max(1) as u64;
+            meter.spent_bytes.fetch_add((variable(column, values as u64, bytes) / windows).min(1 << 48), Relaxed);
             match meter.smaller_window() {
                 Some(_) => Err(ParquetError::General("the window is too large".to_owned())),
                 None => Ok(()),

@@ -1,5 +1,6 @@
 //! Refuses the pages that would make the parquet crate allocate without bound, or give wrong values in silence.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::basic::{Encoding, Type as Physical};
@@ -10,24 +11,31 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use super::stored::damaged;
 use crate::decode::thrift::Reader;
 
-/// Hears of each data page before it is decoded: its rows, its values and its bytes. It may refuse it.
+/// Hears of each data page before it is decoded, and may refuse it.
 pub type PageMeter = Arc<dyn Fn(&ColumnDescriptor, PageLoad) -> Result<()> + Send + Sync>;
 
 pub struct PageLoad {
-    pub rows: usize,
+    /// In the row group.
+    pub rows: Range<usize>,
     /// Nulls included.
     pub values: usize,
-    pub bytes: usize,
+    /// With the prefixes that strings share written out.
+    pub bytes: u64,
 }
 
 pub struct Checked<R> {
-    pub pages: R,
-    pub column: ColumnDescPtr,
-    pub meter: Option<PageMeter>,
+    pages: R,
+    column: ColumnDescPtr,
+    meter: Option<PageMeter>,
+    next_row: usize,
 }
 
 impl<R> Checked<R> {
-    fn check(&self, page: Option<Page>) -> Result<Option<Page>> {
+    pub fn new(pages: R, column: ColumnDescPtr, meter: Option<PageMeter>) -> Self {
+        Self { pages, column, meter, next_row: 0 }
+    }
+
+    fn check(&mut self, page: Option<Page>) -> Result<Option<Page>> {
         let Some(page) = page else { return Ok(None) };
         let (values, bytes) = (page.num_values() as usize, page.buffer().len());
         if page.is_dictionary_page() {
@@ -35,18 +43,18 @@ impl<R> Checked<R> {
             return if fits { Ok(Some(page)) } else { Err(damaged("its dictionary has more values than it can hold")) };
         }
         let (rows, data) = check_levels(&page, &self.column).ok_or_else(|| damaged("its levels are impossible"))?;
-        let counts_fit = match page.encoding() {
-            _ if data.is_empty() => true,
-            Encoding::DELTA_BINARY_PACKED | Encoding::DELTA_LENGTH_BYTE_ARRAY => skip_deltas(data, values).is_some(),
+        let shared_bytes = match page.encoding() {
+            _ if data.is_empty() => Some(0),
+            Encoding::DELTA_BINARY_PACKED | Encoding::DELTA_LENGTH_BYTE_ARRAY => skip_deltas(data, values).map(|_| 0),
             Encoding::DELTA_BYTE_ARRAY => {
-                skip_deltas(data, values).and_then(|rest| skip_deltas(rest, values)).is_some()
+                skip_deltas(data, values).and_then(|rest| skip_deltas(rest, values)).and_then(|_| sum_lengths(data))
             }
-            _ => true,
+            _ => Some(0),
         };
-        if !counts_fit {
-            return Err(damaged("it counts more values than it can hold"));
-        }
-        self.meter.iter().try_for_each(|meter| meter(&self.column, PageLoad { rows, values, bytes }))?;
+        let bytes = bytes as u64 + shared_bytes.ok_or_else(|| damaged("it counts more values than it can hold"))?;
+        let rows = self.next_row..self.next_row.saturating_add(rows);
+        self.next_row = rows.end;
+        self.meter.as_ref().map_or(Ok(()), |meter| meter(&self.column, PageLoad { rows, values, bytes }))?;
         Ok(Some(page))
     }
 }
@@ -153,6 +161,37 @@ fn skip_deltas(data: &[u8], most: usize) -> Option<&[u8]> {
     Some(data.0)
 }
 
+/// The sum of one run of delta-packed lengths, which `skip_deltas` has passed.
+fn sum_lengths(data: &[u8]) -> Option<u64> {
+    let signed = |zigzag: u64| (zigzag >> 1) as u32 ^ ((zigzag & 1) as u32).wrapping_neg();
+    let mut data = Reader(data);
+    let [block, miniblocks, count, first] = [(); 4].map(|()| data.unsigned());
+    let (per_miniblock, mut length, mut left) = ((block? / miniblocks?) as usize, signed(first?), count? as usize);
+    let mut sum = u64::from(length) * left.min(1) as u64;
+    left = left.saturating_sub(1);
+    while left > 0 {
+        let least = signed(data.unsigned()?);
+        for width in data.0.split_off(..miniblocks? as usize)? {
+            let (width, run) = (usize::from(*width), left.min(per_miniblock));
+            if run == 0 {
+                break;
+            }
+            (width <= 32).then_some(())?;
+            let mut bytes = data.0.split_off(..(per_miniblock * width / 8).min(data.0.len()))?.iter();
+            let (mut bits, mut held) = (0u64, 0);
+            for _ in 0..run {
+                while held < width {
+                    (bits, held) = (bits | u64::from(*bytes.next()?) << held, held + 8);
+                }
+                length = length.wrapping_add(least).wrapping_add((bits & ((1 << width) - 1)) as u32);
+                (sum, bits, held) = (sum + u64::from(length), bits >> width, held - width);
+            }
+            left -= run;
+        }
+    }
+    Some(sum)
+}
+
 impl<R: PageReader> PageReader for Checked<R> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let page = self.pages.get_next_page()?;
@@ -164,6 +203,10 @@ impl<R: PageReader> PageReader for Checked<R> {
     }
 
     fn skip_next_page(&mut self) -> Result<()> {
+        let page = self.pages.peek_next_page()?.filter(|page| !page.is_dict);
+        // Without a count of rows, a page is skipped only if each value is a row.
+        self.next_row =
+            self.next_row.saturating_add(page.and_then(|page| page.num_rows.or(page.num_levels)).unwrap_or(0));
         self.pages.skip_next_page()
     }
 
@@ -208,6 +251,8 @@ mod tests {
         let run = [0x80, 1, 4, 3, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 9];
         assert_eq!(skip_deltas(&run, 3), Some(&[9][..]));
         assert_eq!(skip_deltas(&run, 2), None);
+        // 5, then steps of at least -1: 5 - 1 + 1 and 5 - 1 + 0.
+        assert_eq!(sum_lengths(&[0x80, 1, 4, 3, 10, 1, 1, 0, 0, 0, 0b01, 0, 0, 0]), Some(5 + 5 + 4));
         assert_eq!(skip_deltas(&[0x80, 1, 4, 0xff, 0xff, 0x7f, 0, 0, 0, 0, 0, 0], usize::MAX), None);
     }
 }

@@ -58,7 +58,7 @@ pub fn open<B: ChunkBytes>(
     let column = metadata.column_descr_ptr();
     if matches!(codec, Codec::BROTLI | Codec::LZO) {
         let pages = SerializedPageReader::new(Arc::new(bytes), metadata, rows, chunk.locations.clone())?;
-        return Ok(Box::new(Checked { pages, column, meter }));
+        return Ok(Box::new(Checked::new(pages, column, meter)));
     }
     let pages = Pages {
         stored: StoredPages::new(bytes, start..start + len, rows, chunk.locations.as_deref()),
@@ -69,7 +69,7 @@ pub fn open<B: ChunkBytes>(
         ahead: None,
         skipped_dictionary: None,
     };
-    Ok(Box::new(Checked { pages, column, meter }))
+    Ok(Box::new(Checked::new(pages, column, meter)))
 }
 
 /// One chunk's pages, where the parquet crate asks for those of several.

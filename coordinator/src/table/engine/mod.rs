@@ -35,6 +35,7 @@ use deltasplit_common::storage::{self, Object};
 use deltasplit_common::{Error, Result};
 pub use documents::BYTE_ORDER_MARK;
 use metadata::MetadataView;
+use object_store::ObjectStoreExt;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -178,8 +179,12 @@ impl StorageHandler for LogEngine {
         Ok(Box::new(files.into_iter().map(read).collect::<Vec<_>>().into_iter()))
     }
 
-    fn head(&self, _: &Url) -> KernelResult<FileMeta> {
-        unused("look at")
+    fn head(&self, url: &Url) -> KernelResult<FileMeta> {
+        let file = self.check(url)?;
+        let found = files::block_on(file.store.head(&file.path));
+        let found =
+            found.map_err(|error| KernelError::generic_err(unreadable(&file, files::store_error(&file, &error))))?;
+        Ok(FileMeta { location: url.clone(), last_modified: found.last_modified.timestamp_millis(), size: found.size })
     }
 
     fn copy_atomic(&self, _: &Url, _: &Url) -> KernelResult<()> {
