@@ -204,7 +204,7 @@ def test_a_streamed_split_that_gets_further_with_each_worker_succeeds(fleet, gat
 
 
 def commits(request):
-    return request.method == "PUT" and request.path.endswith(("/out/_SUCCESS", f"/out/_delta_log/{0:020}.json"))
+    return request.method == "PUT" and request.path.endswith(f"/out/_delta_log/{0:020}.json")
 
 
 def delta_rows(store, folder):
@@ -219,8 +219,9 @@ def table(tmp_path):
     return numbered_table(tmp_path / "small", files=2, rows_per_file=10)
 
 
-@pytest.mark.parametrize("is_lethal", [reads_a_commit, commits], ids=["planning", "committing"])
-@pytest.mark.parametrize("kind", ["parquet", "delta"])
+@pytest.mark.parametrize(
+    ("kind", "is_lethal"), [("parquet", reads_a_commit), ("delta", reads_a_commit), ("delta", commits)]
+)
 def test_a_job_that_ends_three_leaders_is_not_given_a_fourth(fleet, gate, table, tmp_path, kind, is_lethal):
     trap = fleet.trap
     fleet.up(workers=0)
@@ -265,12 +266,14 @@ def test_a_job_whose_splits_were_running_when_many_leaders_died_succeeds(fleet, 
 
 
 @pytest.mark.parametrize("command", ["scan", "submit", "describe"])
-def test_a_client_does_not_carry_its_call_to_a_fourth_leader(fleet, table, tmp_path, command):
-    fleet.up(coordinators=FATAL_DEATHS + 1, workers=1)
+def test_a_client_does_not_carry_its_call_to_every_leader(fleet, table, tmp_path, command):
+    # A leader can take the job up by itself, and die before the client has found it.
+    most = FATAL_DEATHS + (command != "describe")
+    fleet.up(coordinators=most + 1, workers=1)
     fleet.arm(reads_a_commit)
     output = ["--output", f"{tmp_path}/out/"] if command == "submit" else []
     with start(command, fleet.trap.upload(table), *output, *fleet.flags) as client:
-        wait_until(lambda: client.process.poll() is not None or dead(fleet.coordinators) > FATAL_DEATHS, "the end")
-        assert dead(fleet.coordinators) == FATAL_DEATHS, client.stderr
+        wait_until(lambda: client.process.poll() is not None or dead(fleet.coordinators) > most, "the end")
+        assert FATAL_DEATHS <= dead(fleet.coordinators) <= most, client.stderr
         assert "leaders" in client.finish(code=1).stderr
     assert fleet.run("scan", table, "--count").text.strip() == "20"

@@ -198,8 +198,8 @@ def test_rows_in_a_batch(tmp_path):
 
 def test_bytes_in_a_batch(tmp_path):
     rows = batch_rows(numbered_table(tmp_path / "t", files=1, rows_per_file=1100, width=4096, use_dictionary=False))
-    assert (len(rows), sum(rows)) == (2, 1100)
-    assert 1000 < rows[0] <= 1024
+    # A power of two, and 1,024 of these rows are just over 4 MiB.
+    assert rows == [512, 512, 76]
 
 
 def row_groups(table, path):

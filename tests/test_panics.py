@@ -23,7 +23,7 @@ def table(tmp_path):
 def test_the_guard_fires_on_a_planted_panic(table, place):
     with pytest.raises(AssertionError, match=LOCATED) as fired:
         run("scan", table, code=None, env={"DELTASPLIT_TEST_PANIC": place})
-    [error] = [line for line in str(fired.value).splitlines() if line.strip().startswith("error:")]
+    error = next(line for line in str(fired.value).splitlines() if line.strip().startswith("error:"))
     assert re.search(LOCATED, error) and "a bug in deltasplit" in error
     assert "damaged" not in error and "Restore" not in error
 

@@ -103,13 +103,13 @@ def test_a_stalled_client_does_not_starve_another(tmp_path, long_splits, servers
         assert stalled.process.poll() is None
 
 
-def test_a_stalled_stream_fills_its_queue_and_no_more(tmp_path, long_splits, servers):
-    small, worker = numbered_table(tmp_path / "t", files=1, rows_per_file=1), servers.worker("--slots", 1, http=True)
+def test_a_stalled_stream_fills_its_queue_and_no_more(long_splits, servers):
+    worker = servers.worker("--slots", 1, http=True)
     flags = ["--coordinator", servers.coordinator("--workers", worker.url).url]
     with start("scan", long_splits, *WHOLE_FILES, *flags) as stalled:
         assert stalled.stdout.readline()
         # The only slot is given up once the queue has been full for a while.
-        assert ids(small, *flags) == [0]
+        wait_until(lambda: metrics(worker)["deltasplit_worker_tasks_running"] == 0, "the slot to be given up")
         sent_mib = metrics(worker)["deltasplit_worker_rows_total"] * 600 / 2**20
         # Batches on their way and gRPC's windows come on top of the queue. The table has 150 MiB.
         assert 8 < sent_mib < 64

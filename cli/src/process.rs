@@ -45,7 +45,10 @@ pub fn start_runtime(cores: usize, on_starving: fn(Error)) -> Result<Runtime> {
     builder.worker_threads(cores.min(MAX_ASYNC_THREADS)).max_blocking_threads(8192).thread_stack_size(STACK_BYTES);
     // Tokio panics if it cannot start even one.
     let runtime = catch_damage(|| builder.enable_all().build()).map_err(|_| no_thread("the system refused"))?;
-    let runtime = runtime.map_err(|error| Error::internal(format_args!("cannot start: {error}")))?;
+    let runtime = runtime.map_err(|error| match error.kind() {
+        std::io::ErrorKind::WouldBlock => no_thread(error),
+        _ => Error::internal(format_args!("cannot start: {error}")),
+    })?;
     _ = sender.send(runtime.handle().clone());
     Ok(runtime)
 }

@@ -200,11 +200,10 @@ GOOD_ROW = {"id": 1, "day": "mon", "box": {"size": 1}}
 
 def test_not_null_columns_take_rows_without_nulls(source, out, clickhouse):
     Table(out, REQUIRED, partition_by=["day"])
-    rows = pa.Table.from_pylist([GOOD_ROW, GOOD_ROW | {"box": None}], LOOSE)
+    rows = pa.Table.from_pylist([GOOD_ROW, GOOD_ROW | {"id": 2}], LOOSE)
     write(source(rows), out, *APPEND)
     assert_reads_back(out, rows)
-    # ClickHouse has no null struct.
-    assert_rows(clickhouse.read(out).drop_columns("box"), rows.drop_columns("box"))
+    assert_rows(clickhouse.read(out), rows)
 
 
 @pytest.mark.parametrize(
@@ -214,8 +213,9 @@ def test_not_null_columns_take_rows_without_nulls(source, out, clickhouse):
         ({"day": None}, ["day"], "day"),
         ({"day": ""}, ["day"], "day"),
         ({"box": {}}, [], "size"),
+        ({"box": None}, [], "box"),
     ],
-    ids=["column", "partition", "empty partition", "field"],
+    ids=["column", "partition", "empty partition", "field", "struct"],
 )
 def test_a_null_in_a_not_null_column_fails_the_job(source, out, change, partition_by, name):
     Table(out, REQUIRED, partition_by=partition_by)

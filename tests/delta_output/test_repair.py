@@ -121,7 +121,7 @@ def test_unsafe_files_get_safe_names_in_one_commit(table, out, engine):
     before = contents(out)
     report = repair(table, *engine)
 
-    assert sorted(report) == ["committed_version", "dry_run", "removed", "renamed", "table", "version"]
+    assert sorted(report) == ["committed_version", "dry_run", "removed", "renamed", "table", "version", "warnings"]
     assert report["table"].rstrip("/").endswith(str(out))
     assert (report["version"], report["committed_version"], report["dry_run"], report["removed"]) == (1, 2, False, [])
     assert paths(report["renamed"]) == unsafe_paths(table)

@@ -42,7 +42,7 @@ def staged_files(folder):
 def journalled_splits(folder):
     """The splits of an unfinished run that would survive a crash now."""
     splits = set()
-    for path in (folder / "_deltasplit/_journal").glob("_*"):
+    for path in (folder / "_deltasplit/_journal").glob("_" + "[0-9]" * 20):
         # The owner writes and removes entries while we look.
         with suppress(FileNotFoundError, json.JSONDecodeError):
             change = json.loads(path.read_text())["change"]

@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, MutexGuard};
+use std::time::{Duration, Instant};
 
 pub use allow::{Allowed, contains};
 use answers::Refusal;
@@ -29,6 +30,9 @@ use url::{Position, Url};
 use crate::error::with_causes;
 use crate::unity::Unity;
 use crate::{Error, FailureKind, Result};
+
+/// A catalog that has no credentials for a table is not asked once for each split.
+const ASK_AGAIN: Duration = Duration::from_secs(60);
 
 type LentStore = (Arc<Lender>, Arc<dyn ObjectStore>);
 
@@ -72,12 +76,19 @@ impl Storage {
             return Ok(());
         }
         self.allowed.check(root)?;
-        if let Some(lender) = Lender::new(unity.clone(), name, root).await? {
-            let store = cloud::connect(root, &self.options, Some(lender.clone())).await?;
-            let mut lent = self.lent();
-            lent.retain(|(earlier, _)| earlier.root != *root);
-            lent.push((lender, store));
+        let declined = || self.declined.lock().expect("not poisoned");
+        declined().retain(|_, asked| asked.elapsed() < ASK_AGAIN);
+        if declined().contains_key(root) {
+            return Ok(());
         }
+        let Some(lender) = Lender::new(unity.clone(), name, root).await? else {
+            declined().insert(root.clone(), Instant::now());
+            return Ok(());
+        };
+        let store = cloud::connect(root, &self.options, Some(lender.clone())).await?;
+        let mut lent = self.lent();
+        lent.retain(|(earlier, _)| earlier.root != *root);
+        lent.push((lender, store));
         Ok(())
     }
 

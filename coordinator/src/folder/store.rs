@@ -276,19 +276,12 @@ impl Store {
         files: Vec<(Object, String)>,
         locally: fn(&Path, &Path) -> io::Result<()>,
     ) -> Result<Vec<bool>> {
-        if self.is_local() {
-            let root = self.root.clone();
-            let one = move |(from, path): (Object, String)| {
-                let target = root.child(&path)?;
-                let [from, to] = [&from, &target].map(|file| file.local_path().unwrap_or_default());
-                match fs::create_dir_all(to.parent().unwrap_or(&to)).and_then(|()| locally(&from, &to)) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-                    done => done
-                        .map(|()| true)
-                        .map_err(|error| Error::output(format_args!("cannot write {target}: {error}"))),
-                }
+        if let Some(root) = self.root.local_path() {
+            let local = |(from, path): &(Object, String)| {
+                Ok([from, &self.root.child(path)?].map(|file| file.local_path().unwrap_or_default()))
             };
-            return tokio::task::spawn_blocking(move || files.into_iter().map(one).collect()).await?;
+            let pairs = files.iter().map(local).collect::<Result<Vec<_>>>()?;
+            return tokio::task::spawn_blocking(move || transfer_locally(&root, &pairs, locally)).await?;
         }
         let copy = |(from, path): (Object, String)| async move {
             let from = &from.path;
@@ -311,4 +304,23 @@ impl Store {
         };
         while_transient(Duration::from_secs(2), whole).await
     }
+}
+
+fn transfer_locally(
+    root: &Path,
+    pairs: &[[PathBuf; 2]],
+    transfer: fn(&Path, &Path) -> io::Result<()>,
+) -> Result<Vec<bool>> {
+    let failure =
+        |path: &Path, error: io::Error| Error::output(format_args!("cannot write {}: {error}", path.display()));
+    let folders: BTreeSet<_> = pairs.iter().filter_map(|[_, to]| to.parent()).collect();
+    folders.iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(|error| failure(folder, error)))?;
+    // A power cut could otherwise keep a move, and lose the folder that it went to.
+    let above = folders.iter().flat_map(|folder| durable::folders_above(folder, root));
+    durable::flush_folders(above).map_err(|error| failure(root, error))?;
+    let one = |[from, to]: &[PathBuf; 2]| match transfer(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        done => done.map(|()| true).map_err(|error| failure(to, error)),
+    };
+    pairs.iter().map(one).collect()
 }

@@ -151,7 +151,7 @@ impl Export<'_> {
             status.splits_done = status.splits_total;
             status.warnings.extend(wanted.filter(|_| !is_new).map(|latest| {
                 format!(
-                    "job {} has run already, at version {}, so version {latest} was not written; give a new id for that",
+                    "job {} wrote version {} earlier, so version {latest} was not written",
                     self.job.id, record.version
                 )
             }));

@@ -47,11 +47,15 @@ impl Leader {
         }
         let (lost, turns) = (handle.record.borrow().leaders_lost, &self.0.resumed_turns);
         let _turn = if lost > 0 { Either::Left(turns.write().await) } else { Either::Right(turns.read().await) };
-        let _counted = Counted(self, handle, lost);
+        let counted = Counted(self, handle, lost);
         self.set_leaders_lost(handle, lost + 1);
         // An absent etcd holds up no job for long.
         _ = self.0.records.saved().await;
-        work.await
+        let outcome = work.await;
+        // Or a death soon after would be put down to this job.
+        drop(counted);
+        _ = self.0.records.saved().await;
+        outcome
     }
 
     fn set_leaders_lost(&self, handle: &Handle, count: u32) {

@@ -161,7 +161,7 @@ impl Kind {
 /// Spark's intervals are signed counts with units, of which seconds may have a fraction. This gives one count of one unit.
 fn interval(text: &str) -> Option<String> {
     let mut words = text.strip_prefix("interval").unwrap_or(text).split_whitespace();
-    let (mut micros, mut smallest) = (0i128, None);
+    let (mut micros, mut months, mut smallest) = (0i128, 0i128, None);
     while let Some(word) = words.next() {
         let sign = if word.starts_with('-') { -1 } else { 1 };
         let count = match word.strip_prefix(['+', '-']).unwrap_or(word) {
@@ -170,7 +170,8 @@ fn interval(text: &str) -> Option<String> {
         };
         let unit = words.next()?;
         let unit = unit.strip_suffix('s').unwrap_or(unit);
-        if matches!(unit, "month" | "year") && count.parse() == Ok(0) {
+        if matches!(unit, "month" | "year") {
+            months += sign * i128::from(count.parse::<u32>().ok()?) * if unit == "year" { 12 } else { 1 };
             continue;
         }
         let at = UNITS.iter().position(|(name, _)| unit == *name)?;
@@ -183,6 +184,7 @@ fn interval(text: &str) -> Option<String> {
         micros = micros.checked_add(sign * (i128::from(whole?) * size + i128::from(fraction? / 1000)))?;
         smallest = smallest.max(Some(at));
     }
+    (months == 0).then_some(())?;
     let (name, size) = UNITS[smallest?..].iter().find(|(_, size)| micros % size == 0)?;
     (0..=i128::from(i64::MAX))
         .contains(&micros)

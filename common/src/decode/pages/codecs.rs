@@ -32,6 +32,12 @@ pub fn gzip(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
     read_all(head, input, len, GZIP_RATIO, flate2::bufread::MultiGzDecoder::new(input))
 }
 
+/// A few bytes can rightly make any length, so the room grows only with what they do make.
+pub fn brotli(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
+    let (mut out, decoder) = (head.to_vec(), brotli_decompressor::Decompressor::new(input, 32 << 10));
+    decoder.take(len.checked_sub(head.len())? as u64 + 1).read_to_end(&mut out).ok().map(|_| out)
+}
+
 fn read_all(head: &[u8], input: &[u8], len: usize, ratio: usize, decoder: impl Read) -> Option<Vec<u8>> {
     let mut out = room(head, input, len, ratio)?;
     decoder.take((len - head.len()) as u64 + 1).read_to_end(&mut out).ok().map(|_| out)

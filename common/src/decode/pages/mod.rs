@@ -1,7 +1,7 @@
 //! A column chunk's pages, decompressed only when their values are wanted.
 //!
-//! Snappy is undone by our own decompressor, two pages at a time where that pays. Only Brotli is left
-//! to the parquet crate. Whatever the codec, a page is checked before anything decodes it.
+//! Snappy is undone by our own decompressor, two pages at a time where that pays. Whatever the codec,
+//! a page is checked before anything decodes it.
 
 mod checks;
 mod codecs;
@@ -11,18 +11,17 @@ mod stored;
 mod tests;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use checks::Checked;
 pub use checks::{PageLoad, PageMeter};
 use parquet::basic::{CompressionCodec as Codec, Type as Physical};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
-use parquet::errors::Result;
+use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::ChunkReader;
-use parquet::file::serialized_reader::SerializedPageReader;
+
 use snappy::{Stream, as_one_literal};
 use stored::{StoredPage, StoredPages, damaged};
 
@@ -56,9 +55,8 @@ pub fn open<B: ChunkBytes>(
 ) -> Result<Box<dyn PageReader>> {
     let (codec, (start, len), bytes) = (metadata.compression_codec(), metadata.byte_range(), chunk.bytes.clone());
     let column = metadata.column_descr_ptr();
-    if matches!(codec, Codec::BROTLI | Codec::LZO) {
-        let pages = SerializedPageReader::new(Arc::new(bytes), metadata, rows, chunk.locations.clone())?;
-        return Ok(Box::new(Checked::new(pages, column, meter)));
+    if codec == Codec::LZO {
+        return Err(ParquetError::NYI("the codec LZO is not supported; rewrite the file with another".to_owned()));
     }
     let pages = Pages {
         stored: StoredPages::new(bytes, start..start + len, rows, chunk.locations.as_deref()),
@@ -140,6 +138,7 @@ impl<B: ChunkBytes> Pages<B> {
         let decompressed = match self.codec {
             Codec::ZSTD => with(codecs::zstd),
             Codec::GZIP => with(codecs::gzip),
+            Codec::BROTLI => with(codecs::brotli),
             Codec::LZ4 => with(codecs::lz4),
             Codec::LZ4_RAW => with(codecs::lz4_raw),
             _ if self.holds_numbers => stream(&stored, head).and_then(Stream::finish_numbers),
