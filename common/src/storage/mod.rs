@@ -45,6 +45,8 @@ pub struct Storage {
     unity: Option<Unity>,
     /// The tables that are read with credentials from the catalog.
     lent: std::sync::Mutex<Vec<LentStore>>,
+    /// By table, when the catalog had nothing to lend.
+    declined: std::sync::Mutex<HashMap<Url, Instant>>,
 }
 
 /// Tables and output may be in different accounts.
