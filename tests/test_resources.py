@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 
 from delta_output.readers import delta_rs
-from support.cli import command, run
+from support.cli import command, run, scan
 from support.delta import Table, numbered_table
 from support.environment import environment
 from support.folders import folder_rows, manifest
@@ -186,8 +186,7 @@ def test_skipped_lists_do_not_shrink_the_batches(tmp_path):
     rows, wanted = 500_000, 40_000
     lists = pa.ListArray.from_arrays(pa.array(range(0, 10 * rows + 1, 10), pa.int32()), pa.array(range(10 * rows)))
     table = table_of(tmp_path / "t", {"id": range(rows), "v": lists}, write_page_index=False)
-    run("scan", table, "--where", f"id >= {rows - wanted}", "--format", "arrow", "--output", tmp_path / "o.arrow")
-    sizes = [len(batch) for batch in pa.ipc.open_file(tmp_path / "o.arrow").read_all().to_batches()]
+    sizes = [len(batch) for batch in scan(table, "--where", f"id >= {rows - wanted}").to_batches()]
     assert (sum(sizes), max(sizes)) == (wanted, 8192)
 
 

@@ -25,11 +25,17 @@ fn main() {
         durable::disable();
     }
     let runtime = if matches!(command, args::Command::Coordinator(_) | args::Command::Worker(_)) {
-        panics::set_hook(|bug| tracing::error!(bug, "a bug in deltasplit"));
+        panics::set_hook(|bug| match process::refused_thread(bug) {
+            Some(error) => tracing::error!(%error, "work has failed"),
+            None => tracing::error!(bug, "a bug in deltasplit"),
+        });
         process::start_runtime(backend::cores(), |error| tracing::error!(%error, "work is stuck"))
     } else {
         allocator::huge::start();
-        panics::set_hook(|bug| exit::say(format_args!("deltasplit {bug}")));
+        panics::set_hook(|bug| match process::refused_thread(bug) {
+            Some(error) => exit::finish(Err(error.into())),
+            None => exit::say(format_args!("deltasplit {bug}")),
+        });
         process::start_runtime(backend::cores(), |error| exit::finish(Err(error.into())))
     };
     let runtime = runtime.unwrap_or_else(|error| exit::finish(Err(error.into())));

@@ -36,6 +36,11 @@ pub fn adjust_limits() {
     }
 }
 
+/// Tokio panics when it is refused a thread, which is no bug of ours.
+pub fn refused_thread(panic: &str) -> Option<Error> {
+    panic.split_once("OS can't spawn worker thread: ").map(|(_, cause)| no_thread(cause))
+}
+
 /// `on_starving` is called whenever work is stuck for want of a thread.
 pub fn start_runtime(cores: usize, on_starving: fn(Error)) -> Result<Runtime> {
     let (sender, handles) = mpsc::channel();

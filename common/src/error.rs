@@ -22,6 +22,8 @@ pub struct Error {
 /// gRPC sends errors as headers, which peers cap at a few kilobytes.
 const MAX_WIRE_MESSAGE_BYTES: usize = 1500;
 const KIND_HEADER: &str = "deltasplit-failure";
+/// Lets a standby tell its client that the leader died under the call.
+const LOST_HEADER: &str = "deltasplit-connection-lost";
 
 impl Error {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
@@ -137,6 +139,9 @@ impl From<Error> for Status {
         // Not in the status's details, which Go's and Java's clients insist on reading in their own way.
         let mut status = Status::new(code, message);
         status.metadata_mut().insert(KIND_HEADER, i32::from(error.kind).into());
+        if error.is_connection_lost {
+            status.metadata_mut().insert(LOST_HEADER, 1.into());
+        }
         status
     }
 }
@@ -146,7 +151,8 @@ impl From<Status> for Error {
     fn from(status: Status) -> Self {
         if let Some(kind) = status.metadata().get(KIND_HEADER).and_then(|kind| kind.to_str().ok()?.parse::<i32>().ok())
         {
-            return Self::new(kind.try_into().unwrap_or(FailureKind::Internal), status.message());
+            let error = Self::new(kind.try_into().unwrap_or(FailureKind::Internal), status.message());
+            return Self { is_connection_lost: status.metadata().contains_key(LOST_HEADER), ..error };
         }
         match status.code() {
             Code::Unauthenticated => Self::new(FailureKind::Denied, status.message()),

@@ -21,8 +21,8 @@ use super::{BATCH_ROWS, FilesBatches, in_turn};
 const FILES_IN_FLIGHT: u64 = 32;
 const BYTES_IN_FLIGHT: u64 = 64 << 20;
 
-/// Each file comes with its size. Its actions are given last first, unless only `commitInfo` is asked for.
-pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef) -> FilesBatches {
+/// Each file comes with its size. A commit's actions are given last first, unless only `commitInfo` is asked for.
+pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef, are_commits: bool) -> FilesBatches {
     let names = || schema.fields().iter().map(|action| action.name().as_str());
     let wants_files = names().any(|name| name == "add" || name == "remove");
     let wanted: Option<Arc<[_]>> =
@@ -30,7 +30,7 @@ pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef) -> FilesBatches {
     let wants_statistics = schema.fields().iter().any(|action| {
         matches!(action.data_type(), DataType::Struct(fields) if fields.find("stats").is_some() && action.name() == "add")
     });
-    let open = if names().eq(["commitInfo"]) { Documents::forward } else { Documents::backward };
+    let open = if !are_commits || names().eq(["commitInfo"]) { Documents::forward } else { Documents::backward };
     let (stored, mut inputs) = (Arc::new(Schema::new(relaxed(schema.fields()))), inputs(&files));
     in_turn(files, move || {
         let input = inputs.next().ok_or_else(|| Error::internal("a commit was not fetched"))??;

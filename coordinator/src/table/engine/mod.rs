@@ -214,7 +214,8 @@ impl JsonHandler for LogEngine {
         let are_commits = !files
             .iter()
             .any(|file| file.location.path().rsplit('/').next().is_some_and(|name| name.contains(".checkpoint.")));
-        self.for_kernel(json::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?)), &schema, are_commits)
+        let batches = json::read(self.check_all(files)?, Arc::new(json_arrow_schema(&schema)?), are_commits);
+        self.for_kernel(batches, &schema, are_commits)
     }
 
     /// Only ever for `_last_checkpoint`.
