@@ -248,8 +248,6 @@ class TestSpellings:
         assert_snapshot(table, [1, 2, 9])
         assert len(report("files", table)) == report("describe", table)["statistics"]["files"] == 3
 
-
-
     def test_a_file_that_a_checkpoint_adds_twice_is_read_once(self, tmp_path, spelling, odd_one):
         table = self.table(tmp_path, spelling, odd_one)
         table.add(table.removed | {"dataChange": False})
