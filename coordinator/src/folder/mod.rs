@@ -58,13 +58,12 @@ impl Folder {
                 read => read?,
             };
             let earlier = Manifest::read(&store).await?;
-            if let Some(record) = earlier.as_ref().and_then(|manifest| manifest.run_of(&job.id)) {
-                if record.fingerprint != fingerprint {
-                    return Err(Error::request(format_args!(
-                        "another job with the id {} wrote {store}; choose a new id",
-                        job.id
-                    )));
-                }
+            let own = earlier.as_ref().and_then(|manifest| manifest.run_of(&job.id));
+            if own.is_some_and(|record| record.fingerprint != fingerprint) {
+                return Err(Error::request(format_args!(
+                    "another job with the id {} wrote {store}; choose a new id",
+                    job.id
+                )));
             }
             let finished = earlier
                 .as_ref()

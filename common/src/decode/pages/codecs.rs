@@ -7,6 +7,8 @@ thread_local! {
     static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
 }
 
+pub type Undo = fn(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>>;
+
 /// The most that one byte can become.
 const GZIP_RATIO: usize = 1032;
 const LZ4_RATIO: usize = 255;

@@ -132,7 +132,7 @@ impl<B: ChunkBytes> Pages<B> {
             _ => plain_head(&stored.page),
         };
         let Some(head) = head else { return Ok(stored.page) };
-        let with = |undo: fn(&[u8], &[u8], usize) -> Option<Vec<u8>>| {
+        let with = |undo: codecs::Undo| {
             stored.page.buffer().split_at_checked(head).and_then(|(head, rest)| undo(head, rest, stored.len))
         };
         let decompressed = match self.codec {

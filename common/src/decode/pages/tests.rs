@@ -1,11 +1,14 @@
 //! Our pages against the parquet crate's, on random files.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::page_index::index_reader::decode_offset_index;
 use parquet::file::properties::{WriterProperties, WriterVersion};
+use parquet::file::serialized_reader::SerializedPageReader;
 use rand::prelude::*;
 
 use super::*;
