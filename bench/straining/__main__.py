@@ -15,7 +15,6 @@ from pathlib import Path
 from harness.flags import parse_checked, parser_for
 from straining.parts import PARTS
 from straining.timing import JobFailed, Setting
-from support import cli
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -36,7 +35,6 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = parse_arguments()
-    cli.BINARY = args.deltasplit
     # So that the servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     failed = False
