@@ -111,10 +111,11 @@ def test_a_commit_that_is_cut_short_has_no_success_and_is_finished_next_time(tmp
     table = numbered_table(tmp_path / "t", files=2, rows_per_file=5)
     args = ["scan", table, "--output", f"{out}/", "--mode", "overwrite", *engine]
     run(*args)
-    # A file in the place of a partition's folder stops the commit among its parts.
+    # A file in the place of a partition's folder stops the commit after the old parts have gone.
     (out / "id=7").touch()
     run(*args, "--partition-by", "id", "--keep-partition-columns", code=1)
-    assert any(name.startswith("id=0/") for name in visible_files(out))
+    assert (out / "id=0").is_dir()
+    assert not list(out.glob("part-*"))
     assert not (out / "_SUCCESS").exists()
 
     (out / "id=7").unlink()
