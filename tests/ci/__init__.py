@@ -1,0 +1,1 @@
+"""The checks that .ci/run makes of the source."""
