@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
-from clients.proxy import Proxy
+from interop.proxy import Proxy
 
 
 class Link(Proxy):  # type: ignore[misc]

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("upgrade.work", "delta_output.spelling", "delta_output.tables")
+pytest.register_assert_rewrite("upgrade.work", "sinks.delta.spelling", "sinks.delta.tables")
 
 from support.cli import PREVIOUS_BINARY  # noqa: E402
 from support.gate import Gate  # noqa: E402

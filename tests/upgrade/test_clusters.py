@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pyarrow.parquet as pq
 import pytest
 
-from delta_output.spelling import assert_safe
-from delta_output.tables import assert_rows, live_adds
-from incremental.copies import Copy
+from client.incremental.copies import Copy
+from sinks.delta.spelling import assert_safe
+from sinks.delta.tables import assert_rows, live_adds
 from support.cli import ROOT
 from support.environment import environment
 from support.servers import Servers

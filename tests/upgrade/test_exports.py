@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pytest
 
-from delta_output.readers import delta_rs
-from delta_output.spelling import assert_safe
-from delta_output.tables import APPEND, OVERWRITE, assert_no_stray_files, assert_rows, live_adds, versions
+from sinks.delta.readers import delta_rs
+from sinks.delta.spelling import assert_safe
+from sinks.delta.tables import APPEND, OVERWRITE, assert_no_stray_files, assert_rows, live_adds, versions
 from support.delta import Table
 from support.folders import manifest, staged_files, visible_files
 from upgrade.releases import NEW, OLD

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from delta_output.tables import assert_rows
+from sinks.delta.tables import assert_rows
 from support.delta import Table
 from upgrade.work import ROWS, SCHEMA, SPLITTING, rows_of
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from delta_output.spelling import assert_safe
-from delta_output.tables import APPEND, assert_rows, contents, live_adds, versions
+from sinks.delta.spelling import assert_safe
+from sinks.delta.tables import APPEND, assert_rows, contents, live_adds, versions
 from support.fleet import Fleet
 from support.folders import read_part
 from support.services import Etcd

@@ -3,9 +3,9 @@
 import pytest
 from deltalake import DeltaTable
 
-from delta_output.readers import delta_rs
-from delta_output.spelling import assert_safe
-from delta_output.tables import APPEND, actions, assert_rows, contents, live_adds
+from sinks.delta.readers import delta_rs
+from sinks.delta.spelling import assert_safe
+from sinks.delta.tables import APPEND, actions, assert_rows, contents, live_adds
 from upgrade.releases import NEW, OLD
 from upgrade.work import BY_TEAM, COUNT, DELTA, ROWS, assert_table, rows_of
 

@@ -3,10 +3,10 @@
 import pyarrow as pa
 import pytest
 
-from delta_output.readers import delta_rs
-from delta_output.spelling import assert_safe
-from delta_output.tables import actions, assert_rows, versions
-from incremental.copies import Copy
+from client.incremental.copies import Copy
+from sinks.delta.readers import delta_rs
+from sinks.delta.spelling import assert_safe
+from sinks.delta.tables import actions, assert_rows, versions
 from upgrade.releases import NEW, OLD
 from upgrade.work import BY_TEAM, COUNT, EARLY, FILES, ROWS, SPLITTING, exported, finish, kill_half_way, rows_of
 

@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from delta_output.readers import delta_rs
-from delta_output.tables import assert_rows
 from druid.specs import MAY, task
+from sinks.delta.readers import delta_rs
+from sinks.delta.tables import assert_rows
 from support.delta import Table
 from support.folders import journalled_splits, read_parts
 from support.waiting import wait_until

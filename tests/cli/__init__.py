@@ -1,0 +1,1 @@
+"""The command line: its input, its output, its reports and its exit statuses."""

@@ -1,0 +1,1 @@
+"""Reaching a cluster, streaming from it, and the loop of batches."""

@@ -1,0 +1,1 @@
+"""Other releases' stored formats and messages, without their binaries."""

@@ -1,0 +1,1 @@
+"""Jobs, leaders, and what a coordinator shows of them."""

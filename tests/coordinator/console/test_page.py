@@ -1,0 +1,173 @@
+"""The console in Chromium, on a real cluster. Screenshots are left in each test's temporary folder."""
+
+import pyarrow as pa
+import pytest
+
+from coordinator.console.browser import Browser, Page
+from druid.specs import ingest, task
+from support.cli import run
+from support.delta import Table, numbered_table
+from support.fleet import EARLY_SPLITS, FILES_PER_SPLIT, ROWS, ROWS_PER_SPLIT, SPLITS
+from support.servers import dead_url
+from support.services import free_port
+from support.waiting import wait_until
+
+pytest_plugins = ["support.fleet"]
+
+TOKEN = "a-token-for-tests"
+MARKUP = "<img src=x onerror=document.title=1337>"
+STATE = "#job .badge"
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with Browser(tmp_path_factory.mktemp("chromium")) as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with Page(browser) as page:
+        yield page
+
+
+def link(job):
+    return f'#jobs [data-key="{job}"] a'
+
+
+def fact(name):
+    return f'#facts [data-key="{name}"] dd'
+
+
+def assert_fits_wide_and_narrow(page, folder):
+    backgrounds = set()
+    for width, scheme in [(360, "dark"), (1280, "light")]:
+        page.show(width, scheme)
+        page.screenshot(folder / f"{width}-{scheme}.png")
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert not any(page.each(".card", "e.scrollWidth > e.clientWidth"))
+        backgrounds.update(page.each("body", "getComputedStyle(e).backgroundColor"))
+    assert len(backgrounds) == 2
+
+
+def test_following_a_job_through_a_retry_to_its_end(page, fleet, export, tmp_path):
+    fleet.up()
+    [leader], (victim, survivor) = fleet.coordinators, fleet.workers
+    page.open(leader.http)
+    page.wait_for("#jobs", "No jobs yet")
+    assert sorted(page.texts("#workers .name")) == sorted([victim.address, survivor.address])
+
+    rows = ROWS - ROWS_PER_SPLIT
+    export.run_half_way("--where", f"id < {rows}")
+    page.wait_for("#job", f"{EARLY_SPLITS} of {SPLITS - 1} splits")
+    page.wait_for("#summary", "2 of 2")
+    assert page.texts(STATE) == ["running"]
+    assert 0 < page.each(f"{link(export.id)} progress", "e.value")[0] < 1
+    assert f"{FILES_PER_SPLIT} of {SPLITS * FILES_PER_SPLIT} files skipped" in page.texts("#job")[0]
+    assert page.each("#throughput svg", "e.ariaLabel") != ["Throughput, with a peak of 0/s"]
+    assert page.each("#throughput .line", "e.getBBox().y")[0] < 100
+    assert page.texts('#lanes [data-kind="retry"], #lanes [data-kind="failed"]') == []
+
+    victim.kill()
+    page.wait_for("#failures", f"on {victim.address}: failed")
+    fleet.gate.open()
+    export.end(0)
+    page.wait_for(STATE, "succeeded")
+    assert page.texts(fact("Rows")) == [f"{rows:,}"]
+    assert page.texts("#cancel") == []
+    lanes_with = lambda kind: page.texts(f'.lane:has([data-kind="{kind}"]) .name')  # noqa: E731
+    assert (lanes_with("failed"), lanes_with("retry")) == ([victim.address], [survivor.address])
+
+    page.tab_to("#lanes")
+    described = []
+    for _ in page.texts("#lanes i"):
+        page.press("ArrowRight")
+        described += page.texts('[data-field="attempt"]')
+    assert sum(": done after" in text for text in described) == SPLITS - 1
+    assert any(text.startswith("Retry of split") and f"{survivor.address}: done" in text for text in described)
+
+    assert_fits_wide_and_narrow(page, tmp_path)
+    requested = [event["request"]["url"] for event in page.events("Network.requestWillBeSent")]
+    assert {url.startswith((f"{leader.http}/", "data:")) for url in requested} == {True}
+
+
+def test_cancelling_a_running_job_by_keyboard_behind_the_token(browser, page, servers, gate, tmp_path):
+    cluster = servers.cluster(workers=1, http=True, env=gate.env("any"))
+    console = servers.coordinator("--token", TOKEN, workers=cluster.workers, http=True, env=gate.env("any"))
+    flags = ["--coordinator", console.url, "--token", TOKEN]
+    state = lambda job: run("jobs", "status", job, "--json", *flags).json()["state"]  # noqa: E731
+    gate.hold(lambda reader, file: True)
+    for job in ("doomed", "spared"):
+        run("submit", gate.url, "--output", f"{tmp_path}/{job}/", "--job-id", job, "--detach", *flags)
+    page.open(console.http.replace("//", f"//anyone:{TOKEN}@"))
+    page.wait_for(link("doomed"), "running")
+    assert page.texts("#job-title") == ["spared"]
+
+    # The browser now sends the token by itself, whichever page asks. The worker's port stands for another site.
+    with Page(browser) as other:
+        other.open(f"{cluster.workers[0].http}/healthz")
+        other.wait_for("body", "ok")
+        options = "{method: 'POST', mode: 'no-cors', credentials: 'include'}"
+        other.evaluate(f"fetch('{console.http}/api/v1/jobs/spared/cancel', {options}).catch(() => {{}})")
+        statuses = lambda: [event["statusCode"] for event in other.events("Network.responseReceivedExtraInfo")]  # noqa: E731
+        wait_until(lambda: other.texts("body") and 403 in statuses(), "the refusal")
+
+    page.tab_to(link("doomed"))
+    page.press("Enter")
+    page.wait_for(fact("Output"), "doomed")
+    page.tab_to("#cancel")
+    page.press("Enter")
+    page.wait_for("dialog", "doomed")
+    page.press("Escape")
+    assert (page.texts("dialog"), state("doomed")) == ([], "running")
+
+    page.press("Enter")
+    page.tab_to("#confirm")
+    page.press("Enter")
+    page.wait_for(STATE, "cancelled")
+    assert (state("doomed"), state("spared")) == ("cancelled", "running")
+
+
+def test_users_text_is_shown_as_text(page, servers, tmp_path):
+    cluster = servers.cluster(workers=1, http=True)
+    table = Table(tmp_path / MARKUP, {"at": pa.string(), "shop": pa.string()})
+    table.append({"at": ["2025-05-01", MARKUP], "shop": ["north", "w" * 300]})
+    spec = task(table.path, dataSource=MARKUP, tuning={"maxSavedParseExceptions": 1})
+    ingest(spec, "--job-id", "w" * 200, *cluster.flags)
+    run("scan", table.path, "--columns", f"`{MARKUP}`", "--job-id", "wrong", *cluster.flags, code=2)
+
+    page.open(f"{cluster.coordinator.http}/#job={MARKUP}")
+    page.wait_for("#job", "no such job")
+    assert page.texts("#job-title") == [MARKUP]
+    page.click(link("wrong"))
+    page.wait_for('#job [data-field="error"]', MARKUP)
+    assert page.texts("img") == []
+    page.click(link("w" * 200))
+    page.wait_for("#warnings", MARKUP)
+    assert page.texts(fact("Data source")) == [MARKUP]
+    assert page.texts(fact("Table")) == [str(table.path)]
+    assert page.evaluate("[document.images.length, document.title]") == [0, "deltasplit"]
+    assert_fits_wide_and_narrow(page, tmp_path)
+
+    page.click("#search")
+    page.call("Input.insertText", text="FAILED")
+    assert page.texts("#jobs .name") == ["wrong"]
+
+
+def test_losing_the_coordinator_and_finding_it_again(page, servers, tmp_path):
+    table = numbered_table(tmp_path / "table", files=1, rows_per_file=1)
+    with dead_url() as nobody:
+        flags = ["--workers", nobody, "--http", f"127.0.0.1:{free_port()}"]
+        first = servers.coordinator(*flags)
+        run("submit", table.path, "--output", f"{tmp_path}/out/", "--detach", "--coordinator", first.url)
+        page.open(first.http)
+        page.wait_for("#job", "waiting for workers")
+        page.wait_for("#workers", "No workers")
+
+        first.kill()
+        page.wait_for("#outage", "does not answer")
+        assert page.texts(STATE) == ["queued"]
+
+        servers.coordinator(*flags)
+        page.wait_for("#jobs", "No jobs yet")
+        assert (page.texts("#connection"), page.texts("#outage")) == (["Live"], [])

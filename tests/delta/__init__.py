@@ -1,0 +1,1 @@
+"""Reading a table: its log, snapshots, filters, pruning and splits."""

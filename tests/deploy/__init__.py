@@ -1,0 +1,1 @@
+"""The Compose file, the Kubernetes manifests and the release archive."""

@@ -1,0 +1,1 @@
+"""The limits in docs/limits.md."""

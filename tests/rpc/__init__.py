@@ -1,0 +1,1 @@
+"""Connections: TLS, tokens, and logging in to etcd."""

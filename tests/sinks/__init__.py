@@ -1,0 +1,1 @@
+"""Output to folders and to Delta tables."""

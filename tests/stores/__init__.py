@@ -1,1 +1,0 @@
-"""Tables and output in S3, GCS and Azure."""

@@ -1,0 +1,1 @@
+"""What workers may use, and what happens when they come and go."""
