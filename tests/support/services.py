@@ -29,6 +29,8 @@ _CONDA_PACKAGES = {
     "kustomize": "kustomize",
     "java": "openjdk=17",
     "strace": "strace",
+    "actionlint": "actionlint=1.7",
+    "cargo-deny": "cargo-deny=0.19",
 }
 _DEBIAN_PACKAGES = {"etcd": "etcd-server", "docker-compose": "docker-compose", "strace": "strace"}
 
@@ -41,7 +43,7 @@ def unavailable(reason):
 
 
 def find(name):
-    """The path of "etcd", "minio", "docker-compose", "kustomize", "java" or "strace"."""
+    """The path of a program that `_CONDA_PACKAGES` names, which is installed if need be."""
     path = shutil.which(name) or _install(name)
     if not path:
         unavailable(f"{name} is not on PATH and could not be installed; see {TOOLS / name}.log")
