@@ -23,8 +23,9 @@ MAY_USE = {
     "proto": ["proto/codegen"],
     "proto/codegen": [],
 }
-_IO_PACKAGES = ["tokio", "tokio-*", "tonic", "tonic-*", "object_store", "reqwest", "etcd-client", "parquet", "aws-*"]
-_IO_MODULES = [("std", "fs"), ("std", "net")]
+# It may name the errors of tokio, tonic and parquet, to convert them.
+_IO_PACKAGES = ["object_store", "reqwest", "etcd-client", "aws-*", "tokio-*"]
+_IO_MODULES = [("std", "fs"), ("std", "net"), ("tokio", "fs"), ("tokio", "net"), ("tonic", "transport")]
 
 
 def allowed_rooms(room: str) -> set[str]:

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use deltasplit_common::storage::{self, Allowed, Object, Options, Storage, Stores};
+use deltasplit_catalog::Catalog;
 use deltasplit_common::{Error, FailureKind, Result, random_id};
-use deltasplit_coordinator::catalog::Catalog;
-use deltasplit_coordinator::cluster::RemoteCoordinator;
-use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
+use deltasplit_coordinator::{Leader, Settings};
 use deltasplit_proto::{InspectRequest, Read};
+use deltasplit_rpc::{CoordinatorApi, RemoteCoordinator};
+use deltasplit_storage::{self as storage, Allowed, Object, Options, Storage, Stores};
 use deltasplit_worker::Worker;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -86,12 +86,12 @@ pub fn stores(
     allowed: Allowed,
     catalog: Option<&Catalog>,
 ) -> Result<Stores> {
-    let (allowed, lender) = (Arc::new(allowed), catalog.and_then(Catalog::lender).cloned());
+    let (allowed, vendor) = (Arc::new(allowed), catalog.and_then(Catalog::vendor));
     let storage =
-        |options, lender| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone(), lender)));
-    // Credentials that a catalog lends are only for reading.
-    let is_shared = output_options.is_empty() && lender.is_none();
-    let tables = storage(table_options, lender)?;
+        |options, vendor| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone(), vendor)));
+    // Credentials that a catalog vends are only for reading.
+    let is_shared = output_options.is_empty() && vendor.is_none();
+    let tables = storage(table_options, vendor)?;
     let output_options = if output_options.is_empty() { table_options } else { output_options };
     Ok(Stores { output: if is_shared { tables.clone() } else { storage(output_options, None)? }, tables })
 }
@@ -162,7 +162,7 @@ impl Backend {
             Some(catalog) => match catalog.find(&name).await? {
                 Some(url) => {
                     (read.table, read.table_name) =
-                        (url.into(), if catalog.lender().is_some() { name } else { String::new() })
+                        (url.into(), if catalog.vendor().is_some() { name } else { String::new() })
                 }
                 None if is_folder => {}
                 None => return Err(catalog.unknown(&name)),

@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
+use deltasplit_common::text_file::decode;
 use deltasplit_common::{Error, Result};
-use deltasplit_coordinator::text_file::decode;
 use deltasplit_proto::DeltaSplit;
 
 /// Above every limit on what the text may be, also in UTF-16.

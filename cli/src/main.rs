@@ -11,13 +11,15 @@ mod process;
 mod progress;
 mod server;
 mod status;
+mod wording;
 
 use clap::Parser;
 use deltasplit_common::panics;
-use deltasplit_common::storage::durable;
+use deltasplit_storage::durable;
 
 fn main() {
     allocator::keep_freed_buffers();
+    deltasplit_common::terms::set_default_wording(wording::on_command_line);
     forget_empty_settings();
     process::adjust_limits();
     let args::Cli { command, no_fsync } = args::Cli::parse();

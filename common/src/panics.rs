@@ -4,21 +4,15 @@
 //! is a bug: it is reported at once, with the word "panicked" and its location, and is never blamed
 //! on the user's table.
 
-use std::any::Any;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 
-use crate::{Error, Result};
+use crate::{Error, Result, last_panic};
 
 thread_local! {
     static IS_DECODING: Cell<bool> = const { Cell::new(false) };
-    /// Where the bug that is unwinding this thread started.
-    static BUG_AT: RefCell<Option<String>> = const { RefCell::new(None) };
 }
-
-/// The same for the whole process, since a task's panic is seen by another thread.
-static LATEST_BUG_AT: Mutex<String> = Mutex::new(String::new());
 
 /// Call once, at the start. `report` is given each bug as it happens, even one that nothing waits for.
 pub fn set_hook(report: fn(&str)) {
@@ -27,12 +21,11 @@ pub fn set_hook(report: fn(&str)) {
         let at = panic.location().map(ToString::to_string).unwrap_or_default();
         if IS_DECODING.get() && !is_our_file(&at) {
             tracing::debug!(cause, at, "a decoder gave up");
-            BUG_AT.set(None);
+            last_panic::record(None);
             return;
         }
         report(&format!("panicked at {at}: {cause}"));
-        LATEST_BUG_AT.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clone_from(&at);
-        BUG_AT.set(Some(at));
+        last_panic::record(Some(at));
     }));
 }
 
@@ -44,24 +37,9 @@ fn is_our_file(path: &str) -> bool {
     }
 }
 
-fn cause(payload: &(dyn Any + Send)) -> &str {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no reason given")
-}
-
-/// The error for a panic that was caught anywhere but in `catch_damage`.
-pub fn as_bug(payload: &(dyn Any + Send)) -> Error {
-    let latest = || LATEST_BUG_AT.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clone();
-    Error::internal(format_args!(
-        "deltasplit panicked at {}: {}; this is a bug in deltasplit, so please report it",
-        BUG_AT.take().unwrap_or_else(latest),
-        cause(payload)
-    ))
-}
-
 /// Runs our own code, so that a bug fails one job and not its server.
 pub fn catch_bug<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(as_bug(&*payload)))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| Err(Error::bug(&*payload)))
 }
 
 /// Makes one call to another crate's decoder, which may panic on a damaged file.
@@ -71,10 +49,10 @@ pub fn catch_damage<T>(decode: impl FnOnce() -> T) -> Result<T> {
     IS_DECODING.set(was_decoding);
     outcome.map_err(|payload| {
         // Decoders call back into our code, whose bugs must go on unwinding.
-        if BUG_AT.with_borrow(Option::is_some) {
+        if last_panic::is_bug() {
             std::panic::resume_unwind(payload);
         }
-        Error::table(format_args!("it is damaged: decoding failed ({})", cause(&*payload)))
+        Error::table(format_args!("it is damaged: decoding failed ({})", last_panic::cause(&*payload)))
     })
 }
 
@@ -102,6 +80,6 @@ mod tests {
         assert_eq!(catch_bug(|| Ok(in_library())).unwrap_err().kind, FailureKind::Internal);
         let bug = catch_bug(|| catch_damage(in_ours)).unwrap_err();
         assert_eq!(bug.kind, FailureKind::Internal);
-        assert!(bug.message.contains(&format!("panicked at {}", file!())), "{bug}");
+        assert!(bug.to_string().contains(&format!("panicked at {}", file!())), "{bug}");
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use deltasplit_proto as proto;
-use url::Url;
 
 use crate::predicate::Predicate;
 use crate::schema::{Column, ColumnMapping, Schema};
+use crate::terms::COLUMNS;
 use crate::{Error, Result};
 
 /// Raised whenever an older worker would misread a newer split.
@@ -26,7 +26,8 @@ pub const DELETE: &str = "delete";
 
 #[derive(Debug)]
 pub struct ScanState {
-    pub table_root: Url,
+    /// A folder's URL.
+    pub table_root: String,
     pub schema: Schema,
     pub mapping: ColumnMapping,
     /// Positions in `schema`, in the order of each file's partition values.
@@ -48,7 +49,7 @@ impl ScanState {
         let schema = Schema::parse(&state.schema).map_err(|error| Error::request(error.context("in the split")))?;
         if let Some(field) = schema.fields.iter().find(|field| field.kind.unsupported().is_some()) {
             return Err(Error::table(format_args!(
-                "column \"{}\" has the type {}, which deltasplit cannot read; leave it out with --columns",
+                "column \"{}\" has the type {}, which deltasplit cannot read; leave it out with {COLUMNS}",
                 field.name, field.kind
             )));
         }
@@ -58,7 +59,7 @@ impl ScanState {
         let projection =
             state.projection.iter().map(|path| &path.names[..]).map(schema.finder()).collect::<Result<_>>()?;
         Ok(Self {
-            table_root: crate::storage::parse_folder_url(&state.table_root)?,
+            table_root: state.table_root.clone(),
             mapping,
             partition_fields: state.partition_columns.iter().map(partition_field).collect::<Result<_>>()?,
             projection,

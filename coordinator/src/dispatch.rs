@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use deltasplit_common::{Error, Result, WorkerApi};
+use deltasplit_common::terms::MEMORY;
+use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Chunk, Cursor, Task, Timeline, WorkerInfo, WorkerStatus};
+use deltasplit_rpc::WorkerApi;
 use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, timeout};
@@ -229,7 +231,7 @@ impl Dispatcher {
                 let Some(Running { name, events, .. }) = state.jobs.remove(&job) else { return };
                 _ = events.send(Err(Error::internal(format_args!(
                     "{deaths} workers died while they ran job {name}, the last with nothing but its split {split}, so it \
-                     is not tried again. See why in their logs; if they ran out of memory, give them more or lower --memory"
+                     is not tried again. See why in their logs; if they ran out of memory, give them more or lower {MEMORY}"
                 ))));
             }
             Effect::Stop(attempt) => {

@@ -5,6 +5,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Json as Reply, Router};
+use deltasplit_common::terms::{TOKEN, word};
 use deltasplit_common::{Error, FailureKind};
 use serde_json::{Value as Json, json};
 use url::{Host, Url};
@@ -24,7 +25,7 @@ impl From<Error> for Refusal {
             FailureKind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
-        Self(status, error.message)
+        Self(status, error.to_string())
     }
 }
 
@@ -49,7 +50,7 @@ async fn refuse_other_names(request: Request, next: Next) -> Answer<Response> {
     if request.headers().get(header::HOST).is_some_and(|host| !host.to_str().is_ok_and(is_ours)) {
         return Err(Refusal(
             StatusCode::FORBIDDEN,
-            "without --token, use localhost or an IP address to reach this server".to_owned(),
+            word(format_args!("without {TOKEN}, use localhost or an IP address to reach this server")),
         ));
     }
     Ok(next.run(request).await)

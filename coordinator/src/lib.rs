@@ -1,11 +1,8 @@
 //! Opens snapshots, plans them into splits, schedules those on workers, and keeps the jobs.
 
-mod api;
-pub mod catalog;
 pub mod cluster;
 mod console;
 mod delta;
-mod digest;
 mod dispatch;
 mod filter;
 pub mod flight;
@@ -16,12 +13,9 @@ mod plan;
 mod reports;
 pub mod scheduler;
 pub mod state;
-mod table;
 mod tasks;
-pub mod text_file;
 mod timeline;
 pub mod views;
 
-pub use api::CoordinatorApi;
 pub use jobs::{Leader, Metrics, Settings, fingerprint};
 pub use plan::batches::{Batches, Extent, Offset};

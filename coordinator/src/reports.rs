@@ -1,15 +1,16 @@
 //! The answers that come from the log alone, as JSON documents. Blocks.
 
+use deltasplit_catalog::Catalog;
 use deltasplit_common::schema::{Schema, Type};
-use deltasplit_common::storage::Object;
+use deltasplit_common::terms::{CATALOG, CATALOG_VARIABLE, COUNT_SPLITS, SCAN_CHANGES};
 use deltasplit_common::{Error, Result};
+use deltasplit_delta::table::{AsOf, Table, history};
 use deltasplit_proto::{DeltaSplit, InspectRequest, Read, Report};
+use deltasplit_storage::Object;
 use serde_json::{Value as Json, json};
 
-use crate::catalog::Catalog;
 use crate::delta::symlinks;
 use crate::plan::{LimitBy, Plan, Scan, as_of, batches, select};
-use crate::table::{AsOf, Table, history};
 
 pub type Lines = Box<dyn Iterator<Item = String> + Send>;
 
@@ -33,14 +34,16 @@ pub fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Li
         Report::Catalog => return Err(Error::internal("a catalog is not a table")),
         Report::Explain => one(explain(&Scan::open(root, read)?, read)?),
         Report::Plan if read.count => {
-            return Err(Error::request("a count has no splits of its own; pipe the plan into `read-split --count`"));
+            return Err(Error::request(format_args!(
+                "a count has no splits of its own; pipe the plan into {COUNT_SPLITS}"
+            )));
         }
         Report::Plan => {
             let plan = Plan::new(&Scan::open(root, read)?, read, LimitBy::OneSplit)?;
             if read.changes && plan.buckets.is_some() {
-                return Err(Error::request(
-                    "these changes come from comparing rewritten files, which no one split can do; use `scan --changes`",
-                ));
+                return Err(Error::request(format_args!(
+                    "these changes come from comparing rewritten files, which no one split can do; use {SCAN_CHANGES}"
+                )));
             }
             // With nothing to read there is still one split, without files, to carry the schema.
             let numbers = 0..plan.len().max(1);
@@ -64,8 +67,8 @@ pub fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Li
 }
 
 pub async fn catalog(catalog: Option<&Catalog>) -> Result<Lines> {
-    let catalog =
-        catalog.ok_or_else(|| Error::request("there is no catalog; give --catalog or set DELTASPLIT_CATALOG"))?;
+    let catalog = catalog
+        .ok_or_else(|| Error::request(format_args!("there is no catalog; give {CATALOG} or set {CATALOG_VARIABLE}")))?;
     Ok(Box::new(
         catalog
             .list()

@@ -1,20 +1,19 @@
-//! `--state`: how far a table has been read, kept in a ledger that one run owns at a time.
+//! `--state`: how far a table has been read, kept in a log that one run owns at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::encode::text;
-use deltasplit_common::storage::Object;
-use deltasplit_common::{Error, FailureKind, Result, random_id};
+use deltasplit_common::{Error, FailureKind, Result, random_id, text};
+use deltasplit_storage::Object;
+use deltasplit_storage::folder::Store;
+use deltasplit_storage::lease::{self, Lock};
+use deltasplit_storage::numbered_log::{Holder, NumberedLog};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Offset;
-use crate::folder::ledger::{Holder, Ledger};
-use crate::folder::ownership::{self, Lock};
-use crate::folder::store::Store;
 
 const FOLDER: &str = "_deltasplit/_state";
 
@@ -61,20 +60,20 @@ pub struct Held {
 
 struct Stored {
     /// With what was last written to it.
-    ledger: Arc<Mutex<(Ledger, State)>>,
+    log: Arc<Mutex<(NumberedLog, State)>>,
     _renewing: AbortOnDropHandle<()>,
     _lock: Lock,
 }
 
-async fn open(location: Object) -> Result<(Ledger, Option<State>)> {
+async fn open(location: Object) -> Result<(NumberedLog, Option<State>)> {
     if location.local_path().is_some_and(|path| path.components().as_path().is_file()) {
         return Err(Error::request(format_args!(
             "{location} is a file, and a state is a folder; choose another location"
         )));
     }
-    let mut ledger = Ledger::open(Store::new(location), FOLDER).await?;
-    let state = if ledger.top > 0 { Some(ledger.read(ledger.top).await?) } else { None };
-    Ok((ledger, state))
+    let mut log = NumberedLog::open(Store::new(location), FOLDER).await?;
+    let state = if log.top > 0 { Some(log.read(log.top).await?) } else { None };
+    Ok((log, state))
 }
 
 /// Looks without owning. Nothing if there is no state.
@@ -92,16 +91,16 @@ impl Held {
     pub async fn take(location: Object) -> Result<Self> {
         let held_elsewhere = Error::busy(format_args!("another run holds the state {location}; wait for it to end"));
         let take = async {
-            let (mut ledger, state) = open(location).await?;
+            let (mut log, state) = open(location).await?;
             let state = state.unwrap_or_default();
             let holder = Holder { token: random_id(), job_id: format!("state {}", state.id), term: None };
-            ownership::wait_until_free(&ledger, &holder).await?;
-            let lock = Lock::take(&ledger.store, &holder, FOLDER).await?;
-            ledger.holder = Some(holder);
-            ledger.append(&state, true).await?;
-            let ledger = Arc::new(Mutex::new((ledger, state.clone())));
-            let renewing = AbortOnDropHandle::new(tokio::spawn(renew(ledger.clone())));
-            Ok::<_, Error>(Self { state, stored: Some(Stored { ledger, _renewing: renewing, _lock: lock }) })
+            lease::wait_until_free(&log, &holder).await?;
+            let lock = Lock::take(&log.store, &holder, FOLDER).await?;
+            log.holder = Some(holder);
+            log.append(&state, true).await?;
+            let log = Arc::new(Mutex::new((log, state.clone())));
+            let renewing = AbortOnDropHandle::new(tokio::spawn(renew(log.clone())));
+            Ok::<_, Error>(Self { state, stored: Some(Stored { log, _renewing: renewing, _lock: lock }) })
         };
         take.await.map_err(|error| if error.kind == FailureKind::Busy { held_elsewhere } else { error })
     }
@@ -115,28 +114,28 @@ impl Held {
         change(&mut self.state);
         self.state.updated = Some(text::of_millis(chrono::Utc::now().timestamp_millis()));
         let Some(stored) = &self.stored else { return Ok(()) };
-        let (ledger, written) = &mut *stored.ledger.lock().await;
+        let (log, written) = &mut *stored.log.lock().await;
         written.clone_from(&self.state);
-        ledger.append(written, true).await
+        log.append(written, true).await
     }
 
     /// Lets the next run in at once. If this fails, the lock or the lease runs out by itself.
     pub async fn release(self) {
         if let Some(stored) = self.stored {
-            let (ledger, written) = &mut *stored.ledger.lock().await;
-            ledger.holder = None;
-            _ = ledger.append(written, true).await;
+            let (log, written) = &mut *stored.log.lock().await;
+            log.holder = None;
+            _ = log.append(written, true).await;
         }
     }
 }
 
 /// A renewal that fails is left for the next change to report.
-async fn renew(shared: Arc<Mutex<(Ledger, State)>>) {
+async fn renew(shared: Arc<Mutex<(NumberedLog, State)>>) {
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;
-        let (ledger, written) = &mut *shared.lock().await;
-        if ledger.holder.is_some() && ownership::needs_renewal(ledger) {
-            _ = ledger.append(written, true).await;
+        let (log, written) = &mut *shared.lock().await;
+        if log.holder.is_some() && lease::needs_renewal(log) {
+            _ = log.append(written, true).await;
         }
     }
 }

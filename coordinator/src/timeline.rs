@@ -40,7 +40,7 @@ impl Timelines {
     pub fn end(&mut self, id: AttemptId, outcome: &str, error: Option<&Error>) {
         if let Some(attempt) = self.running.remove(&id).and_then(|job| self.jobs.get_mut(&job)?.get_mut(&id)) {
             attempt.ended_ms = Some(Utc::now().timestamp_millis());
-            (attempt.outcome, attempt.error) = (outcome.to_owned(), error.map(|error| error.message.clone()));
+            (attempt.outcome, attempt.error) = (outcome.to_owned(), error.map(|error| error.to_string()));
         }
     }
 
@@ -50,7 +50,7 @@ impl Timelines {
             attempts.values_mut().rfind(|attempt| attempt.split == split && attempt.ended_ms.is_some())
         });
         if let Some(attempt) = latest.filter(|attempt| attempt.outcome == "stopped") {
-            (attempt.outcome, attempt.error) = ("failed".to_owned(), Some(error.message.clone()));
+            (attempt.outcome, attempt.error) = ("failed".to_owned(), Some(error.to_string()));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Jobs and workers as JSON, the same for the command line, the console and Flight.
 
-use deltasplit_common::encode::text;
+use deltasplit_common::text;
 use deltasplit_proto::{JobStatus, WorkerStatus};
 use serde_json::{Value as Json, json};
 

@@ -78,7 +78,7 @@ def test_a_crate_without_a_row(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("manifest", "source", "named"),
     [
-        ("[dependencies]\ntokio = '1'", "", "tokio"),
+        ("[dependencies]\nreqwest = '1'", "", "reqwest"),
         ("[dependencies]\naws-config = '1'", "", "aws-config"),
         ("", "use std::{fmt, fs::File};", "std::fs::File"),
         ("", "fn f(_: ::std::net::TcpStream) {}", "std::net::TcpStream"),

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use deltasplit_common::storage::Stores;
-use deltasplit_common::{Error, FailureKind, Result, random_id, storage};
+use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_coordinator::scheduler::Policy;
-use deltasplit_coordinator::{CoordinatorApi, Leader, Settings};
+use deltasplit_coordinator::{Leader, Settings};
 use deltasplit_proto::stream_event::Event;
 use deltasplit_proto::{Format, InspectRequest, Job, Output, Read, Report, StreamRequest};
+use deltasplit_rpc::CoordinatorApi;
+use deltasplit_storage::{self as storage, Stores};
 use deltasplit_worker::Worker;
 use futures::TryStreamExt;
 use tokio::runtime::{Builder, Runtime};
@@ -131,7 +132,7 @@ impl Tally {
         faults.extend((largest > MAX_ALLOCATION_BYTES).then(|| format!("an allocation of {largest} bytes")));
         match outcome {
             Ok(_) => self.accepted += 1,
-            Err(error) if error.kind == FailureKind::Internal => faults.push(error.message),
+            Err(error) if error.kind == FailureKind::Internal => faults.push(error.to_string()),
             Err(_) => self.refused += 1,
         }
         self.faults.extend(faults.into_iter().map(|fault| format!("{fault}\n  on or beside {input:.2000?}")));

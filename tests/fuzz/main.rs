@@ -8,12 +8,12 @@ mod mutate;
 
 use std::path::{Path, PathBuf};
 
-use deltasplit_common::flight::TicketCursor;
-use deltasplit_common::storage::{Storage, parse_location};
 use deltasplit_coordinator::Offset;
 use deltasplit_coordinator::state::{self, Held, Pending, State};
-use deltasplit_ingest::Spec;
+use deltasplit_druid::Spec;
 use deltasplit_proto::{DeltaSplit, Read, Report};
+use deltasplit_rpc::flight::TicketCursor;
+use deltasplit_storage::{Storage, parse_location};
 use engine::{Engine, Tally};
 use mutate::Mutator;
 use serde_json::json;

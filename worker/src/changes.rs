@@ -8,12 +8,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::Int64Type;
+use deltasplit_aggregate::{GroupTable, Grouping, Merger};
 use deltasplit_common::Result;
 use deltasplit_common::predicate::Predicate;
 use deltasplit_common::split::{CHANGE_TYPE, DELETE, INSERT, ScanState};
-use deltasplit_ingest::rollup::{Grouping, Merger, Table};
-
-use crate::read::filter_and_project;
+use deltasplit_formats::read::filter_and_project;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -28,7 +27,10 @@ impl Weighing {
 
     pub fn grouping(self, state: &ScanState) -> Grouping {
         let keys = state.schema.fields.iter().enumerate().filter(|(index, _)| *index != self.0);
-        Grouping::weighted(keys.map(|(_, field)| Arc::new(field.kind.arrow_field(&field.name))).collect())
+        let weight = arrow::datatypes::Field::new("weight", arrow::datatypes::DataType::Int64, true);
+        let fields: Vec<_> =
+            keys.map(|(_, field)| Arc::new(field.kind.arrow_field(&field.name))).chain([Arc::new(weight)]).collect();
+        Grouping::new(Arc::new(arrow::datatypes::Schema::new(fields)), vec![deltasplit_aggregate::Aggregation::Sum])
     }
 
     /// What the first stage reads.
@@ -41,11 +43,12 @@ impl Weighing {
         }
     }
 
-    pub fn add(self, table: &mut Table, whole_rows: &RecordBatch) -> Result<()> {
+    pub fn add(self, table: &mut GroupTable, whole_rows: &RecordBatch) -> Result<()> {
         let mut keys = whole_rows.columns().to_vec();
         let kinds = keys.remove(self.0);
         let weights = kinds.as_string_view().iter().map(|kind| if kind == Some(DELETE) { -1 } else { 1 });
-        table.add_weighted(&keys, Arc::new(Int64Array::from_iter_values(weights)))
+        keys.push(Arc::new(Int64Array::from_iter_values(weights)));
+        table.add(&RecordBatch::try_from_iter(keys.into_iter().map(|column| ("", column)))?).map(drop)
     }
 }
 

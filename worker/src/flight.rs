@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 
 use arrow_flight::{FlightData, SchemaAsIpc};
 use bytes::Bytes;
-use deltasplit_common::flight::{FlightApi, TicketCursor, TicketKey, schema_of};
 use deltasplit_common::split::DEFAULT_MEMORY_BYTES;
-use deltasplit_common::{Error, Replies, Result, encode, net};
+use deltasplit_common::{Error, Result};
+use deltasplit_formats::encode;
 use deltasplit_proto::Task;
+use deltasplit_rpc::Replies;
+use deltasplit_rpc::flight::{FlightApi, TicketCursor, TicketKey, schema_of};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
@@ -61,7 +63,7 @@ impl FlightApi for Flights {
             }
         });
         let first = stream::iter([Ok(SchemaAsIpc::new(&schema, &Default::default()).into())]);
-        Ok(first.chain(deltasplit_common::replies_of(batches, work)).boxed())
+        Ok(first.chain(deltasplit_rpc::replies_of(batches, work)).boxed())
     }
 }
 
@@ -96,7 +98,7 @@ impl Flights {
             let chunk = chunks.try_next().await?.ok_or_else(|| Error::internal("the task ended early"))?;
             if let Some(cursor) = chunk.cursor.filter(|_| !chunk.data.is_empty()) {
                 *position = TicketCursor { cursor, rows_sent: limit.map_or(0, |_| position.rows_sent + chunk.rows) };
-                net::check_rows_fit(chunk.data.iter().map(Bytes::len).sum::<usize>() + ENVELOPE_BYTES)?;
+                deltasplit_rpc::check_rows_fit(chunk.data.iter().map(Bytes::len).sum::<usize>() + ENVELOPE_BYTES)?;
                 let (data_header, data_body) = encode::unframe(&chunk.data);
                 self.worker.metrics.flight_bytes.inc_by(data_body.len() as u64);
                 let app_metadata = position.to_string().into();

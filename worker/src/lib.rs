@@ -3,7 +3,6 @@
 mod changes;
 mod flight;
 mod outbox;
-mod read;
 mod registration;
 mod rollup;
 mod service;
@@ -12,9 +11,10 @@ mod write;
 
 use std::sync::Arc;
 
-use deltasplit_common::storage::Stores;
-use deltasplit_common::{Error, RELEASE, Replies, Result, WorkerApi, random_id};
+use deltasplit_common::{Error, RELEASE, Result, random_id};
 use deltasplit_proto::{Chunk, Task, WorkerInfo};
+use deltasplit_rpc::{Replies, WorkerApi};
+use deltasplit_storage::Stores;
 pub use flight::Flights;
 use futures::StreamExt;
 use prometheus_client::metrics::counter::Counter;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_ingest::{Ingestion, Shaped};
+use deltasplit_druid::{Ingestion, Shaped};
 use deltasplit_proto::{Chunk, Counters, Cursor};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::mpsc::Sender;

@@ -1,6 +1,6 @@
 //! Keeps a worker's entry in etcd for as long as the worker lives.
 
-use deltasplit_common::etcd::{self, Etcd};
+use deltasplit_rpc::etcd::{self, Etcd};
 use etcd_client::PutOptions;
 use prost::Message;
 use tokio::sync::watch;

@@ -6,17 +6,18 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use deltasplit_common::storage::{self, Object, Storage};
+use deltasplit_aggregate::{Blocks, GroupTable, Grouping, Merger};
+use deltasplit_common::terms::{MEMORY, SCRATCH};
 use deltasplit_common::{Error, FailureKind, RELEASE, Result};
-use deltasplit_ingest::rollup::{Blocks, Grouping, Merger, Table};
+use deltasplit_delta::SplitReader;
 use deltasplit_proto::{Aggregate, Cursor, Merge, Segment, SortedRun};
+use deltasplit_storage::{self as storage, Object, Storage};
 use object_store::ObjectStoreExt;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::outbox::{Outbox, Pulse};
-use crate::read::SplitReader;
 use crate::write::{Upload, Workspace, write_error};
 
 const BLOCK_BYTES: Range<u64> = 4 << 10..4 << 20;
@@ -28,7 +29,7 @@ const MAX_TABLE_BYTES: u64 = 64 << 30;
 pub fn aggregate(
     mut reader: SplitReader,
     grouping: &Grouping,
-    add: impl Fn(&mut Table, &RecordBatch, &mut Outbox) -> Result<()>,
+    add: impl Fn(&mut GroupTable, &RecordBatch, &mut Outbox) -> Result<()>,
     stage: &Aggregate,
     storage: &Storage,
     budget_bytes: u64,
@@ -42,7 +43,7 @@ pub fn aggregate(
         inline_room: stage.inline_bytes as usize,
         pulse: outbox.pulse(),
     };
-    let mut table = Table::new(grouping)?;
+    let mut table = GroupTable::new(grouping)?;
     while let Some(batch) = reader.next_batch()? {
         add(&mut table, &batch, &mut outbox)?;
         if table.size_bytes() as u64 > budget_bytes.min(MAX_TABLE_BYTES) && !table.is_empty() {
@@ -67,13 +68,13 @@ struct Runs {
 
 impl Runs {
     /// A run stays in memory until it outgrows the room there.
-    fn drain(&mut self, table: &mut Table) -> Result<SortedRun> {
+    fn drain(&mut self, table: &mut GroupTable) -> Result<SortedRun> {
         let (mut inline, mut spilled) = (Vec::new(), None);
         let ends = table.drain(self.buckets, |piece| {
             (self.pulse)()?;
             inline.extend_from_slice(piece);
             if spilled.is_none() && inline.len() > self.inline_room {
-                let no_scratch = || Error::output("the rollup has outgrown --memory; give the coordinator a --scratch location that all workers share");
+                let no_scratch = || Error::output(format_args!("the rollup has outgrown {MEMORY}; give the coordinator a {SCRATCH} location that all workers share"));
                 let (name, object) = self.scratch.as_mut().ok_or_else(no_scratch)?.new_file()?;
                 spilled = Some((Upload::create(&object).map_err(|error| write_error(&object, error))?, name, object));
             }
@@ -129,7 +130,7 @@ async fn fetch(object: Object, wanted: Range<u64>, turns: Arc<Semaphore>) -> Res
     let whole = match object.store.get_range(&object.path, wanted.clone()).await {
         Ok(block) if block.len() as u64 == wanted.end - wanted.start => Ok(block),
         Ok(_) => Err(Error::output("it is cut short")),
-        Err(error) => Err(object.failure(&error, FailureKind::Output)),
+        Err(error) => Err(object.failure(error, FailureKind::Output)),
     };
     whole.map_err(|error| error.context(format_args!("cannot read {object}, which all workers must share")))
 }

@@ -1,9 +1,8 @@
 //! The worker's gRPC front.
 
-use deltasplit_common::WorkerApi;
-use deltasplit_common::net::{MAX_REQUEST_BYTES, rows};
 use deltasplit_proto::worker_server::{self, WorkerServer};
 use deltasplit_proto::{Chunk, DescribeWorkerRequest, Task, WorkerInfo};
+use deltasplit_rpc::{MAX_REQUEST_BYTES, WorkerApi, rows};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::encode::{self, Encoder};
+use deltasplit_aggregate::GroupTable;
 use deltasplit_common::panics::catch_bug;
+use deltasplit_common::schema::views;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::{Error, Result};
-use deltasplit_ingest::rollup::{Grouping, Table};
-use deltasplit_ingest::{Ingestion, Spec};
+use deltasplit_delta::SplitReader;
+use deltasplit_druid::{Ingestion, Spec};
+use deltasplit_formats::encode::Encoder;
 use deltasplit_proto::task::Rollup;
 use deltasplit_proto::{Chunk, Cursor, Format, Task};
 use tokio::runtime::Handle;
@@ -18,7 +20,6 @@ use tokio::sync::mpsc::Sender;
 use crate::Worker;
 use crate::changes::{NetChanges, Weighing};
 use crate::outbox::Outbox;
-use crate::read::SplitReader;
 use crate::rollup::{self, BucketReader};
 use crate::write::{self, SplitWriter};
 
@@ -44,7 +45,12 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
         (task.split.unwrap_or_default(), task.output.unwrap_or_default(), task.cursor.unwrap_or_default());
     let planned = split.state.ok_or_else(|| Error::request("the split has no state"))?;
     let state = ScanState::new(&planned)?;
-    Handle::current().block_on(worker.stores.tables.borrow_credentials(&planned.table_name, &state.table_root))?;
+    Handle::current().block_on(
+        worker
+            .stores
+            .tables
+            .use_vended_credentials(&planned.table_name, &deltasplit_storage::parse_folder_url(&state.table_root)?),
+    )?;
     let ingestion = task
         .spec_json
         .map(|spec| Ingestion::new(Spec::parse(&spec)?, &state.schema, task.now_micros).map(Box::new))
@@ -63,14 +69,16 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
     let reader = |state| SplitReader::new(tables, state, split.files, cursor, budget_bytes, copy_to);
 
     let mut source = match (task.rollup, ingestion) {
-        (None, ingestion) => Source::Split(Box::new(reader(state)), ingestion),
+        (None, ingestion) => Source::Split(Box::new(reader(state)?), ingestion),
         (Some(Rollup::Aggregate(stage)), Some(ingestion)) => {
-            let add = |table: &mut Table, batch: &RecordBatch, outbox: &mut Outbox| {
-                table.add(&outbox.shape(&ingestion, batch)?).map(drop)
+            let add = |table: &mut GroupTable, batch: &RecordBatch, outbox: &mut Outbox| {
+                table
+                    .add(&outbox.shape(&ingestion, batch)?.to_rollup_input(ingestion.grouping().input_schema())?)
+                    .map(drop)
             };
             return rollup::aggregate(
-                reader(state),
-                &Grouping::of(&ingestion),
+                reader(state)?,
+                &ingestion.grouping(),
                 add,
                 &stage,
                 outputs,
@@ -79,13 +87,13 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
             );
         }
         (Some(Rollup::Merge(stage)), Some(ingestion)) => {
-            let mut merger = rollup::merge(&Grouping::of(&ingestion), stage, outputs, budget_bytes, outbox.pulse())?;
+            let mut merger = rollup::merge(&ingestion.grouping(), stage, outputs, budget_bytes, outbox.pulse())?;
             Source::Bucket(BucketReader::new(cursor, move || merger.next_batch()))
         }
         (Some(Rollup::Aggregate(stage)), None) => {
             let weighing = Weighing::new(&state)?;
-            let (grouping, reader) = (weighing.grouping(&state), reader(weighing.whole_rows(state)));
-            let add = |table: &mut Table, batch: &RecordBatch, _: &mut Outbox| weighing.add(table, batch);
+            let (grouping, reader) = (weighing.grouping(&state), reader(weighing.whole_rows(state))?);
+            let add = |table: &mut GroupTable, batch: &RecordBatch, _: &mut Outbox| weighing.add(table, batch);
             return rollup::aggregate(reader, &grouping, add, &stage, outputs, budget_bytes, outbox);
         }
         (Some(Rollup::Merge(stage)), None) => {
@@ -95,7 +103,7 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
             Source::Bucket(BucketReader::new(cursor, move || changes.next_batch()))
         }
     };
-    let plain = task.without_views.then(|| encode::plain_schema(&schema));
+    let plain = task.without_views.then(|| views::plain_schema(&schema));
     let mut sink = if is_staged {
         Sink::Folder(Box::new(SplitWriter::new(
             outputs,
@@ -130,13 +138,13 @@ fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Re
             Sink::Count => {}
             Sink::Stream(encoder) => {
                 if let Some(plain) = &plain {
-                    batch = encode::to_plain(&batch, plain)?;
+                    batch = views::to_plain(&batch, plain)?;
                 }
                 outbox.add_data(|pieces| encoder.encode(&batch, pieces))?;
             }
             Sink::Folder(writer) => {
                 write::check_required(&batch, &task.required)?;
-                if watches_line_breaks && let Some(warning) = deltasplit_ingest::line_break_warning(&batch) {
+                if watches_line_breaks && let Some(warning) = deltasplit_druid::line_break_warning(&batch) {
                     outbox.chunk.warnings.push(warning);
                     watches_line_breaks = false;
                 }

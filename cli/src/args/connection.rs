@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use deltasplit_common::net::{Security, Tls, Token};
-use deltasplit_common::{Error, Result};
-use deltasplit_coordinator::catalog::Catalog;
-use deltasplit_coordinator::text_file;
+use deltasplit_catalog::Catalog;
+use deltasplit_common::{Error, Result, text_file};
+use deltasplit_rpc::{Security, Tls, Token};
 
 use super::duration;
 use crate::input;

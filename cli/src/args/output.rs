@@ -4,9 +4,11 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use deltasplit_common::{Error, Result, encode, storage};
-use deltasplit_coordinator::catalog::{Catalog, may_be_name};
+use deltasplit_catalog::{Catalog, may_be_name};
+use deltasplit_common::{Error, Result};
+use deltasplit_formats::encode;
 use deltasplit_proto::{Compression, Format, Mode, Output, Read};
+use deltasplit_storage as storage;
 
 use super::read::column_list;
 use super::size;

@@ -1,11 +1,12 @@
 //! The read options.
 
 use clap::{Args, value_parser};
+use deltasplit_catalog as catalog;
 use deltasplit_common::value::parse_micros;
-use deltasplit_common::{Error, Result, storage};
-use deltasplit_coordinator::catalog;
-use deltasplit_ingest::Spec;
+use deltasplit_common::{Error, Result};
+use deltasplit_druid::Spec;
 use deltasplit_proto::{Read, Shard};
+use deltasplit_storage as storage;
 
 use super::size;
 use crate::input;
@@ -141,7 +142,7 @@ impl ReadArgs {
 
 /// A filter is often cut from a spec. What is wrong with it in other ways is for its own parser to say.
 fn without_comments(json: String) -> String {
-    deltasplit_ingest::strict_json(&json).unwrap_or(json)
+    deltasplit_druid::strict_json(&json).unwrap_or(json)
 }
 
 /// Splits at the commas that are outside backticks.

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
-use deltasplit_common::net::Security;
-use deltasplit_common::{Result, etcd};
+use deltasplit_common::Result;
 use deltasplit_coordinator::flight::Via;
+use deltasplit_rpc::{Security, etcd};
 
 use super::connection::{read_pem, read_tls};
 use super::{CatalogArgs, Credentials, duration};

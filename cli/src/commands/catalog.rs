@@ -1,8 +1,9 @@
 //! `catalog list`, `add` and `remove`.
 
-use deltasplit_common::{Error, Result, storage};
-use deltasplit_coordinator::catalog::{Catalog, CatalogFile};
+use deltasplit_catalog::{Catalog, CatalogFile};
+use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Read, Report};
+use deltasplit_storage as storage;
 
 use super::reports;
 use crate::args::{CatalogArgs, CatalogCommand};

@@ -12,7 +12,7 @@ pub type Definition = BTreeMap<String, String>;
 const MAX_TEXT_BYTES: usize = 1000;
 
 pub fn of(read: &Read) -> Definition {
-    let spec = read.spec_json.as_deref().and_then(|spec| deltasplit_ingest::parse_json(spec).ok());
+    let spec = read.spec_json.as_deref().and_then(|spec| deltasplit_druid::parse_json(spec).ok());
     let options = [
         ("where", read.where_sql.as_ref().map(|text| text.trim().to_owned())),
         ("filter", read.filter_json.as_ref().map(|text| text.trim().to_owned())),

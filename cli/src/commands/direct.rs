@@ -4,11 +4,11 @@ use std::io::IsTerminal;
 
 use arrow_flight::{FlightData, FlightDescriptor, FlightEndpoint, FlightInfo};
 use bytes::Bytes;
-use deltasplit_common::encode::{self, Encoder, IpcDecoder};
-use deltasplit_common::flight::TicketCursor;
 use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_coordinator::flight::{Command, Fetcher, url_of};
+use deltasplit_coordinator::flight::Command;
+use deltasplit_formats::encode::{self, Encoder, IpcDecoder};
 use deltasplit_proto::{Compression, Format, JobStatus, Output, Read};
+use deltasplit_rpc::flight::{Fetcher, TicketCursor, url_of};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::scan::client_target;

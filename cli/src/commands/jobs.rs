@@ -1,7 +1,6 @@
 //! `jobs` and `workers`.
 
-use deltasplit_common::Error;
-use deltasplit_common::encode::text;
+use deltasplit_common::{Error, text};
 use deltasplit_coordinator::views;
 use deltasplit_proto::{JobState, JobStatus};
 use futures::StreamExt;

@@ -105,7 +105,7 @@ async fn health(url: &str, credentials: &Credentials) -> Outcome {
     let why = match tokio::time::timeout(Duration::from_secs(5), client.check(HealthCheckRequest::default())).await {
         Ok(Ok(reply)) if reply.get_ref().status() == ServingStatus::Serving => return print("ready\n"),
         Ok(Ok(_)) => "it is starting, draining or without a leader".to_owned(),
-        Ok(Err(status)) => Error::from(status).message,
+        Ok(Err(status)) => Error::from(status).to_string(),
         Err(_) => "it did not answer".to_owned(),
     };
     Err(Error::unreachable(format_args!("{url} is not ready: {why}")).into())

@@ -3,9 +3,10 @@
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
-use deltasplit_common::{Error, FailureKind, new_job_id, storage};
+use deltasplit_common::{Error, FailureKind, new_job_id};
 use deltasplit_coordinator::views;
 use deltasplit_proto::{Format, Job, JobState, JobStatus, Read};
+use deltasplit_storage as storage;
 use futures::TryStreamExt;
 
 use super::rows::Receiver;

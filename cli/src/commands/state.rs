@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use deltasplit_common::storage::{self, Object, Options, Storage};
 use deltasplit_common::{Error, Result};
 use deltasplit_coordinator::Offset;
 use deltasplit_coordinator::state::{self, Held, State};
 use deltasplit_proto::{InspectRequest, Read, Report};
+use deltasplit_storage::{self as storage, Object, Options, Storage};
 use serde::Deserialize;
 use serde_json::json;
 

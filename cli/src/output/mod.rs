@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::Write;
 
 use bytes::Bytes;
-use deltasplit_common::encode::{Compressor, Encoder, IpcDecoder, decode_schema};
+use deltasplit_formats::encode::{Compressor, Encoder, IpcDecoder, decode_schema};
 use deltasplit_proto::Compression;
 pub use table::{DEFAULT_TABLE_ROWS, MAX_TABLE_ROWS};
 pub use target::{Target, is_written_directly};

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::Error;
-use deltasplit_common::encode::parquet::{EncodedChunk, MAX_GROUP_ROWS, ParquetWriter};
+use deltasplit_formats::encode::parquet::{EncodedChunk, MAX_GROUP_ROWS, ParquetWriter};
 use deltasplit_proto::Compression;
 use parquet::errors::ParquetError;
 
@@ -75,7 +75,7 @@ impl ParquetFile {
     /// Waits until at most `leave` row groups are still being encoded.
     fn write_groups(&mut self, leave: usize) -> Outcome {
         for encoder in self.encoding.drain(..self.encoding.len().saturating_sub(leave)) {
-            let chunks = encoder.join().map_err(|payload| deltasplit_common::panics::as_bug(&*payload))??;
+            let chunks = encoder.join().map_err(|payload| Error::bug(&*payload))??;
             self.writer.append(chunks.into_iter().map(Ok))?;
         }
         Ok(())

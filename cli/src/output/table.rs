@@ -3,7 +3,7 @@
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::Result;
-use deltasplit_common::encode::plain_text;
+use deltasplit_common::text::json::plain_text;
 
 use super::grid::Grid;
 

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use deltasplit_common::storage::durable;
 use deltasplit_common::{Error, Result, random_id};
+use deltasplit_storage::durable;
 
 use crate::exit::{self, Outcome};
 

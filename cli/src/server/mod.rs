@@ -6,12 +6,13 @@ mod ticket_key;
 
 use std::time::Duration;
 
-use deltasplit_common::etcd::Etcd;
-use deltasplit_common::flight::flight_service;
-use deltasplit_common::{Result, storage};
+use deltasplit_common::Result;
 use deltasplit_coordinator::cluster::{self, Front, Peers, Role};
 use deltasplit_coordinator::scheduler::Policy;
 use deltasplit_coordinator::{Metrics, Settings, flight};
+use deltasplit_rpc::etcd::Etcd;
+use deltasplit_rpc::flight::flight_service;
+use deltasplit_storage as storage;
 use deltasplit_worker::Worker;
 use ports::Ports;
 use prometheus_client::registry::Registry;

@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
-use deltasplit_common::net::{Security, rows};
-use deltasplit_common::storage::{self, Allowed, Stores};
+use deltasplit_catalog::Catalog;
 use deltasplit_common::{Error, Result};
-use deltasplit_coordinator::catalog::Catalog;
+use deltasplit_rpc::{Security, rows};
+use deltasplit_storage::{self as storage, Allowed, Stores};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use prometheus_client::registry::Registry;

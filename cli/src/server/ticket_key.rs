@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use deltasplit_common::flight::TicketKey;
-use deltasplit_common::net::Token;
 use deltasplit_common::{Error, Result, random_id};
+use deltasplit_rpc::Token;
+use deltasplit_rpc::flight::TicketKey;
 
 use crate::args::ServerArgs;
 

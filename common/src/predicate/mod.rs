@@ -4,7 +4,9 @@
 //! false unless it asks for null, and negation is pushed into the tests when a filter is bound.
 //! Literals already have their column's type, so nothing downstream converts or rounds.
 
+pub mod compare;
 mod like;
+pub mod literal;
 mod simplify;
 mod wire;
 
@@ -15,8 +17,8 @@ use std::sync::Arc;
 pub use like::Pattern;
 pub use simplify::{Bounds, Known};
 
-use crate::encode::text;
 use crate::schema::{Column, Type};
+use crate::text;
 use crate::value::Value;
 
 /// How deeply a filter may nest. Everything that walks one recurses.

@@ -1,6 +1,7 @@
 //! Delta's schemas: their JSON form, finding columns in them, and the Arrow types that we emit.
 
 pub mod chars;
+pub mod views;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -10,6 +11,7 @@ use arrow::datatypes::{self as arrow_types, DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
+use crate::terms::DESCRIBE;
 use crate::{Error, Result, names};
 
 /// The leaves that our Delta output has statistics for, which is Delta's default.
@@ -420,7 +422,7 @@ fn unknown_column(parents: &[String], name: &str, fields: &[Field]) -> Error {
     let remedy = match names::nearest(name, known()) {
         Some(near) => format!("did you mean \"{prefix}{near}\"?"),
         None if fields.len() <= 12 => format!("there are: {}", known().collect::<Vec<_>>().join(", ")),
-        None => "`deltasplit describe` lists the columns".to_owned(),
+        None => format!("{DESCRIBE} lists the columns"),
     };
     Error::request(format_args!("unknown column \"{prefix}{}\"; {remedy}", names::excerpt(name)))
 }
@@ -451,6 +453,6 @@ mod tests {
 
     #[test]
     fn a_slip_gets_a_suggestion() {
-        assert!(schema().column(&["pirce"]).unwrap_err().message.contains("did you mean \"price\""));
+        assert!(schema().column(&["pirce"]).unwrap_err().to_string().contains("did you mean \"price\""));
     }
 }

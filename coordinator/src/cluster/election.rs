@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::etcd::{self, Etcd};
-use deltasplit_common::net::Security;
+use deltasplit_rpc::etcd::{self, Etcd};
+use deltasplit_rpc::{Security, etcd_keys};
 use etcd_client::{Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{RemoteCoordinator, Role, keys, membership};
+use super::{RemoteCoordinator, Role, membership};
 use crate::jobs::{Fence, Records};
 use crate::{Leader, Settings};
 
@@ -96,7 +96,7 @@ impl Candidate {
                 }
             }
             followed = term;
-            keys::changed(&self.etcd, &self.key(), revision).await;
+            etcd_keys::changed(&self.etcd, &self.key(), revision).await;
         }
     }
 
@@ -120,7 +120,7 @@ impl Candidate {
                 let (key, revision) = self.read_key().await;
                 (key.filter(|key| key.create_revision() == term), revision)
             } {
-                keys::changed(&self.etcd, &self.key(), revision).await;
+                etcd_keys::changed(&self.etcd, &self.key(), revision).await;
             }
         };
         tokio::select! {

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::etcd::{self, Etcd};
-use deltasplit_common::net::{Connection, Security, rows};
-use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi};
+use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::worker_client::WorkerClient;
 use deltasplit_proto::{Chunk, DescribeWorkerRequest, Task, WorkerInfo};
+use deltasplit_rpc::etcd::{self, Etcd};
+use deltasplit_rpc::{Connection, Replies, Security, WorkerApi, etcd_keys, rows};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 
-use super::keys;
 use crate::Leader;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -50,7 +49,7 @@ fn set_workers(leader: &Leader, workers: Vec<WorkerInfo>, security: &Security) {
 pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, ready: impl FnOnce()) {
     let (prefix, mut ready) = (etcd.workers_key(""), Some(ready));
     loop {
-        let (entries, revision) = etcd::persist("read the workers", || keys::read_all(etcd, &prefix)).await;
+        let (entries, revision) = etcd::persist("read the workers", || etcd_keys::read_all(etcd, &prefix)).await;
         set_workers(
             leader,
             entries.iter().filter_map(|entry| WorkerInfo::decode(entry.value()).ok()).collect(),
@@ -59,7 +58,7 @@ pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, read
         if let Some(ready) = ready.take() {
             ready();
         }
-        keys::changed(etcd, &prefix, revision).await;
+        etcd_keys::changed(etcd, &prefix, revision).await;
     }
 }
 

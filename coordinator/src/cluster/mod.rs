@@ -1,16 +1,14 @@
 //! A coordinator as a server: finding its workers, electing a leader, and its gRPC front and client.
 
-mod client;
 mod election;
-pub(crate) mod keys;
 mod membership;
 mod service;
 
 use std::sync::Arc;
 
-pub use client::RemoteCoordinator;
-use deltasplit_common::etcd::Etcd;
-use deltasplit_common::net::Security;
+pub use deltasplit_rpc::RemoteCoordinator;
+use deltasplit_rpc::Security;
+use deltasplit_rpc::etcd::Etcd;
 pub use service::{Front, grpc_service};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::net::{MAX_REQUEST_BYTES, rows};
-use deltasplit_common::{Error, FailureKind, Replies, Result};
+use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::coordinator_server::{Coordinator, CoordinatorServer};
 use deltasplit_proto::{
     Documents, InspectRequest, Job, JobList, JobRef, JobStatus, ListRequest, RepairRequest, StreamEvent, StreamRequest,
     Timeline, WorkerList,
 };
+use deltasplit_rpc::{CoordinatorApi, FORWARDED, MAX_REQUEST_BYTES, Replies, rows};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::watch;
@@ -17,8 +17,6 @@ use tokio::time::{Instant, timeout};
 use tonic::{Request, Response, Status};
 
 use super::Role;
-use super::client::FORWARDED;
-use crate::CoordinatorApi;
 
 /// A call that comes during an election waits this long for its result.
 const ELECTION_WAIT: Duration = Duration::from_secs(15);

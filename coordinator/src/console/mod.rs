@@ -62,7 +62,7 @@ async fn keep_to_own_site(request: Request, next: Next) -> Answer<Response> {
 
 /// The only thing that a request about one job can get wrong is its id.
 fn about_job(error: Error) -> Refusal {
-    if error.kind == FailureKind::Request { Refusal(StatusCode::NOT_FOUND, error.message) } else { error.into() }
+    if error.kind == FailureKind::Request { Refusal(StatusCode::NOT_FOUND, error.to_string()) } else { error.into() }
 }
 
 async fn workers(State(front): State<Front>) -> Answer {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use deltasplit_common::storage::{Object, durable};
 use deltasplit_common::{Error, Result};
+use deltasplit_delta::table::properties::SYMLINK_MANIFESTS;
+use deltasplit_delta::table::{AsOf, Table};
+use deltasplit_storage::{Object, durable};
 
 use super::symlinks;
-use crate::table::properties::SYMLINK_MANIFESTS;
-use crate::table::{AsOf, Table};
 
 const MAX_COMMIT_ATTEMPTS: u32 = 200;
 

@@ -3,16 +3,16 @@
 use deltasplit_common::schema::Type;
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::{Error, Result};
+use deltasplit_delta::table::properties::{CHANGE_DATA_FEED, Properties, ROW_TRACKING};
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
-use super::fit::Fit;
-use crate::table::properties::{CHANGE_DATA_FEED, Properties, ROW_TRACKING};
+use super::fit::SchemaMatch;
 
 /// Those of the features that we turn on which readers must know too.
 const READER_FEATURES: [&str; 4] = ["deletionVectors", "timestampNtz", "typeWidening", "v2Checkpoint"];
 
-pub fn definition(fit: &Fit, mut properties: Properties) -> Result<(Json, Json)> {
+pub fn definition(fit: &SchemaMatch, mut properties: Properties) -> Result<(Json, Json)> {
     let is_reserved = |name: &&String| {
         [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP].iter().any(|own| own.eq_ignore_ascii_case(name))
     };

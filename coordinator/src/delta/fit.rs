@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::schema::{Field, Schema, Type};
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
+use deltasplit_common::terms::{COLUMNS, MERGE_SCHEMA, PARTITION_BY};
 use deltasplit_common::{Error, Result};
+use deltasplit_delta::table::Table;
+use deltasplit_delta::table::properties::CHANGE_DATA_FEED;
 use deltasplit_proto::{ColumnPath, Output, TextLength};
 use serde_json::{Value as Json, json};
 
-use crate::table::Table;
-use crate::table::properties::CHANGE_DATA_FEED;
-
-pub struct Fit {
+pub struct SchemaMatch {
     /// The job's columns.
     pub rows: Schema,
     pub partition_by: Vec<String>,
@@ -34,7 +34,7 @@ struct Merger<'a> {
     collections: usize,
 }
 
-impl Fit {
+impl SchemaMatch {
     pub fn new(rows: &SchemaRef, table: Option<&Table>, output: &Output) -> Result<Self> {
         let rows = Schema {
             fields: rows.fields().iter().map(|field| Field::new(field.name(), Type::of_arrow(field))).collect(),
@@ -42,7 +42,7 @@ impl Fit {
         let unwritable = |kind: &Type| matches!(kind, Type::Variant | Type::Void | Type::Unsupported(_));
         if let Some(Field { name, kind, .. }) = rows.fields.iter().find(|field| field.kind.holds(&unwritable)) {
             return Err(Error::request(format_args!(
-                "column \"{name}\" has the type {kind}, which deltasplit cannot write to a Delta table; leave it out with --columns"
+                "column \"{name}\" has the type {kind}, which deltasplit cannot write to a Delta table; leave it out with {COLUMNS}"
             )));
         }
         let is_odd = |field: &Field| field.name.contains([' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '=']);
@@ -52,7 +52,7 @@ impl Fit {
         if let Some(field) = odd.filter(|field| table.is_none_or(|table| table.schema.column(&[&field.name]).is_err()))
         {
             return Err(Error::request(format_args!(
-                "column \"{}\" has a space or one of ,;{{}}()= in a name, which needs column mapping in a Delta table; leave it out with --columns",
+                "column \"{}\" has a space or one of ,;{{}}()= in a name, which needs column mapping in a Delta table; leave it out with {COLUMNS}",
                 field.name
             )));
         }
@@ -67,7 +67,7 @@ impl Fit {
             .iter()
             .map(find)
             .collect::<Result<Vec<_>>>()
-            .map_err(|error| error.context("--partition-by"))?;
+            .map_err(|error| error.context(PARTITION_BY))?;
         let (partitions, required, new_schema) = match table {
             None => (given, Vec::new(), None),
             Some(table) => {
@@ -89,7 +89,7 @@ impl Fit {
                 let own: Vec<_> = table.partition_columns().map(|field| field.name.clone()).collect();
                 if !given.is_empty() && !given.iter().map(|field| &field.name).eq(&own) {
                     return Err(merger
-                        .refusal(format_args!("it is partitioned by [{}]; leave out --partition-by", own.join(", "))));
+                        .refusal(format_args!("it is partitioned by [{}]; leave out {PARTITION_BY}", own.join(", "))));
                 }
                 let missing = |name| {
                     merger.refusal(format_args!("its partition column \"{name}\" must be among the columns read"))
@@ -160,7 +160,7 @@ impl Merger<'_> {
                 }
                 None if !self.may_add => {
                     return Err(self.refusal(format_args!(
-                        "it has no column \"{label}\"; add --merge-schema, or leave it out with --columns"
+                        "it has no column \"{label}\"; add {MERGE_SCHEMA}, or leave it out with {COLUMNS}"
                     )));
                 }
                 None if field.kind.holds(&|kind| *kind == Type::TimestampNtz)

@@ -16,20 +16,21 @@ use std::ops::ControlFlow;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::{Known, Predicate};
 use deltasplit_common::schema::{Field, INDEXED_COLUMNS, Schema, Type};
-use deltasplit_common::storage::Object;
+use deltasplit_common::terms::{JOB_ID, MODE_APPEND, MODE_OVERWRITE, REPLACE_WHERE, RESET_STATE, WHERE};
 use deltasplit_common::value::{MICROS_PER_DAY, PORTABLE_DAYS, Value};
 use deltasplit_common::{Error, FailureKind, Result, names};
+use deltasplit_delta::table::actions::FileAction;
+use deltasplit_delta::table::paths::{self, FILE_SUFFIX};
+use deltasplit_delta::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED, INDEXED_COLUMN_COUNT, INDEXED_COLUMN_NAMES};
+use deltasplit_delta::table::transaction::Transaction;
+use deltasplit_delta::table::{AsOf, Detail, LoggedFile, Table, block_on};
 use deltasplit_proto::{ColumnPath, Job, Mode, Output, Read, StagedFile, TextLength};
-use fit::Fit;
+use deltasplit_storage::Object;
+use fit::SchemaMatch;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use crate::filter;
-use crate::table::actions::FileAction;
-use crate::table::paths::{self, FILE_SUFFIX};
-use crate::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED, INDEXED_COLUMN_COUNT, INDEXED_COLUMN_NAMES};
-use crate::table::transaction::Transaction;
-use crate::table::{AsOf, Detail, LoggedFile, Table, block_on};
 
 /// A job's wish to write to a table.
 pub struct Target {
@@ -61,7 +62,7 @@ pub struct Committed {
 /// A commit that one snapshot allows.
 struct Draft {
     table: Option<Table>,
-    fit: Fit,
+    fit: SchemaMatch,
     /// For an overwrite: which partitions.
     scope: Option<Predicate>,
 }
@@ -124,13 +125,13 @@ impl Target {
             }
             (Some(_), None) => {
                 return Err(Error::request(format_args!(
-                    "another job with this id wrote to {root}; choose a new --job-id"
+                    "another job with this id wrote to {root}; choose a new {JOB_ID}"
                 )));
             }
             (Some(number), Some(batch)) if number >= self.number => {
                 return Err(Error::output(format_args!(
                     "{root} already has batch {number} of this state, which has done only {}; the state is an old copy, \
-                     so use the current one, or `deltasplit state reset` and --mode overwrite",
+                     so use the current one, or {RESET_STATE} and {MODE_OVERWRITE}",
                     batch.number - 1
                 )));
             }
@@ -140,8 +141,8 @@ impl Target {
             (Some(_), _) if recorded.is_some() => Mode::Append,
             (Some(batch), Mode::Error | Mode::Overwrite) if batch.number > 1 => {
                 return Err(Error::request(format_args!(
-                    "{root} does not hold this state's earlier batches; use --mode append to go on without them, \
-                     or `deltasplit state reset` to copy the table afresh"
+                    "{root} does not hold this state's earlier batches; use {MODE_APPEND} to go on without them, \
+                     or {RESET_STATE} to copy the table afresh"
                 )));
             }
             _ if output.replace_where.is_some() => Mode::Overwrite,
@@ -154,18 +155,18 @@ impl Target {
             match (mode, obstacle) {
                 (Mode::Error, _) => {
                     return Err(Error::request(format_args!(
-                        "{root} is a Delta table already; use --mode append or --mode overwrite"
+                        "{root} is a Delta table already; use {MODE_APPEND} or {MODE_OVERWRITE}"
                     )));
                 }
                 (Mode::Overwrite, Some(property)) => {
                     return Err(Error::table(format_args!(
-                        "{root} has {property} set, under which deltasplit cannot overwrite; use --mode append"
+                        "{root} has {property} set, under which deltasplit cannot overwrite; use {MODE_APPEND}"
                     )));
                 }
                 _ => {}
             }
         }
-        let fit = Fit::new(rows, table.as_ref(), output)?;
+        let fit = SchemaMatch::new(rows, table.as_ref(), output)?;
         let scope = (mode == Mode::Overwrite).then(|| self.scope(&fit)).transpose()?;
         Ok(Some(Draft { table, fit, scope }))
     }
@@ -192,7 +193,7 @@ impl Target {
             opened => return opened.map(Some),
         }
         let sample: Vec<_> = block_on(root.store.list(Some(&root.path)).take(1000).try_collect())
-            .map_err(|error| root.failure(&error, FailureKind::Output).context(format_args!("cannot list {root}")))?;
+            .map_err(|error| root.failure(error, FailureKind::Output).context(format_args!("cannot list {root}")))?;
         let is_foreign = |path: &&object_store::path::Path| {
             let first = path.prefix_match(&root.path).and_then(|mut parts| parts.next());
             first.is_some_and(|first| !first.as_ref().starts_with(['_', '.'])) && !path.as_ref().ends_with(FILE_SUFFIX)
@@ -206,13 +207,13 @@ impl Target {
         }
     }
 
-    fn scope(&self, fit: &Fit) -> Result<Predicate> {
+    fn scope(&self, fit: &SchemaMatch) -> Result<Predicate> {
         let read =
             Read { where_sql: self.output.replace_where.clone(), now_micros: self.now_micros, ..Read::default() };
         filter::bind(&read, &fit.partitions).map_err(|error| {
-            let why = error.message.trim_start_matches("--where: ");
+            let why = error.to_string().replacen(&deltasplit_common::terms::word(format_args!("{WHERE}: ")), "", 1);
             Error::request(format_args!(
-                "--replace-where takes only the partition columns [{}]: {why}",
+                "{REPLACE_WHERE} takes only the partition columns [{}]: {why}",
                 fit.partition_by.join(", ")
             ))
         })
@@ -245,7 +246,7 @@ impl Target {
                 return Err(Error::new(
                     FailureKind::Rows,
                     format_args!(
-                        "\"{column}\" is NOT NULL, and an empty partition value is null in Delta; leave those rows out with --where"
+                        "\"{column}\" is NOT NULL, and an empty partition value is null in Delta; leave those rows out with {WHERE}"
                     ),
                 ));
             }
@@ -253,7 +254,7 @@ impl Target {
                 return Err(Error::new(
                     FailureKind::Rows,
                     format_args!(
-                        "rows in the partition {} are outside --replace-where, so nothing was committed; give --where the same condition",
+                        "rows in the partition {} are outside {REPLACE_WHERE}, so nothing was committed; give {WHERE} the same condition",
                         names::excerpt(file.partition.trim_end_matches('/'))
                     ),
                 ));
@@ -367,7 +368,7 @@ fn check_partition_value((column, text): (&Field, &String)) -> Result<()> {
         FailureKind::Rows,
         format_args!(
             "\"{}\" cannot be a partition value of \"{}\", since readers take only the years 1 to 9999 there; \
-             nothing was committed, so leave such rows out with --where, or partition by another column",
+             nothing was committed, so leave such rows out with {WHERE}, or partition by another column",
             names::excerpt(text),
             column.name
         ),

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use deltasplit_common::terms::PROPERTY;
 use deltasplit_common::{Error, Result, names};
-
-use crate::table::Table;
-use crate::table::properties::*;
+use deltasplit_delta::table::Table;
+use deltasplit_delta::table::properties::*;
 
 /// Each with the table feature that turning it on needs, if any.
 const SETTABLE: [(&str, Option<&str>); 15] = [
@@ -30,13 +30,13 @@ const SETTABLE: [(&str, Option<&str>); 15] = [
 pub fn to_set(given: &BTreeMap<String, String>, table: Option<&Table>) -> Result<Properties> {
     let mut new = Properties::default();
     for (key, value) in given {
-        let (key, value, feature) = check(key, value).map_err(|error| error.context("--property"))?;
+        let (key, value, feature) = check(key, value).map_err(|error| error.context(PROPERTY))?;
         let has_it = |old: &Properties| old.0.get(&key) == Some(&value) || old.canonical(&key).as_ref() == Some(&value);
         match table {
             Some(table) if has_it(&table.properties) => {}
             Some(table) if feature.is_some() => {
                 return Err(Error::request(format_args!(
-                    "--property {key} needs a table feature, so deltasplit sets it only on a new table; {} exists, so leave it out",
+                    "{PROPERTY} {key} needs a table feature, so deltasplit sets it only on a new table; {} exists, so leave it out",
                     table.root
                 )));
             }
@@ -45,9 +45,9 @@ pub fn to_set(given: &BTreeMap<String, String>, table: Option<&Table>) -> Result
     }
     let is_set = |key: &str| new.flag(key).unwrap_or(table.is_some_and(|table| table.properties.is_enabled(key)));
     if !given.is_empty() && is_set(SYMLINK_MANIFESTS) && is_set(DELETION_VECTORS) {
-        return Err(Error::request(
-            "--property: symlink manifests would show the rows that deletion vectors hide; choose one of them",
-        ));
+        return Err(Error::request(format_args!(
+            "{PROPERTY}: symlink manifests would show the rows that deletion vectors hide; choose one of them"
+        )));
     }
     Ok(new)
 }

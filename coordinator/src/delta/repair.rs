@@ -2,15 +2,15 @@
 
 use std::ops::ControlFlow;
 
-use deltasplit_common::storage::{self, Object};
 use deltasplit_common::{Error, Result, random_id};
+use deltasplit_delta::table::actions::FileAction;
+use deltasplit_delta::table::transaction::Transaction;
+use deltasplit_delta::table::{AsOf, Detail, LoggedFile, Table, block_on, paths};
+use deltasplit_storage::folder::Store;
+use deltasplit_storage::{self as storage, Object};
 use serde_json::{Value as Json, json};
 
 use super::committing::{after_commit, until_committed};
-use crate::folder::store::Store;
-use crate::table::actions::FileAction;
-use crate::table::transaction::Transaction;
-use crate::table::{AsOf, Detail, LoggedFile, Table, block_on, paths};
 
 #[derive(Default)]
 struct Findings {

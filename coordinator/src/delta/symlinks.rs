@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use deltasplit_common::schema::{ColumnMapping, Type};
-use deltasplit_common::{Error, FailureKind, Result, names, storage};
+use deltasplit_common::terms::EXPORT;
+use deltasplit_common::{Error, FailureKind, Result, names};
+use deltasplit_delta::table::{Detail, LoggedFile, Table, block_on};
+use deltasplit_storage as storage;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value as Json, json};
-
-use crate::table::{Detail, LoggedFile, Table, block_on};
 
 const FOLDER: &str = "_symlink_format_manifest";
 const IN_FLIGHT: usize = 16;
@@ -19,7 +20,7 @@ const IN_FLIGHT: usize = 16;
 pub fn write(table: &Table, touched: Option<&BTreeSet<Vec<String>>>) -> Result<Json> {
     let mut manifests = list_files(table)?;
     let folder = table.root.child(&format!("{FOLDER}/"))?;
-    let failure = |error| folder.failure(&error, FailureKind::Output).context(format_args!("cannot write {folder}"));
+    let failure = |error| folder.failure(error, FailureKind::Output).context(format_args!("cannot write {folder}"));
     let listed: Vec<_> = block_on(folder.store.list(Some(&folder.path)).try_collect()).map_err(failure)?;
     let relative = |meta: &object_store::ObjectMeta| {
         let parts: Vec<_> = meta.location.prefix_match(&folder.path)?.map(|part| part.as_ref().to_owned()).collect();
@@ -67,7 +68,7 @@ fn path_of<'a>(table: &Table, values: impl Iterator<Item = &'a str>) -> String {
 fn list_files(table: &Table) -> Result<BTreeMap<String, Vec<String>>> {
     let refuse = |why: &str| {
         Error::table(format_args!(
-            "{} {why}, so engines that follow a manifest would get wrong rows; export it with `deltasplit scan --output FOLDER/`",
+            "{} {why}, so engines that follow a manifest would get wrong rows; export it with {EXPORT}",
             table.root
         ))
     };

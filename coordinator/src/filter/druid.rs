@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use deltasplit_common::predicate::compare::{compare, junction};
+use deltasplit_common::predicate::literal::Literal;
 use deltasplit_common::predicate::{MAX_DEPTH, Op, Predicate};
 use deltasplit_common::schema::{Column, Schema};
 use deltasplit_common::{Error, Result, names};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::compare::{compare, junction};
-use super::constant::Literal;
 use super::too_deep;
 
 #[derive(Deserialize)]

@@ -1,12 +1,11 @@
 //! Binds SQL conditions and Druid's filters to a schema, giving one typed predicate.
 
-mod compare;
-mod constant;
 mod druid;
 mod sql;
 
 use deltasplit_common::predicate::{MAX_DEPTH, Predicate};
 use deltasplit_common::schema::Schema;
+use deltasplit_common::terms::{FILTER, WHERE};
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::Read;
 pub use sql::tokenize;
@@ -20,20 +19,22 @@ pub fn bind(read: &Read, schema: &Schema) -> Result<Predicate> {
     if read.where_sql.is_none() && read.filter_json.is_none() {
         return Ok(Predicate::TRUE);
     }
-    let one = |flag: &str, text: &Option<String>, bind: &dyn Fn(&str) -> Result<Predicate>| match text {
+    let one = |option: deltasplit_common::terms::Term,
+               text: &Option<String>,
+               bind: &dyn Fn(&str) -> Result<Predicate>| match text {
         None => Ok(Predicate::TRUE),
-        Some(text) if text.len() > MAX_FILTER_BYTES => Err(too_large().context(flag)),
-        Some(text) => bind(text).map_err(|error| error.context(flag)),
+        Some(text) if text.len() > MAX_FILTER_BYTES => Err(too_large().context(option)),
+        Some(text) => bind(text).map_err(|error| error.context(option)),
     };
     let both = || {
-        let from_sql = one("--where", &read.where_sql, &|text| sql::bind(text, schema, read.now_micros))?;
-        Ok(Predicate::and([from_sql, one("--filter", &read.filter_json, &|text| druid::bind(text, schema))?]))
+        let from_sql = one(WHERE, &read.where_sql, &|text| sql::bind(text, schema, read.now_micros))?;
+        Ok(Predicate::and([from_sql, one(FILTER, &read.filter_json, &|text| druid::bind(text, schema))?]))
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, both);
         let thread =
             thread.map_err(|error| Error::internal(format_args!("cannot start a thread for the filter: {error}")))?;
-        thread.join().map_err(|payload| deltasplit_common::panics::as_bug(&*payload))?
+        thread.join().map_err(|payload| Error::bug(&*payload))?
     })
 }
 

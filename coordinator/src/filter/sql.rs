@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use deltasplit_common::predicate::compare::{Period, compare, compare_period, complement, junction};
+use deltasplit_common::predicate::literal::Literal;
 use deltasplit_common::predicate::{MAX_DEPTH, Op, Pattern, Predicate, Test};
 use deltasplit_common::schema::{Column, Schema, Type};
 use deltasplit_common::value::comparable;
@@ -14,8 +16,6 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
-use super::compare::{Period, compare, compare_period, complement, junction};
-use super::constant::Literal;
 use super::too_deep;
 
 /// Names, keywords and operators. It bounds how deep a tree the parser can build without nesting.

@@ -1,13 +1,13 @@
 //! The JSON command of a Flight descriptor.
 
+use deltasplit_catalog as catalog;
 use deltasplit_common::value::parse_micros;
-use deltasplit_common::{Error, Result, encode, names, storage};
+use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::Read;
+use deltasplit_storage as storage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-
-use crate::catalog;
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -68,7 +68,7 @@ impl Command {
     pub fn of(read: &Read) -> Result<Self> {
         let time = |micros| {
             let mut text = Vec::new();
-            encode::text::timestamp(micros, true, &mut text);
+            deltasplit_common::text::timestamp(micros, true, &mut text);
             String::from_utf8_lossy(&text).into_owned()
         };
         Ok(Self {

@@ -10,9 +10,10 @@ use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder};
 use arrow_flight::sql::{Command as Listing, CommandGetTables, SqlInfo};
 use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
-use deltasplit_common::flight::schema_of;
-use deltasplit_common::{Error, FailureKind, RELEASE, Replies, Result};
+use deltasplit_common::{Error, FailureKind, RELEASE, Result};
 use deltasplit_proto::{Read, Report};
+use deltasplit_rpc::Replies;
+use deltasplit_rpc::flight::schema_of;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 

@@ -5,7 +5,6 @@
 mod actions;
 mod browsing;
 mod command;
-mod fetch;
 mod listings;
 mod statement;
 
@@ -16,11 +15,12 @@ use arrow_flight::sql::{Any, Command as SqlCommand};
 use arrow_flight::{Action, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
 pub use command::{Command, Via};
-use deltasplit_common::flight::{FlightApi, TicketCursor, TicketKey, schema_of};
-use deltasplit_common::{Error, Replies, Result};
+use deltasplit_common::{Error, Result};
 use deltasplit_proto::{DeltaSplit, InspectRequest, Read, Report};
-use fetch::location_of;
-pub use fetch::{Fetcher, url_of};
+use deltasplit_rpc::Replies;
+use deltasplit_rpc::flight::location_of;
+pub use deltasplit_rpc::flight::{Fetcher, url_of};
+use deltasplit_rpc::flight::{FlightApi, TicketCursor, TicketKey, schema_of};
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use rand::seq::SliceRandom;

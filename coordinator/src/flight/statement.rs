@@ -153,7 +153,7 @@ mod tests {
             "*",
         ] {
             assert!(
-                parse(&format!("SELECT {ending}")).is_err_and(|error| error.message.contains("DuckDB")),
+                parse(&format!("SELECT {ending}")).is_err_and(|error| error.to_string().contains("DuckDB")),
                 "{ending}"
             );
         }

@@ -5,15 +5,14 @@
 
 use std::path::Path;
 
-use deltasplit_common::encode::{self, text};
-use deltasplit_common::{Error, Result, random_id, storage};
+use deltasplit_common::{Error, Result, random_id, text};
+use deltasplit_formats::encode;
 use deltasplit_proto::{Counters, Mode, Output, StagedFile};
+use deltasplit_storage::folder::{Move, Store, staged_path};
+use deltasplit_storage::{self as storage, numbered_log};
 
 use super::journal::{Commit, Run};
-use super::ledger;
-use super::manifest::FORMAT_VERSION;
-use super::manifest::{self, Manifest, Part, RunRecord};
-use super::store::{Move, Store, staged_path};
+use super::manifest::{self, FORMAT_VERSION, Manifest, Part, RunRecord};
 use super::{Folder, is_intact};
 use crate::plan::Plan;
 
@@ -60,7 +59,7 @@ impl Folder {
             remove.extend(all_parts.drain(..).map(|part| part.path));
         }
         if output.mode() == Mode::Overwrite && self.earlier.is_none() {
-            remove = self.store.own_parts().await?;
+            remove = manifest::own_parts(&self.store).await?;
         }
         let mut load_spec = None;
         if let Some(ingestion) =
@@ -158,12 +157,12 @@ async fn reveal(store: &Store, run: &Run, commit: &Commit) -> Result<RunRecord> 
         .get(&staged)
         .await?
         .ok_or_else(|| Error::output(format_args!("{store}/{staged} is missing; {remedy}")))?;
-    let manifest: Manifest = ledger::parse(&bytes, FORMAT_VERSION, &staged, &remedy)?;
+    let manifest: Manifest = numbered_log::parse(&bytes, FORMAT_VERSION, &staged, &remedy)?;
     // Looking first keeps an owner that wakes here from withdrawing what its successor has published.
     let visible = store.get(manifest::NAME).await?;
     if visible.as_ref().is_some_and(|visible| *visible != bytes) {
         if store.size(&staged).await?.is_none() {
-            return Err(super::ownership::busy(store, None));
+            return Err(deltasplit_storage::numbered_log::busy(store, None));
         }
         store.delete(LOAD_SPEC).await?;
         store.delete(manifest::NAME).await?;

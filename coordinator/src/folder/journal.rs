@@ -1,13 +1,12 @@
-//! What a folder's ledger records: the unfinished run, and its winners as they come.
+//! What a folder's log records: the unfinished run, and its winners as they come.
 
 use std::collections::BTreeMap;
 
 use deltasplit_common::Result;
 use deltasplit_proto::{Counters, PlanId, StagedFile};
+use deltasplit_storage::folder::Store;
+use deltasplit_storage::numbered_log::{Holder, NumberedLog};
 use serde::{Deserialize, Serialize};
-
-use super::ledger::{Holder, Ledger};
-use super::store::Store;
 
 const FOLDER: &str = "_deltasplit/_journal";
 /// After this many entries of winners, one entry restates them all.
@@ -59,16 +58,16 @@ enum Change {
 }
 
 pub struct Journal {
-    pub ledger: Ledger,
+    pub log: NumberedLog,
     pub run: Option<Run>,
     since_restatement: usize,
 }
 
 impl Journal {
     pub async fn read(store: &Store) -> Result<Self> {
-        let (mut ledger, mut run, mut winners) = (Ledger::open(store.clone(), FOLDER).await?, None, Vec::new());
-        for number in (1..=ledger.top).rev() {
-            match ledger.read(number).await? {
+        let (mut log, mut run, mut winners) = (NumberedLog::open(store.clone(), FOLDER).await?, None, Vec::new());
+        for number in (1..=log.top).rev() {
+            match log.read(number).await? {
                 Change::Winners(more) => winners.extend(more),
                 Change::State(restated) => {
                     run = restated.map(|run| *run);
@@ -79,12 +78,12 @@ impl Journal {
         if let Some(run) = &mut run {
             run.winners.extend(winners);
         }
-        Ok(Self { ledger, run, since_restatement: 0 })
+        Ok(Self { log, run, since_restatement: 0 })
     }
 
     /// Fails as busy if someone has written since the journal was read.
     pub async fn claim(&mut self, holder: Holder) -> Result<()> {
-        self.ledger.holder = Some(holder);
+        self.log.holder = Some(holder);
         self.restate().await
     }
 
@@ -102,17 +101,17 @@ impl Journal {
         if self.since_restatement >= ENTRIES_PER_RESTATEMENT {
             return self.restate().await;
         }
-        self.ledger.append(&Change::Winners(winners), false).await
+        self.log.append(&Change::Winners(winners), false).await
     }
 
     pub async fn release(&mut self, unpin: bool) -> Result<()> {
-        self.ledger.holder = None;
+        self.log.holder = None;
         let run = self.run.take().map(|run| Run { pinned: run.pinned && !unpin, ..run });
         self.set(run).await
     }
 
     async fn restate(&mut self) -> Result<()> {
         self.since_restatement = 0;
-        self.ledger.append(&Change::State(self.run.clone().map(Box::new)), true).await
+        self.log.append(&Change::State(self.run.clone().map(Box::new)), true).await
     }
 }

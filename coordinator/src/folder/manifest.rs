@@ -1,11 +1,12 @@
 //! `_SUCCESS`: the authority on which parts a folder's output consists of.
 
+use std::collections::BTreeSet;
+
 use deltasplit_common::Result;
 use deltasplit_proto::{Counters, Output};
+use deltasplit_storage::folder::Store;
+use deltasplit_storage::numbered_log;
 use serde::{Deserialize, Serialize};
-
-use super::ledger;
-use super::store::Store;
 
 pub const NAME: &str = "_SUCCESS";
 pub const FORMAT_VERSION: u32 = 1;
@@ -55,7 +56,7 @@ impl Manifest {
     pub async fn read(store: &Store) -> Result<Option<Self>> {
         let bytes = store.get(NAME).await?.filter(|bytes| !bytes.is_empty());
         let remedy = "it may be another tool's; remove the earlier output yourself, or use another folder";
-        bytes.map(|bytes| ledger::parse(&bytes, FORMAT_VERSION, &format!("{store}/{NAME}"), remedy)).transpose()
+        bytes.map(|bytes| numbered_log::parse(&bytes, FORMAT_VERSION, &format!("{store}/{NAME}"), remedy)).transpose()
     }
 
     pub fn run_of(&self, job_id: &str) -> Option<&RunRecord> {
@@ -66,4 +67,33 @@ impl Manifest {
     pub fn suits(&self, output: &Output) -> bool {
         self.format == output.format().name() && self.partition_by == output.partition_by
     }
+}
+
+/// The paths that are named as we name parts, for when `_SUCCESS` is not there to list them.
+pub async fn own_parts(store: &Store) -> Result<Vec<String>> {
+    let is_part = |name: &str| match name.split(['-', '.']).collect::<Vec<_>>()[..] {
+        ["part", split, index, run, _, ..] => {
+            split.parse::<u32>().is_ok()
+                && index.parse::<u32>().is_ok()
+                && run.len() == 16
+                && u64::from_str_radix(run, 16).is_ok()
+        }
+        _ => false,
+    };
+    // Any other subfolder may be the output of another job.
+    let is_ours = |path: &String| {
+        let mut segments = path.rsplit('/');
+        segments.next().is_some_and(is_part) && segments.all(|folder| folder.contains('='))
+    };
+    let mut paths: Vec<_> = store.list_below("").await?.into_iter().map(|(path, _)| path).filter(is_ours).collect();
+    let mut others = Vec::new();
+    for folder in
+        paths.iter().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..=at])).collect::<BTreeSet<_>>()
+    {
+        if store.size(&format!("{folder}{}", NAME)).await?.is_some() {
+            others.push(folder.to_owned());
+        }
+    }
+    paths.retain(|path| !others.iter().any(|folder| path.starts_with(folder)));
+    Ok(paths)
 }

@@ -7,23 +7,21 @@
 pub mod batch;
 mod commit;
 mod journal;
-pub mod ledger;
 mod manifest;
-pub mod ownership;
-pub mod store;
 pub mod workshop;
 
 use std::collections::{BTreeMap, HashMap};
 
-use deltasplit_common::storage::Object;
+use deltasplit_common::terms::{FORMAT, FORMAT_DELTA, MODE_APPEND, MODE_OVERWRITE, PARTITION_BY};
 use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_proto::{Job, Mode, PlanId, StagedFile};
+use deltasplit_storage::folder::{self as store, Store};
+use deltasplit_storage::numbered_log::Holder;
+use deltasplit_storage::{Object, lease};
 pub use journal::Winner;
 use journal::{Journal, Run};
-use ledger::Holder;
 use manifest::Manifest;
 pub use manifest::RunRecord;
-use store::Store;
 
 const MAX_REREADS: u32 = 20;
 
@@ -34,7 +32,7 @@ pub struct Folder {
     earlier: Option<Manifest>,
     /// Things that the user should know.
     pub warnings: Vec<String>,
-    _lock: ownership::Lock,
+    _lock: lease::Lock,
 }
 
 pub enum Opened {
@@ -73,13 +71,13 @@ impl Folder {
                 store.flush_folders_of([manifest::NAME].into_iter()).await?;
                 return Ok(Opened::Finished(Box::new(record.clone())));
             }
-            ownership::wait_until_free(&journal.ledger, &holder).await?;
+            lease::wait_until_free(&journal.log, &holder).await?;
             let same_job = journal.run.as_ref().is_some_and(|run| run.fingerprint == fingerprint);
             let half_published = journal.run.as_ref().is_some_and(|run| run.commit.is_some());
             let warnings =
                 if half_published { Vec::new() } else { check_mode(&store, job, &journal, same_job, &earlier).await? };
             // Workers make no folders.
-            let lock = ownership::Lock::take(&store, &holder, store::STAGED).await?;
+            let lock = lease::Lock::take(&store, &holder, store::STAGED).await?;
             match journal.claim(holder.clone()).await {
                 Err(error) if was_overtaken(&error) => continue,
                 claimed => claimed?,
@@ -149,7 +147,7 @@ impl Folder {
 
     /// Journals winners. With none it renews the lease, when that is due.
     pub async fn record(&mut self, winners: Vec<(u32, Winner)>) -> Result<()> {
-        if winners.is_empty() && !ownership::needs_renewal(&self.journal.ledger) {
+        if winners.is_empty() && !lease::needs_renewal(&self.journal.log) {
             return Ok(());
         }
         self.journal.add_winners(winners).await
@@ -185,13 +183,13 @@ async fn check_mode(
     let names = store.top_level().await?;
     if names.iter().any(|name| name == "_delta_log") {
         return Err(Error::request(format_args!(
-            "{store} is a Delta table; add --format delta to commit to it, or write to another folder"
+            "{store} is a Delta table; add {FORMAT_DELTA} to commit to it, or write to another folder"
         )));
     }
     let ours: std::collections::HashSet<_> =
         earlier.iter().flat_map(|manifest| &manifest.parts).filter_map(|part| part.path.split('/').next()).collect();
-    let lost = if earlier.is_none() && journal.ledger.top > 0 && output.mode() == Mode::Overwrite {
-        store.own_parts().await?
+    let lost = if earlier.is_none() && journal.log.top > 0 && output.mode() == Mode::Overwrite {
+        manifest::own_parts(&store).await?
     } else {
         Vec::new()
     };
@@ -200,14 +198,14 @@ async fn check_mode(
     let foreign = names.iter().find(|name| !name.starts_with(['_', '.']) && !ours.contains(name.as_str()));
     let unfinished = !same_job && journal.run.as_ref().is_some_and(|run| !run.winners.is_empty());
     let refuse = |what: &str| {
-        Err(Error::request(format_args!("{store} {what}; use --mode overwrite or --mode append, or another folder")))
+        Err(Error::request(format_args!("{store} {what}; use {MODE_OVERWRITE} or {MODE_APPEND}, or another folder")))
     };
     match (output.mode(), earlier, foreign) {
         (Mode::Error, Some(_), _) => refuse("already holds output"),
         (Mode::Error, _, Some(name)) => refuse(&format!("is not empty (it holds {name})")),
         (Mode::Error, ..) if unfinished => refuse("holds the unfinished run of a different job"),
         (Mode::Append, Some(earlier), _) if !earlier.suits(&output) => Err(Error::request(format_args!(
-            "{store} holds {} partitioned by [{}]; append with the same --format and --partition-by, or use another folder",
+            "{store} holds {} partitioned by [{}]; append with the same {FORMAT} and {PARTITION_BY}, or use another folder",
             earlier.format,
             earlier.partition_by.join(", ")
         ))),

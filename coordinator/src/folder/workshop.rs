@@ -7,23 +7,23 @@ use std::collections::HashMap;
 
 use chrono::{TimeDelta, Utc};
 use deltasplit_common::Result;
-use deltasplit_common::storage::Object;
+use deltasplit_common::digest::Digest;
+use deltasplit_delta::table::paths;
 use deltasplit_proto::StagedFile;
+use deltasplit_storage::Object;
+use deltasplit_storage::folder::{Move, PRIVATE, Store};
 
 use super::Folder;
-use super::store::{Move, PRIVATE, Store};
-use crate::digest::Digest;
-use crate::table::paths;
 
 /// VACUUM passes over names that start with an underscore, so we clear what killed jobs leave.
 const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
 
-pub struct Workshop {
+pub struct StagingFolder {
     table: Object,
     name: String,
 }
 
-impl Workshop {
+impl StagingFolder {
     pub fn new(table: Object, key: String) -> Self {
         Self { table, name: format!("_job-{}", Digest::default().add(&key).finish()) }
     }

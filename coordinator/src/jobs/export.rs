@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::datatypes::Schema;
-use deltasplit_common::storage::{self, Object};
-use deltasplit_common::{Error, FailureKind, Result, encode, names, random_id};
+use deltasplit_common::terms::{COUNT, FILE_SIZE, KEEP_PARTITION_COLUMNS, OUTPUT, PARTITION_BY};
+use deltasplit_common::{Error, FailureKind, Result, names, random_id};
+use deltasplit_formats::encode;
 use deltasplit_proto::{Format, Job, Mode, Output, Read, Task};
+use deltasplit_storage::{self as storage, Object};
 use futures::FutureExt;
 use tokio::time::Instant;
 
@@ -28,15 +30,17 @@ const MAX_FILE_BYTES: u64 = 4 << 30;
 pub async fn check(leader: &Leader, job: &Job) -> Result<Option<Arc<Scan>>> {
     let (read, output) = (Arc::new(job.read.clone().unwrap_or_default()), job.output.clone().unwrap_or_default());
     if read.count {
-        return Err(Error::request("--count prints one number, so it cannot go to a folder; leave out --output"));
+        return Err(Error::request(format_args!(
+            "{COUNT} prints one number, so it cannot go to a folder; leave out {OUTPUT}"
+        )));
     }
     if output.file_size_bytes.is_some_and(|bytes| bytes == 0 || bytes > MAX_FILE_BYTES) {
-        return Err(Error::request("--file-size must be above 0 and at most 4GiB"));
+        return Err(Error::request(format_args!("{FILE_SIZE} must be above 0 and at most 4GiB")));
     }
     if output.format() == Format::Delta && output.keep_partition_columns {
-        return Err(Error::request(
-            "a Delta table keeps partition values in its log; leave out --keep-partition-columns",
-        ));
+        return Err(Error::request(format_args!(
+            "a Delta table keeps partition values in its log; leave out {KEEP_PARTITION_COLUMNS}"
+        )));
     }
     encode::validate(output.format(), output.compression())?;
     let folder = open_folder(leader, &output).await?;
@@ -82,17 +86,19 @@ pub(super) fn for_workers(output: &Output, schema: &Schema) -> Result<Output> {
         let field = names::position(name, columns()).map(|index| schema.field(index)).ok_or_else(|| {
             let hint = names::nearest(name, columns())
                 .map_or("it must be among the columns read".to_owned(), |near| format!("did you mean \"{near}\"?"));
-            Error::request(format_args!("--partition-by: unknown column \"{}\"; {hint}", names::excerpt(name)))
+            Error::request(format_args!("{PARTITION_BY}: unknown column \"{}\"; {hint}", names::excerpt(name)))
         })?;
         if field.data_type().is_nested() || partition_by.contains(field.name()) {
             return Err(Error::request(format_args!(
-                "--partition-by: \"{name}\" is nested or named twice; give distinct columns of plain types"
+                "{PARTITION_BY}: \"{name}\" is nested or named twice; give distinct columns of plain types"
             )));
         }
         partition_by.push(field.name().clone());
     }
     if partition_by.len() == schema.fields().len() && !output.keep_partition_columns {
-        return Err(Error::request("--partition-by leaves no column for the files; add --keep-partition-columns"));
+        return Err(Error::request(format_args!(
+            "{PARTITION_BY} leaves no column for the files; add {KEEP_PARTITION_COLUMNS}"
+        )));
     }
     Ok(Output { partition_by, ..output.clone() })
 }

@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::Utc;
-use deltasplit_common::{Error, FailureKind, Result, names, storage};
-use deltasplit_ingest::Spec;
+use deltasplit_common::digest::Digest;
+use deltasplit_common::terms::{JOB_ID, LIST_JOBS, MAX_JOBS, TIMEOUT};
+use deltasplit_common::{Error, FailureKind, Result, names};
+use deltasplit_druid::Spec;
 use deltasplit_proto::{Job, JobRecord, JobState, JobStatus, Read};
+use deltasplit_storage as storage;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::records::{self, FORMAT_VERSION, Stored};
 use super::{Leader, export, resumed, stepped_down};
-use crate::digest::Digest;
 
 /// How long a new leader keeps a stream for its client to come back to.
 const CLIENT_GRACE: Duration = Duration::from_secs(60);
@@ -112,9 +114,7 @@ impl Registry {
         self.check_readable(id)?;
         self.jobs.lock().expect("not poisoned").get(id).cloned().ok_or_else(|| {
             let id = names::excerpt(id);
-            Error::request(format_args!(
-                "there is no job {id}, or its record has expired; `deltasplit jobs list` shows the jobs"
-            ))
+            Error::request(format_args!("there is no job {id}, or its record has expired; {LIST_JOBS} shows the jobs"))
         })
     }
 
@@ -136,7 +136,7 @@ impl Leader {
             let record = known.record.borrow().clone();
             if record.fingerprint != fingerprint {
                 return Err(Error::request(format_args!(
-                    "the id {} belongs to a different job; choose another --job-id",
+                    "the id {} belongs to a different job; choose another {JOB_ID}",
                     job.id
                 )));
             }
@@ -201,7 +201,7 @@ impl Leader {
         } else if jobs.len() >= limit && jobs.values().filter(|handle| handle.finished_ms().is_none()).count() >= limit
         {
             Err(Error::busy(format_args!(
-                "the queue is full at {limit} jobs; try again later, or raise the coordinator's --max-jobs"
+                "the queue is full at {limit} jobs; try again later, or raise the coordinator's {MAX_JOBS}"
             )))
         } else {
             Ok(())
@@ -281,7 +281,7 @@ impl Leader {
             tracing::info!(
                 job = handle.id,
                 state = state.name(),
-                error = outcome.as_ref().err().map(|error| &error.message),
+                error = outcome.as_ref().err().map(ToString::to_string),
                 "job ended"
             );
             self.0.settings.metrics.job_ended(state);
@@ -298,7 +298,7 @@ impl Leader {
             let note = Some(handle.status().note).filter(|note| !note.is_empty()).map(|note| format!(", {note}"));
             Error::new(
                 FailureKind::TimedOut,
-                format_args!("the job timed out after {timeout:?}{}; raise --timeout", note.unwrap_or_default()),
+                format_args!("the job timed out after {timeout:?}{}; raise {TIMEOUT}", note.unwrap_or_default()),
             )
         };
         let mut interruption = handle.interruption.subscribe();

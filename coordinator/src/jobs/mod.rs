@@ -16,12 +16,15 @@ mod to_table;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::storage::{self, Object, Stores};
-use deltasplit_common::{Error, FailureKind, Replies, Result, WorkerApi, names};
+use deltasplit_catalog::Catalog;
+use deltasplit_common::terms::JOB_ID;
+use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{
     Documents, InspectRequest, Job, JobState, JobStatus, Read, RepairRequest, Report, StreamEvent, StreamRequest,
     Timeline, WorkerInfo, WorkerStatus,
 };
+use deltasplit_rpc::{CoordinatorApi, Replies, WorkerApi};
+use deltasplit_storage::{self as storage, Object, Stores};
 use futures::StreamExt;
 pub use lifecycle::fingerprint;
 use lifecycle::{Admission, Registry};
@@ -32,8 +35,6 @@ use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::api::CoordinatorApi;
-use crate::catalog::Catalog;
 use crate::delta::repair;
 use crate::dispatch::Dispatcher;
 use crate::reports;
@@ -130,22 +131,11 @@ fn stepped_down() -> Error {
     Error::unreachable("the coordinator is no longer the leader")
 }
 
-pub(crate) fn check_id(id: &str) -> Result<()> {
-    let allowed = |c: char| c.is_alphanumeric() || "-_.:+=@".contains(c);
-    if (1..=255).contains(&id.len()) && id.chars().all(allowed) && !id.starts_with('.') {
-        return Ok(());
-    }
-    Err(Error::request(format_args!(
-        "\"{}\" cannot be a job's id; use up to 255 letters, digits and - _ . : + = @, not starting with a dot",
-        names::excerpt(id)
-    )))
-}
-
 #[async_trait::async_trait]
 impl CoordinatorApi for Leader {
     async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
         let mut job = request.job.unwrap_or_default();
-        check_id(&job.id)?;
+        deltasplit_common::check_job_id(&job.id)?;
         self.0.planner.locate(job.read.get_or_insert_default()).await?;
         if request.client_id.is_empty() {
             return Err(Error::request("a stream needs a client id"));
@@ -157,7 +147,7 @@ impl CoordinatorApi for Leader {
     }
 
     async fn submit(&self, mut job: Job) -> Result<JobStatus> {
-        check_id(&job.id)?;
+        deltasplit_common::check_job_id(&job.id)?;
         self.0.planner.locate(job.read.get_or_insert_default()).await?;
         // A wrong request is refused here, so that even a client that detaches hears of it.
         let checked = if self.0.registry.find(&job.id).is_ok() { None } else { export::check(self, &job).await? };
@@ -205,7 +195,7 @@ impl CoordinatorApi for Leader {
         if matches!(handle.status().state(), JobState::Failed | JobState::Cancelled) {
             let job = handle.stored_job()?.ok_or_else(|| {
                 Error::request(format_args!(
-                    "job {id} sent its rows to a client; run that command again, with a new --job-id"
+                    "job {id} sent its rows to a client; run that command again, with a new {JOB_ID}"
                 ))
             })?;
             if let Some(handle) = self.readmit(&handle)? {
@@ -251,7 +241,7 @@ impl CoordinatorApi for Leader {
         } else {
             let mut read = request.read.take().unwrap_or_default();
             self.0.planner.locate(&mut read).await?;
-            // What a catalog lends is only for reading.
+            // What a catalog vends is only for reading.
             let writable = match request.report() {
                 Report::Manifest => {
                     Some(self.0.settings.stores.output.open(&storage::parse_folder_url(&read.table)?).await?)

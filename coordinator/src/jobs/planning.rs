@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use deltasplit_catalog::Catalog;
 use deltasplit_common::panics::{self, catch_bug};
-use deltasplit_common::retry::while_transient;
-use deltasplit_common::storage::{self, Object, Storage};
+use deltasplit_common::terms::CATALOG;
 use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::Read;
+use deltasplit_storage::retry::while_transient;
+use deltasplit_storage::{self as storage, Object, Storage};
 use tokio::sync::Semaphore;
 
-use crate::catalog::Catalog;
 use crate::plan::{LimitBy, Plan, Scan};
 
 /// Each may hold a checkpoint in memory.
@@ -33,7 +34,7 @@ impl Planner {
         work: impl Fn(Object, &Read) -> Result<T> + Clone + Send + Sync + 'static,
     ) -> Result<T> {
         let url = storage::parse_folder_url(&read.table)?;
-        self.storage.borrow_credentials(&read.table_name, &url).await?;
+        self.storage.use_vended_credentials(&read.table_name, &url).await?;
         let (root, read) = (self.storage.open(&url).await?, read.clone());
         self.blocking(move || work(root.clone(), &read)).await
     }
@@ -46,12 +47,12 @@ impl Planner {
         }
         let catalog = self.catalog.as_ref().ok_or_else(|| {
             Error::request(format_args!(
-                "there is no Delta table at {}: it does not exist as a folder, and the coordinator has no --catalog to look it up in",
+                "there is no Delta table at {}: it does not exist as a folder, and the coordinator has no {CATALOG} to look it up in",
                 names::excerpt(name)
             ))
         })?;
         read.table = catalog.find(name).await?.ok_or_else(|| catalog.unknown(name))?.into();
-        if catalog.lender().is_none() {
+        if catalog.vendor().is_none() {
             read.table_name.clear();
         }
         Ok(())

@@ -8,15 +8,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use deltasplit_common::etcd::{self, Etcd};
 use deltasplit_common::{Error, RELEASE, Result};
 use deltasplit_proto::{Job, JobRecord};
+use deltasplit_rpc::etcd::{self, Etcd};
+use deltasplit_rpc::etcd_keys;
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 use prost::Message;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
-
-use crate::cluster::keys;
 
 pub const FORMAT_VERSION: u32 = 1;
 /// etcd takes 1.5 MiB and 128 operations in one request.
@@ -95,7 +94,7 @@ impl Records {
     pub async fn load(&self) -> Vec<Stored> {
         let Some(durable) = &self.0 else { return Vec::new() };
         let prefix = durable.fence.etcd.key("jobs/");
-        let (stored, _) = etcd::persist("read the jobs", || keys::read_all(&durable.fence.etcd, &prefix)).await;
+        let (stored, _) = etcd::persist("read the jobs", || etcd_keys::read_all(&durable.fence.etcd, &prefix)).await;
         let stored: HashMap<_, _> = stored.iter().filter_map(|kv| Some((kv.key_str().ok()?, kv.value()))).collect();
         let load = |(key, value): (&&str, &&[u8])| {
             let job = key.strip_suffix("/record")?;

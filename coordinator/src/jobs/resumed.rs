@@ -19,9 +19,10 @@ pub fn verdict(handle: &Handle) -> Option<Error> {
     let lost = handle.record.borrow().leaders_lost;
     (lost >= MAX_LEADERS_LOST).then(|| {
         Error::internal(format_args!(
-            "{lost} leaders died while they planned or committed job {0}, so it is not tried again. See why in their \
-             logs; if they ran out of memory, give them more or read fewer files, and use `deltasplit jobs retry {0}`",
-            handle.id
+            "{lost} leaders died while they planned or committed job {}, so it is not tried again. See why in their \
+             logs; if they ran out of memory, give them more or read fewer files, and use {}",
+            handle.id,
+            deltasplit_common::terms::RETRY_JOB.with(&handle.id)
         ))
     })
 }

@@ -7,15 +7,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::retry::while_transient;
-use deltasplit_common::storage::Object;
+use deltasplit_common::digest::Digest;
 use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_proto::task::Rollup;
 use deltasplit_proto::{Aggregate, ByteRange, Merge, Segment, SortedRun, Task};
+use deltasplit_storage::Object;
+use deltasplit_storage::retry::while_transient;
 use futures::{StreamExt, TryStreamExt};
 
 use super::progress::{Progress, Splits, Stage};
-use crate::digest::Digest;
 use crate::dispatch::TaskMaker;
 use crate::plan::Plan;
 use crate::scheduler::Delivery;
@@ -63,8 +63,7 @@ impl Scratch {
 
     async fn try_removing(&self, prefix: &str) -> Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
-        let failure =
-            |error| folder.failure(&error, FailureKind::Output).context(format_args!("cannot clear {folder}"));
+        let failure = |error| folder.failure(error, FailureKind::Output).context(format_args!("cannot clear {folder}"));
         let listed = folder.store.list_with_delimiter(Some(&folder.path)).await.map_err(failure)?;
         let mut paths: Vec<_> = listed.objects.into_iter().map(|meta| meta.location).collect();
         paths.retain(|path| path.filename().is_some_and(|name| name.starts_with(prefix)));

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use deltasplit_common::encode::{Encoder, encode_schema};
-use deltasplit_common::{Error, Replies, Result};
+use deltasplit_common::{Error, Result};
+use deltasplit_formats::encode::{Encoder, encode_schema};
 use deltasplit_proto::stream_event::Event as Reply;
 use deltasplit_proto::{Job, JobStatus, Output, Position, Rows, Started, StreamEvent, Task};
+use deltasplit_rpc::Replies;
 use futures::StreamExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;

@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use deltasplit_common::storage::Object;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{Output, Task};
+use deltasplit_storage::Object;
 
 use super::export::{Export, for_workers};
 use super::progress::Progress;
 use super::rollup::Scratch;
 use crate::delta::{Committed, Target};
-use crate::folder::workshop::Workshop;
+use crate::folder::workshop::StagingFolder;
 use crate::folder::{Folder, Opened};
 use crate::plan::Scan;
 
 impl Export<'_> {
     pub async fn to_table(&self, root: Object, scan: Option<Arc<Scan>>) -> Result<()> {
         let target = Arc::new(Target::new(root.clone(), &self.job, &self.fingerprint));
-        let workshop = Workshop::new(root, target.key());
+        let workshop = StagingFolder::new(root, target.key());
         let Opened::Owned(mut folder) = self.open(workshop.folder()?).await? else {
             return Err(Error::output(format_args!("{} holds a _SUCCESS; delete it", workshop.folder()?)));
         };
@@ -55,7 +55,7 @@ impl Export<'_> {
     async fn stage_and_commit(
         &self,
         target: Arc<Target>,
-        workshop: &Workshop,
+        workshop: &StagingFolder,
         folder: &mut Folder,
         scratch: &mut Scratch,
         scan: Option<Arc<Scan>>,

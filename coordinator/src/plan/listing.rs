@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use deltasplit_common::encode::text;
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION, DELETE, INSERT};
-use deltasplit_common::storage::canonical_path;
-use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_common::terms::{CHANGES, IGNORE_DELETES, RESET_STATE, SINCE_VERSION, SKIP_CHANGE_COMMITS, VERSION};
+use deltasplit_common::{Error, FailureKind, Result, text};
+use deltasplit_delta::table::actions::{FileAction, Vector};
+use deltasplit_delta::table::commits::Commit;
+use deltasplit_delta::table::definition::Definition;
+use deltasplit_delta::table::net_changes::{Follower, NetChanges};
+use deltasplit_delta::table::{AsOf, CheckpointPruner, Detail, LoggedFile, Table};
 use deltasplit_proto::{Continuation, DeletionVector, Read};
+use deltasplit_storage::canonical_path;
 
 use super::Scan;
-use crate::table::actions::{FileAction, Vector};
-use crate::table::commits::Commit;
-use crate::table::definition::Definition;
-use crate::table::net_changes::{Follower, NetChanges};
-use crate::table::{AsOf, Detail, LoggedFile, Sieve, Table};
 
 /// How a file's rows reach the output, in the order that a plan has them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +64,7 @@ pub fn for_each_file(
     scan: &Scan,
     read: &Read,
     with_statistics: bool,
-    sieve: Option<Arc<Sieve>>,
+    pruner: Option<Arc<CheckpointPruner>>,
     mut visit: impl FnMut(Listed) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
     let (table, end) = (&scan.table, scan.table.version());
@@ -79,7 +79,7 @@ pub fn for_each_file(
     if scan.since.is_none() {
         let commit = read.changes.then(|| table.timestamp_ms().map(|millis| columns_of(end, millis))).transpose()?;
         let detail = if with_statistics { Detail::Statistics } else { Detail::Brief };
-        return table.for_each_file(detail, sieve, |file| {
+        return table.for_each_file(detail, pruner, |file| {
             visit(Listed {
                 file: &file,
                 version: end,
@@ -124,14 +124,19 @@ fn additions(version: u64, net: NetChanges, read: &Read, table: &Table) -> Resul
         (true, _) => return Ok(whole(net.added, INSERT).collect()),
         _ if read.skip_change_commits => return Ok(Vec::new()),
         (false, true) if read.ignore_deletes => return Ok(Vec::new()),
-        (false, true) => ("deletes", "--ignore-deletes or --skip-change-commits to pass over such commits"),
+        (false, true) => ("deletes", format!("{IGNORE_DELETES} or {SKIP_CHANGE_COMMITS} to pass over such commits")),
         (false, false) => (
             "updates or deletes",
-            "--skip-change-commits to pass over such commits (--ignore-deletes passes only over those that add no file)",
+            format!(
+                "{SKIP_CHANGE_COMMITS} to pass over such commits ({IGNORE_DELETES} passes only over those that add no file)"
+            ),
         ),
     };
-    let exactly =
-        if read.spec_json.is_some() { "ingest the whole table again" } else { "use --changes to read what changed" };
+    let exactly = if read.spec_json.is_some() {
+        "ingest the whole table again".to_owned()
+    } else {
+        format!("use {CHANGES} to read what changed")
+    };
     let verb = if read.spec_json.is_some() { "use " } else { "" };
     Err(Error::table(format_args!(
         "version {version} of {} {what} rows, which added rows cannot express; {exactly}, or {verb}{passing_over}",
@@ -214,16 +219,14 @@ impl Definitions<'_> {
         };
         if let Some(what) = obstacle {
             let (afresh, past) = match read.continuation {
-                Some(_) => {
-                    (" after `deltasplit state reset`", format!("`deltasplit state set LOCATION --version {version}`"))
-                }
-                None => ("", format!("--since-version {version}")),
+                Some(_) => (format!(" after {RESET_STATE}"), deltasplit_common::terms::SET_STATE.with(version)),
+                None => (String::new(), SINCE_VERSION.with(version)),
             };
             let adds_rows = commit.files.iter().any(|change| change.is_add && change.changes_data());
             let own_rows = if adds_rows { ", which leaves out that commit's own rows" } else { "" };
             return Err(Error::table(format_args!(
                 "version {version} of {} {what}, so the rows before and after it do not share a schema; copy the table \
-                 afresh{afresh}, or read up to --version {} and go on with {past}{own_rows}",
+                 afresh{afresh}, or read up to {VERSION} {} and go on with {past}{own_rows}",
                 table.root,
                 version.saturating_sub(1)
             )));

@@ -14,15 +14,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use deltasplit_common::digest::Digest;
 use deltasplit_common::split::{DEFAULT_MEMORY_BYTES, ScanState};
+use deltasplit_common::terms::{LIMIT, PLAN, VERSION};
 use deltasplit_common::{Error, Result};
-use deltasplit_ingest::Ingestion;
+use deltasplit_druid::Ingestion;
 use deltasplit_proto::{self as proto, DeltaSplit, PlanId, Read, ScanFile, Task};
 use listing::Route;
 pub use scan::{Scan, as_of};
 use select::Tally;
 
-use crate::digest::Digest;
 use crate::scheduler::{Delivery, JobShape};
 
 const MAX_GLANCE_ROWS: u64 = 1000;
@@ -77,9 +78,9 @@ impl Plan {
         let is_rollup = scan.ingestion.as_ref().is_some_and(|ingestion| ingestion.data.rollup);
         let one_writer = limit.is_some() && limit_by == LimitBy::OneSplit;
         if one_writer && scan.since.is_some() {
-            return Err(Error::request(
-                "--limit cannot be used with an incremental read; use --version to end it earlier",
-            ));
+            return Err(Error::request(format_args!(
+                "{LIMIT} cannot be used with an incremental read; use {VERSION} to end it earlier"
+            )));
         }
         by_route[Route::Feed as usize].iter_mut().for_each(|file| _ = file.partition_values.pop());
         let (mut files, mut splits) = (Vec::new(), Vec::new());
@@ -137,7 +138,9 @@ impl Plan {
             files.extend_from_slice(&split.files);
         }
         if states.first().is_none_or(|(first_split, _)| *first_split > 0) {
-            return Err(Error::request("the first split has no state; give the lines that `deltasplit plan` printed"));
+            return Err(Error::request(format_args!(
+                "the first split has no state; give the lines that {PLAN} printed"
+            )));
         }
         if read.count {
             states.iter_mut().for_each(|(_, state)| state.projection.clear());
@@ -152,12 +155,12 @@ impl Plan {
             }
         }
         if splits.len() > 1 && states.iter().any(|(_, state)| state.limit.is_some()) {
-            return Err(Error::request("a split that was planned with --limit must be read alone"));
+            return Err(Error::request(format_args!("a split that was planned with {LIMIT} must be read alone")));
         }
         let limit = states[0].1.limit.into_iter().chain(read.limit).min();
         if limit.is_some() && limit_by == LimitBy::OneSplit {
             if states.len() > 1 {
-                return Err(Error::request("--limit into a folder needs splits from one plan"));
+                return Err(Error::request(format_args!("{LIMIT} into a folder needs splits from one plan")));
             }
             splits = std::iter::once(0..files.len()).collect();
         }

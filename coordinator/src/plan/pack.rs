@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use deltasplit_common::terms::{SPLIT_FILES, SPLIT_SIZE};
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{ByteRange, ScanFile};
 
@@ -40,7 +41,7 @@ pub fn pack(
     };
     let too_many = || {
         Error::request(format_args!(
-            "the plan has more than the limit of {MAX_SPLITS} splits; raise --split-size or --split-files"
+            "the plan has more than the limit of {MAX_SPLITS} splits; raise {SPLIT_SIZE} or {SPLIT_FILES}"
         ))
     };
     if files.iter().map(pieces_of).filter(|pieces| *pieces > 1).fold(0, u64::saturating_add) > MAX_SPLITS {

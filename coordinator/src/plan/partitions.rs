@@ -7,10 +7,10 @@ use deltasplit_common::Result;
 use deltasplit_common::predicate::{Known, Predicate};
 use deltasplit_common::schema::Column;
 use deltasplit_common::value::Value;
+use deltasplit_delta::table::{CheckpointPruner, PerPartition, Table};
 use foldhash::HashMap;
 
 use super::listing::Listed;
-use crate::table::{PerPartition, Sieve, Table};
 
 pub struct PartitionPruner<'a> {
     predicate: &'a Predicate,
@@ -31,10 +31,10 @@ impl<'a> PartitionPruner<'a> {
     }
 
     /// Nothing if no partition column is tested. A value that cannot be read passes, for `apply` to report.
-    pub fn sieve(&self, table: &Table) -> Option<Arc<Sieve>> {
+    pub fn pruner(&self, table: &Table) -> Option<Arc<CheckpointPruner>> {
         (!self.columns.is_empty()).then(|| {
             let (predicate, columns) = (self.predicate.clone(), self.columns.clone());
-            Sieve::new(table.root.url.clone(), self.keys.clone(), move |values| {
+            CheckpointPruner::new(table.root.url.clone(), self.keys.clone(), move |values| {
                 !left_of(&predicate, &columns, values.iter().copied()).is_ok_and(|left| left.is_false())
             })
         })

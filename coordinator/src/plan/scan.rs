@@ -6,15 +6,22 @@ use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::Predicate;
 use deltasplit_common::schema::{Column, Field, Schema};
 use deltasplit_common::split::{FORMAT_VERSION, ScanState};
-use deltasplit_common::storage::Object;
+use deltasplit_common::terms::{
+    CHANGES, COLUMNS, DESCRIBE, RESET_STATE, SHARD, SINCE_VERSION, SKIP_CHANGE_COMMITS, SPLIT_FILES, SPLIT_SIZE,
+    TIMESTAMP, VERSION,
+};
 use deltasplit_common::{Error, FailureKind, Result, names};
-use deltasplit_ingest::{Ingestion, Spec};
+use deltasplit_delta::table::{AsOf, Table};
+use deltasplit_druid::{Ingestion, Spec};
 use deltasplit_proto::{self as proto, ColumnPath, Read};
+use deltasplit_storage::Object;
 
 use crate::filter;
-use crate::table::{AsOf, Table};
 
-const START_OVER: &str = "`deltasplit state reset` lets the next run copy the table afresh, into an empty output";
+/// The remedy for a state that no longer fits its table.
+fn start_over() -> String {
+    format!("{RESET_STATE} lets the next run copy the table afresh, into an empty output")
+}
 
 pub struct Scan {
     pub table: Table,
@@ -36,7 +43,9 @@ pub struct Scan {
 
 pub fn as_of(read: &Read) -> Result<AsOf> {
     match (read.version, read.timestamp_micros) {
-        (Some(_), Some(_)) => Err(Error::request("--version and --timestamp both name a snapshot; choose one")),
+        (Some(_), Some(_)) => {
+            Err(Error::request(format_args!("{VERSION} and {TIMESTAMP} both name a snapshot; choose one")))
+        }
         (Some(version), None) => Ok(AsOf::Version(version)),
         (None, Some(micros)) => Ok(AsOf::TimestampMicros(micros)),
         (None, None) => Ok(AsOf::Latest),
@@ -112,12 +121,6 @@ impl Scan {
     }
 }
 
-impl Table {
-    pub fn is_partition(&self, column: &Column) -> bool {
-        self.partition_fields.contains(&column.indexes[0])
-    }
-}
-
 /// For one stretch of a longer read, the table must still be the one that the earlier ones came from.
 fn open_table(root: Object, read: &Read) -> Result<Table> {
     let opened = Table::open(root, as_of(read)?);
@@ -126,13 +129,14 @@ fn open_table(root: Object, read: &Read) -> Result<Table> {
     };
     match opened {
         Err(error) if error.kind == FailureKind::Request => {
-            Err(Error::table(format_args!("{error}. If the state is at fault, {START_OVER}")))
+            Err(Error::table(format_args!("{error}. If the state is at fault, {}", start_over())))
         }
         Ok(table) if table.id() != known => Err(Error::table(format_args!(
             "{} is not the table that the state has followed: it was replaced, or the state is another table's \
-             (its id is {}, not {known}); {START_OVER}",
+             (its id is {}, not {known}); {}",
             table.root,
-            table.id()
+            table.id(),
+            start_over()
         ))),
         opened => opened,
     }
@@ -143,13 +147,14 @@ fn since(table: &Table, read: &Read) -> Result<Option<i64>> {
     match (read.since_version, read.since_timestamp_micros) {
         (Some(since), _) if since > end as i64 => Err(match (&read.continuation, as_of(read)?) {
             (Some(earlier), AsOf::Latest) if !earlier.table_id.is_empty() => Error::table(format_args!(
-                "the state is at version {since}, but {root} ends at {end}, so it was replaced by an older copy; {START_OVER}"
+                "the state is at version {since}, but {root} ends at {end}, so it was replaced by an older copy; {}",
+                start_over()
             )),
             (_, AsOf::Latest) => {
                 Error::request(format_args!("{root} has no version {since} to start after; its latest is {end}"))
             }
             _ => Error::request(format_args!(
-                "the read would start after version {since} and end at {end}; raise --version"
+                "the read would start after version {since} and end at {end}; raise {VERSION}"
             )),
         }),
         (None, Some(micros)) => table.last_commit_by(micros).map(Some),
@@ -159,21 +164,23 @@ fn since(table: &Table, read: &Read) -> Result<Option<i64>> {
 
 fn check_options(read: &Read) -> Result<()> {
     let problem = match read.shard {
-        Some(shard) if shard.index >= shard.count => "--shard I/N counts from 0, so I must be below N",
+        Some(shard) if shard.index >= shard.count => format!("{SHARD} I/N counts from 0, so I must be below N"),
         Some(_) if read.has_since() || read.changes || read.continuation.is_some() => {
-            "--shard divides a snapshot, and cannot divide an incremental read; use a cluster for that"
+            format!("{SHARD} divides a snapshot, and cannot divide an incremental read; use a cluster for that")
         }
         Some(_) if read.version.is_none() => {
-            "--shard needs --version, so that every shard sees one snapshot; `deltasplit describe` shows the latest"
+            format!("{SHARD} needs {VERSION}, so that every shard sees one snapshot; {DESCRIBE} shows the latest")
         }
         _ if read.since_version.is_some_and(|since| since < -1) => {
-            "--since-version is at least -1, which starts at commit 0"
+            format!("{SINCE_VERSION} is at least -1, which starts at commit 0")
         }
         _ if read.changes && read.spec_json.is_some() => {
-            "a spec would count deleted rows like inserted ones; leave out --changes, and use --skip-change-commits if need be"
+            format!(
+                "a spec would count deleted rows like inserted ones; leave out {CHANGES}, and use {SKIP_CHANGE_COMMITS} if need be"
+            )
         }
-        _ if read.split_size_bytes == Some(0) => "--split-size must be above 0",
-        _ if read.split_files == Some(0) => "--split-files must be above 0",
+        _ if read.split_size_bytes == Some(0) => format!("{SPLIT_SIZE} must be above 0"),
+        _ if read.split_files == Some(0) => format!("{SPLIT_FILES} must be above 0"),
         _ => return Ok(()),
     };
     Err(Error::request(problem))
@@ -186,11 +193,11 @@ fn projection(schema: &Schema, wanted: &[String]) -> Result<Vec<Column>> {
     let column = schema.finder();
     // A name that is no path may still be a column with a dot or a backtick in it.
     let find = |name: &String| column(&path_of(name)).or_else(|error| schema.column(&[name]).map_err(|_| error));
-    let columns = wanted.iter().map(find).collect::<Result<Vec<_>>>().map_err(|error| error.context("--columns"))?;
+    let columns = wanted.iter().map(find).collect::<Result<Vec<_>>>().map_err(|error| error.context(COLUMNS))?;
     let mut seen = std::collections::HashSet::new();
     match columns.iter().find(|column| !seen.insert(column.label())) {
         Some(twice) => {
-            Err(Error::request(format_args!("--columns names \"{}\" twice", names::excerpt(&twice.label()))))
+            Err(Error::request(format_args!("{COLUMNS} names \"{}\" twice", names::excerpt(&twice.label()))))
         }
         None => Ok(columns),
     }

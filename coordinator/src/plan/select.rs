@@ -5,10 +5,11 @@
 
 use std::ops::ControlFlow;
 
-use deltasplit_common::Result;
-use deltasplit_common::encode::text;
 use deltasplit_common::predicate::Known;
 use deltasplit_common::schema::Column;
+use deltasplit_common::{Result, text};
+use deltasplit_delta::table::Table;
+use deltasplit_delta::table::statistics::{Labelled, Statistics};
 use deltasplit_proto::{ByteRange, DeletionVector, Read, ScanFile, Shard};
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -16,8 +17,6 @@ use serde_json::Value as Json;
 use super::Scan;
 use super::listing::{self, Listed, Route};
 use super::partitions::PartitionPruner;
-use crate::table::Table;
-use crate::table::statistics::{Labelled, Statistics};
 
 pub struct Selected {
     pub file: ScanFile,
@@ -77,8 +76,8 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         [&scan.predicate, &scan.spec_pruning].map(|predicate| PartitionPruner::new(table, predicate));
     let (mut selected, mut tally) = (Vec::new(), Tally::default());
     // With these, a file's place in the output depends on more than its partition in the log.
-    let sieve = partitions.sieve(table).filter(|_| !read.changes && read.continuation.is_none());
-    listing::for_each_file(scan, read, with_statistics, sieve.clone(), |mut listed| {
+    let pruner = partitions.pruner(table).filter(|_| !read.changes && read.continuation.is_none());
+    listing::for_each_file(scan, read, with_statistics, pruner.clone(), |mut listed| {
         let live = listed.file;
         if rows_wanted == Some(0) {
             return Ok(ControlFlow::Break(()));
@@ -130,7 +129,7 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
         });
         Ok(ControlFlow::Continue(()))
     })?;
-    if let Some((files, bytes)) = sieve.map(|sieve| sieve.held_back()) {
+    if let Some((files, bytes)) = pruner.map(|pruner| pruner.held_back()) {
         for amount in [&mut tally.total, &mut tally.pruned_by_partition] {
             *amount = Amount { files: amount.files + files, bytes: amount.bytes.saturating_add(bytes) };
         }

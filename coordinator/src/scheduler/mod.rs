@@ -15,6 +15,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use deltasplit_common::terms::STALL_TIMEOUT;
 use deltasplit_common::{Error, FailureKind};
 use deltasplit_proto::Cursor;
 use job::Job;
@@ -284,7 +285,7 @@ impl Scheduler {
         for id in overdue {
             match self.attempts.get(&id).map(|attempt| now - attempt.heard) {
                 Some(silence) if silence >= self.policy.stall_timeout => {
-                    let error = format_args!("it made no progress for {} s (--stall-timeout)", silence.as_secs());
+                    let error = format_args!("it made no progress for {} s ({STALL_TIMEOUT})", silence.as_secs());
                     self.fail(id, Error::new(FailureKind::Transient, error), now);
                 }
                 Some(_) => self.take_over(id, now),

@@ -13,9 +13,11 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json as Reply, Router};
-use deltasplit_common::{Error, FailureKind, names, random_id, storage};
-use deltasplit_ingest::{MAX_SPEC_BYTES, Spec, parse_json};
+use deltasplit_common::terms::TASK_OUTPUT;
+use deltasplit_common::{Error, FailureKind, names, random_id};
+use deltasplit_druid::{MAX_SPEC_BYTES, Spec, parse_json};
 use deltasplit_proto::{Format, Job, JobStatus, Output, Read};
+use deltasplit_storage as storage;
 use serde_json::json;
 use url::Url;
 
@@ -73,13 +75,13 @@ fn not_found(what: impl std::fmt::Display) -> Refusal {
 }
 
 fn text_of(body: &Bytes) -> Result<String, Error> {
-    crate::text_file::decode(body.to_vec())
+    deltasplit_common::text_file::decode(body.to_vec())
         .map_err(|why| Error::request(format_args!("cannot read the request: {why}")))
 }
 
 fn read_of(spec: &Spec) -> Result<Read, Error> {
     let given = &spec.input.table;
-    let (table, table_name) = match crate::catalog::may_be_name(given) && !std::path::Path::new(given).exists() {
+    let (table, table_name) = match deltasplit_catalog::may_be_name(given) && !std::path::Path::new(given).exists() {
         true => (String::new(), given.clone()),
         false => (storage::parse_location(given)?.into(), String::new()),
     };
@@ -120,10 +122,9 @@ async fn submit(State(api): Shared, body: Bytes) -> Answer {
     let spec = Spec::parse(&text_of(&body)?)?;
     let data_source =
         &spec.data.as_ref().ok_or_else(|| Error::request("a task needs a whole spec, with a dataSchema"))?.data_source;
-    let root = api
-        .output
-        .as_ref()
-        .ok_or_else(|| Error::request("tasks have nowhere to write; start the coordinator with --task-output"))?;
+    let root = api.output.as_ref().ok_or_else(|| {
+        Error::request(format_args!("tasks have nowhere to write; start the coordinator with {TASK_OUTPUT}"))
+    })?;
     let id = spec.id.clone().unwrap_or_else(|| {
         let name: String = data_source
             .chars()
@@ -132,7 +133,7 @@ async fn submit(State(api): Shared, body: Bytes) -> Answer {
             .collect();
         format!("index_parallel_{name}_{}_{}", &random_id()[..8], views::time(chrono::Utc::now().timestamp_millis()))
     });
-    crate::jobs::check_id(&id)?;
+    deltasplit_common::check_job_id(&id)?;
     if api.job(&id).await?.is_some() {
         return Err(Error::request(format_args!("Task[{id}] already exists; choose another id")).into());
     }
@@ -196,7 +197,7 @@ async fn list(State(api): Shared, Query(parameters): Parameters) -> Answer {
         return Err(Error::request("state must be running, pending, waiting or complete").into());
     }
     let created = wanted("createdTimeInterval")
-        .map(|interval| deltasplit_ingest::parse_interval(&interval.replace('_', "/")))
+        .map(|interval| deltasplit_druid::parse_interval(&interval.replace('_', "/")))
         .transpose()?;
     let max = wanted("max").map_or(Ok(usize::MAX), str::parse).map_err(|_| Error::request("max must be a number"))?;
     let mut tasks = api.tasks().await?;

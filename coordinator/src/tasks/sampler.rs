@@ -4,17 +4,17 @@ use arrow::compute::concat_batches;
 use axum::Json as Reply;
 use axum::body::Bytes;
 use axum::extract::State;
-use deltasplit_common::encode::{IpcDecoder, decode_schema};
 use deltasplit_common::schema::Schema;
 use deltasplit_common::{Error, Result, random_id};
-use deltasplit_ingest::{Spec, parse_json};
+use deltasplit_druid::{Spec, parse_json};
+use deltasplit_formats::encode::{IpcDecoder, decode_schema};
 use deltasplit_proto::stream_event::Event;
 use deltasplit_proto::{InspectRequest, Job, JobState, Read, Report, StreamRequest};
+use deltasplit_rpc::CoordinatorApi;
 use futures::TryStreamExt;
 use serde_json::Value as Json;
 
 use super::{Answer, Shared, read_of, text_of};
-use crate::CoordinatorApi;
 
 const DEFAULT_ROWS: u64 = 200;
 const MAX_ROWS: u64 = 5000;
@@ -39,7 +39,7 @@ pub(super) async fn sample(State(api): Shared, body: Bytes) -> Answer {
     let (read, now_micros) = (&read, read.now_micros);
     let (table, batch) =
         api.front.call(|leader| async move { fetch(&*leader, read.clone(), timeout_ms).await }).await?;
-    let sampled = tokio::task::spawn_blocking(move || deltasplit_ingest::sample(spec, &table, &batch, now_micros));
+    let sampled = tokio::task::spawn_blocking(move || deltasplit_druid::sample(spec, &table, &batch, now_micros));
     Ok(Reply(sampled.await.map_err(Error::from)??))
 }
 

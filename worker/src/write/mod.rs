@@ -13,11 +13,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::encode::parquet;
-use deltasplit_common::storage::Storage;
-use deltasplit_common::storage::durable::Flushes;
+use deltasplit_common::terms::{MEMORY, word};
 use deltasplit_common::{Error, Result};
+use deltasplit_formats::encode::parquet;
+use deltasplit_formats::read::{Chunks, CopyTarget};
 use deltasplit_proto::{Format, Output, StagedFile};
+use deltasplit_storage::Storage;
+use deltasplit_storage::durable::Flushes;
 use part::Part;
 pub use part::write_error;
 use partition::{Partition, Partitioner};
@@ -27,7 +29,6 @@ pub use upload::Upload;
 pub use workspace::Workspace;
 
 use crate::outbox::Pulse;
-use crate::read::{Chunks, CopyTarget};
 
 const DEFAULT_FILE_BYTES: u64 = 256 << 20;
 /// Beyond this many partitions, each flush of a partition makes a file of its own.
@@ -140,12 +141,15 @@ impl SplitWriter {
             format!("empty strings in \"{column}\" became null, since Delta's partitions cannot tell the two apart")
         });
         let crowded = || {
-            format!(
-                "a split had more than {MAX_OPEN_FILES} partitions and did not fit in memory, so parts are small; raise --memory"
-            )
+            word(format_args!(
+                "a split had more than {MAX_OPEN_FILES} partitions and did not fit in memory, so parts are small; raise {MEMORY}"
+            ))
         };
-        let outgrown =
-            || "the footers of so many columns did not fit in memory, so parts are small; raise --memory".to_owned();
+        let outgrown = || {
+            word(format_args!(
+                "the footers of so many columns did not fit in memory, so parts are small; raise {MEMORY}"
+            ))
+        };
         emptied
             .into_iter()
             .chain(self.has_closed_early.then(crowded))

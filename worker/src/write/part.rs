@@ -4,17 +4,18 @@ use std::io;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::encode::parquet::{GroupEncoder, MAX_GROUP_ROWS, ParquetWriter};
-use deltasplit_common::encode::{Compressor, Encoder};
-use deltasplit_common::storage::Object;
-use deltasplit_common::storage::durable::Flushes;
+use deltasplit_common::terms::FILE_SIZE;
 use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_formats::encode::parquet::{GroupEncoder, MAX_GROUP_ROWS, ParquetWriter};
+use deltasplit_formats::encode::{Compressor, Encoder};
+use deltasplit_formats::read::Chunks;
 use deltasplit_proto::{Format, Output, StagedFile};
+use deltasplit_storage::Object;
+use deltasplit_storage::durable::Flushes;
 use parquet::errors::ParquetError;
 
 use super::statistics::Statistics;
 use super::upload::Upload;
-use crate::read::Chunks;
 
 pub struct Part {
     object: Object,
@@ -146,13 +147,13 @@ pub fn write_error(object: &Object, error: io::Error) -> Error {
     use io::ErrorKind::{FileTooLarge, NotFound, QuotaExceeded, StorageFull};
     let cause = match (error.get_ref().and_then(|inner| inner.downcast_ref()), error.kind()) {
         // An upload whose completion was retried, because the first reply got lost, is no longer known.
-        (Some(gone @ object_store::Error::NotFound { .. }), _) => object.failure(gone, FailureKind::Transient),
-        (Some(from_store), _) => object.failure(from_store, FailureKind::Output),
+        (Some(gone @ object_store::Error::NotFound { .. }), _) => object.explain(gone, FailureKind::Transient),
+        (Some(from_store), _) => object.explain(from_store, FailureKind::Output),
         (_, StorageFull | QuotaExceeded) => {
             Error::output(format_args!("{error}. Free some space, then run the job again to resume it"))
         }
         (_, FileTooLarge) => {
-            Error::output(format_args!("{error}. Lower --file-size, or raise the file size limit (ulimit -f)"))
+            Error::output(format_args!("{error}. Lower {FILE_SIZE}, or raise the file size limit (ulimit -f)"))
         }
         (_, NotFound) => Error::output("its folder does not exist here; every worker must see the output folder"),
         _ => Error::output(error),

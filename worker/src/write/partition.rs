@@ -7,9 +7,10 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
-use deltasplit_common::encode::{compact, plain_text};
 use deltasplit_common::names::{self, MAX_FOLDER_NAME_BYTES};
+use deltasplit_common::text::json::plain_text;
 use deltasplit_common::{Error, Result};
+use deltasplit_formats::encode::compact;
 use deltasplit_proto::{Format, Output};
 
 const MAX_BATCH_ROWS: usize = 8192;

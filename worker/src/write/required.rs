@@ -3,6 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use deltasplit_common::schema::chars;
+use deltasplit_common::terms::WHERE;
 use deltasplit_common::{Error, FailureKind, Result, names};
 use deltasplit_proto::{ColumnPath, TextLength};
 
@@ -20,7 +21,7 @@ pub fn fit_lengths(batch: RecordBatch, lengths: &[TextLength]) -> Result<RecordB
             None => Err(Error::new(
                 FailureKind::Rows,
                 format_args!(
-                    "the output table declares \"{}\" as {}({length}), and \"{}\" is longer; leave such rows out with --where",
+                    "the output table declares \"{}\" as {}({length}), and \"{}\" is longer; leave such rows out with {WHERE}",
                     path.join("."),
                     if *is_padded { "CHAR" } else { "VARCHAR" },
                     names::excerpt(text)
@@ -38,7 +39,7 @@ pub fn check_required(batch: &RecordBatch, required: &[ColumnPath]) -> Result<()
             return Err(Error::new(
                 FailureKind::Rows,
                 format_args!(
-                    "the output table declares \"{}\" NOT NULL, but a row has no value there; leave such rows out with --where",
+                    "the output table declares \"{}\" NOT NULL, but a row has no value there; leave such rows out with {WHERE}",
                     names.join(".")
                 ),
             ));

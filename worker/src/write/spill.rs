@@ -14,6 +14,7 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, Rows, SortField};
+use deltasplit_common::terms::MEMORY;
 use deltasplit_common::{Error, Result, random_id};
 
 use super::partition::{Held, Partition};
@@ -30,7 +31,7 @@ pub struct Spill {
 }
 
 fn failure(error: io::Error) -> Error {
-    Error::output(format_args!("cannot spill partitions to disk: {error}. Free some space, or raise --memory"))
+    Error::output(format_args!("cannot spill partitions to disk: {error}. Free some space, or raise {MEMORY}"))
 }
 
 impl Spill {

@@ -7,8 +7,8 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{max, max_boolean, max_string_view, min, min_boolean, min_string_view};
 use arrow::datatypes::*;
-use deltasplit_common::encode::text;
 use deltasplit_common::schema::{INDEXED_COLUMNS, Type};
+use deltasplit_common::text;
 use deltasplit_common::value::{MICROS_PER_DAY, PORTABLE_DAYS, Value};
 use serde_json::Value as Json;
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, IoSlice, Write};
 use std::path::PathBuf;
 
-use deltasplit_common::storage::Object;
+use deltasplit_storage::Object;
 use object_store::buffered;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Handle;

@@ -1,7 +1,7 @@
 //! The files that one attempt creates. They go again unless the coordinator has been told of them.
 
-use deltasplit_common::storage::{self, Object, Storage};
 use deltasplit_common::{Error, Result};
+use deltasplit_storage::{self as storage, Object, Storage};
 use object_store::ObjectStoreExt;
 use tokio::runtime::Handle;
 

@@ -1,0 +1,241 @@
+//! One metric's state for many groups.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array, PrimitiveArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, Float32Type, Float64Type, Int64Type};
+use bytes::Buf;
+use deltasplit_common::Result;
+
+use crate::grouping::{Aggregation, Grouping};
+use crate::picked::Picked;
+
+pub struct Accumulator {
+    field: Field,
+    aggregation: Aggregation,
+    /// Whether each group has had a value.
+    seen: Vec<bool>,
+    /// Whether any row has been null, so that `seen` must be kept row by row.
+    has_had_nulls: bool,
+    /// Whether any value has been NaN or -0.0, which a plain comparison gets wrong.
+    has_had_oddities: bool,
+    states: States,
+    /// Held by picked strings.
+    text_bytes: usize,
+}
+
+enum States {
+    Longs(Vec<i64>),
+    /// Floats too, whose sums then round once instead of at every row.
+    Doubles(Vec<f64>),
+    Picked(Vec<(i64, Picked)>),
+}
+
+/// As Java's `Math.min` has it: NaN wins, and -0.0 is below 0.0.
+#[inline]
+fn least(a: f64, b: f64) -> f64 {
+    either((a < b) | a.is_nan() | ((a == b) & a.is_sign_negative()), a, b)
+}
+
+#[inline]
+fn greatest(a: f64, b: f64) -> f64 {
+    either((a > b) | a.is_nan() | ((a == b) & a.is_sign_positive()), a, b)
+}
+
+/// Without a branch, which small groups would often mispredict.
+#[inline]
+fn either(first: bool, a: f64, b: f64) -> f64 {
+    f64::from_bits(std::hint::select_unpredictable(first, a.to_bits(), b.to_bits()))
+}
+
+/// `seen` is left alone if there are no nulls.
+#[inline]
+fn fold<T: ArrowPrimitiveType, S: Copy>(
+    values: &PrimitiveArray<T>,
+    groups: &[u32],
+    states: &mut [S],
+    seen: &mut [bool],
+    combine: impl Fn(S, T::Native) -> S,
+) {
+    let mut add = |group: u32, value| states[group as usize] = combine(states[group as usize], value);
+    match values.nulls().filter(|nulls| nulls.null_count() > 0) {
+        None => groups.iter().zip(values.values()).for_each(|(group, value)| add(*group, *value)),
+        Some(nulls) => nulls.valid_indices().for_each(|row| {
+            add(groups[row], values.value(row));
+            seen[groups[row] as usize] = true;
+        }),
+    }
+}
+
+fn fold_doubles<T: ArrowPrimitiveType<Native: Into<f64>>>(
+    values: &PrimitiveArray<T>,
+    aggregation: Aggregation,
+    groups: &[u32],
+    states: &mut [f64],
+    seen: &mut [bool],
+    has_had_oddities: &mut bool,
+) {
+    if aggregation == Aggregation::Sum {
+        return fold(values, groups, states, seen, |state, value| state + value.into());
+    }
+    let is_odd = |value: f64| value.is_nan() | (value.to_bits() == (-0.0f64).to_bits());
+    *has_had_oddities |= values.values().iter().fold(false, |found, value| found | is_odd((*value).into()));
+    let first_if = |first: bool, a: f64, b: f64| if first { a } else { b };
+    match (aggregation, *has_had_oddities) {
+        (Aggregation::Min, true) => fold(values, groups, states, seen, |state, value| least(state, value.into())),
+        (_, true) => fold(values, groups, states, seen, |state, value| greatest(state, value.into())),
+        (Aggregation::Min, _) => fold(values, groups, states, seen, |a, b| first_if(a < b.into(), a, b.into())),
+        _ => fold(values, groups, states, seen, |a, b| first_if(a > b.into(), a, b.into())),
+    }
+}
+
+impl Accumulator {
+    /// One for each of the grouping's metrics.
+    pub fn all_of(grouping: &Grouping) -> Vec<Self> {
+        let metrics = grouping.keys_and_metrics().1.iter().zip(&grouping.aggregations);
+        metrics.map(|(field, aggregation)| Self::new(field, *aggregation)).collect()
+    }
+
+    pub fn needs_times(&self) -> bool {
+        self.aggregation.picks()
+    }
+
+    fn new(field: &Field, aggregation: Aggregation) -> Self {
+        let states = match field.data_type() {
+            _ if aggregation.picks() => States::Picked(Vec::new()),
+            DataType::Int64 => States::Longs(Vec::new()),
+            _ => States::Doubles(Vec::new()),
+        };
+        Self {
+            field: field.clone(),
+            aggregation,
+            seen: Vec::new(),
+            has_had_nulls: false,
+            has_had_oddities: false,
+            states,
+            text_bytes: 0,
+        }
+    }
+
+    /// New groups start from what changes nothing.
+    pub fn resize(&mut self, groups: usize) {
+        let (long, double) = match self.aggregation {
+            Aggregation::Min => (i64::MAX, f64::INFINITY),
+            Aggregation::Max => (i64::MIN, f64::NEG_INFINITY),
+            _ => (0, 0.0),
+        };
+        self.seen.resize(groups, false);
+        match &mut self.states {
+            States::Longs(states) => states.resize(groups, long),
+            States::Doubles(states) => states.resize(groups, double),
+            States::Picked(states) => states.resize(groups, (0, Picked::Null)),
+        }
+        if groups == 0 {
+            self.text_bytes = 0;
+        }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        let each = if let States::Picked(_) = self.states { size_of::<(i64, Picked)>() } else { 8 };
+        self.seen.len() * (each + 1) + self.text_bytes
+    }
+
+    /// Gives row `i` of `values` to the group `groups[i]`. Each new group of the `count` must be among those.
+    pub fn add(&mut self, values: &ArrayRef, times: Option<&Int64Array>, groups: &[u32], count: usize) {
+        let known = self.seen.len();
+        self.resize(count);
+        let (seen, odd) = (&mut self.seen, &mut self.has_had_oddities);
+        self.has_had_nulls |= values.null_count() > 0;
+        match self.has_had_nulls {
+            _ if self.aggregation.picks() || values.null_count() > 0 => {}
+            true => groups.iter().for_each(|group| seen[*group as usize] = true),
+            false => seen[known..].fill(true),
+        }
+        match (&mut self.states, self.aggregation) {
+            (States::Longs(states), Aggregation::Min) => {
+                fold(values.as_primitive::<Int64Type>(), groups, states, seen, i64::min)
+            }
+            (States::Longs(states), Aggregation::Max) => {
+                fold(values.as_primitive::<Int64Type>(), groups, states, seen, i64::max)
+            }
+            (States::Longs(states), _) => {
+                fold(values.as_primitive::<Int64Type>(), groups, states, seen, i64::wrapping_add)
+            }
+            (States::Doubles(states), aggregation) => match values.as_primitive_opt::<Float64Type>() {
+                Some(doubles) => fold_doubles(doubles, aggregation, groups, states, seen, odd),
+                None => fold_doubles(values.as_primitive::<Float32Type>(), aggregation, groups, states, seen, odd),
+            },
+            (States::Picked(_), _) => {
+                for (row, time) in times.into_iter().flatten().enumerate() {
+                    if let Some(time) = time {
+                        self.pick(groups[row] as usize, time, || Picked::of(values, row));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Offers come in the table's order, so on a tie first keeps what it has and last takes the new.
+    fn pick(&mut self, group: usize, time: i64, value: impl FnOnce() -> Picked) {
+        let States::Picked(states) = &mut self.states else { return };
+        let better =
+            if self.aggregation == Aggregation::First { time < states[group].0 } else { time >= states[group].0 };
+        if better || !self.seen[group] {
+            let held = |value: &Picked| value.text().map_or(0, str::len);
+            let (_, old) = std::mem::replace(&mut states[group], (time, value()));
+            (self.seen[group], self.text_bytes) = (true, self.text_bytes + held(&states[group].1) - held(&old));
+        }
+    }
+
+    pub fn write(&self, group: usize, out: &mut Vec<u8>) {
+        out.push(self.seen[group].into());
+        match &self.states {
+            _ if !self.seen[group] => {}
+            States::Longs(states) => out.extend(states[group].to_le_bytes()),
+            States::Doubles(states) => out.extend(states[group].to_le_bytes()),
+            States::Picked(states) => {
+                let (time, value) = &states[group];
+                out.extend(time.to_le_bytes());
+                value.write(out);
+            }
+        }
+    }
+
+    /// Takes one state, as `write` wrote it, off the front of `state`. Nothing if it is cut short.
+    pub fn merge(&mut self, group: usize, state: &mut &[u8]) -> Option<()> {
+        if state.try_get_u8().ok()? == 0 {
+            return Some(());
+        }
+        let word = state.try_get_i64_le().ok()?;
+        let double = f64::from_bits(word as u64);
+        match (&mut self.states, self.aggregation) {
+            (States::Longs(states), Aggregation::Min) => states[group] = states[group].min(word),
+            (States::Longs(states), Aggregation::Max) => states[group] = states[group].max(word),
+            (States::Longs(states), _) => states[group] = states[group].wrapping_add(word),
+            (States::Doubles(states), Aggregation::Min) => states[group] = least(states[group], double),
+            (States::Doubles(states), Aggregation::Max) => states[group] = greatest(states[group], double),
+            (States::Doubles(states), _) => states[group] += double,
+            (States::Picked(_), _) => {
+                let value = Picked::read(state)?;
+                self.pick(group, word, || value);
+            }
+        }
+        self.seen[group] = true;
+        Some(())
+    }
+
+    /// The results, leaving no groups.
+    pub fn finish(&mut self) -> Result<ArrayRef> {
+        let nulls = Some(NullBuffer::from(self.seen.as_slice())).filter(|nulls| nulls.null_count() > 0);
+        let results: ArrayRef = match &mut self.states {
+            States::Longs(states) => Arc::new(Int64Array::new(std::mem::take(states).into(), nulls)),
+            States::Doubles(states) => {
+                arrow::compute::cast(&Float64Array::new(std::mem::take(states).into(), nulls), self.field.data_type())?
+            }
+            States::Picked(states) => Picked::to_array(states.iter().map(|(_, value)| value), self.field.data_type())?,
+        };
+        self.resize(0);
+        Ok(results)
+    }
+}

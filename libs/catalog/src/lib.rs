@@ -1,0 +1,91 @@
+//! Tables' names: from a Hive metastore, a Unity Catalog or a plain file.
+//!
+//! A catalog only turns a name into a location. Unity can also vend credentials for reading a table, which
+//! each server asks for by itself, so that no secret travels in a split.
+//!
+//! ```no_run
+//! use deltasplit_catalog::Catalog;
+//!
+//! # async fn example() -> deltasplit_common::Result<()> {
+//! let catalog = Catalog::new("thrift://localhost:9083", None)?;
+//! let location = catalog.find("sales.orders").await?.ok_or_else(|| catalog.unknown("sales.orders"))?;
+//! println!("{location}");
+//! # Ok(())
+//! # }
+//! ```
+
+mod file;
+mod hive;
+mod lookup;
+mod unity;
+mod unity_tables;
+
+use std::sync::Arc;
+
+use deltasplit_common::terms::CATALOG;
+use deltasplit_common::{Error, Result};
+use deltasplit_storage::CredentialVendor;
+pub use file::CatalogFile;
+use hive::Hive;
+pub use lookup::may_be_name;
+use lookup::no_table;
+use unity::Unity;
+use url::Url;
+
+#[derive(Clone)]
+pub enum Catalog {
+    File(CatalogFile),
+    Hive(Hive),
+    Unity(Unity),
+}
+
+impl Catalog {
+    /// Contacts nobody.
+    pub fn new(address: &str, token: Option<&str>) -> Result<Self> {
+        let address = address.trim();
+        let scheme = address.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        let url =
+            || Url::parse(address).map_err(|error| Error::request(format_args!("{CATALOG} is not a URL: {error}")));
+        match scheme.as_deref() {
+            Some("thrift") => Hive::new(&url()?).map(Self::Hive),
+            Some("http" | "https") => Unity::new(url()?, token).map(Self::Unity),
+            None | Some("file") => CatalogFile::new(address).map(Self::File),
+            Some(_) => Err(Error::request(format_args!(
+                "{CATALOG} takes thrift://HOST:PORT for Hive, https://HOST for Unity Catalog, or a local file's path"
+            ))),
+        }
+    }
+
+    /// Nothing if there is no table of this name. One that is not Delta is an error.
+    pub async fn find(&self, name: &str) -> Result<Option<Url>> {
+        match self {
+            Self::File(file) => file.find(name),
+            Self::Hive(hive) => hive.find(name).await,
+            Self::Unity(unity) => unity_tables::find(unity, name).await,
+        }
+    }
+
+    /// The Delta tables and their locations, by name.
+    pub async fn list(&self) -> Result<Vec<(String, String)>> {
+        let mut tables = match self {
+            Self::File(file) => file.list()?,
+            Self::Hive(hive) => hive.list().await?,
+            Self::Unity(unity) => unity_tables::list(unity).await?,
+        };
+        tables.sort_unstable();
+        Ok(tables)
+    }
+
+    /// Nothing for a catalog that vends no credentials.
+    pub fn vendor(&self) -> Option<Arc<dyn CredentialVendor>> {
+        if let Self::Unity(unity) = self { Some(Arc::new(unity.clone())) } else { None }
+    }
+
+    pub fn unknown(&self, name: &str) -> Error {
+        match self {
+            Self::File(file) => file.unknown(name),
+            Self::Hive(_) => no_table(name, "names are DATABASE.TABLE, and "),
+            Self::Unity(_) => no_table(name, "names are CATALOG.SCHEMA.TABLE, and "),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Reads a split's rows in a fixed order, from any cursor.
+//!
+//! The reader blocks, and runs on its task's thread. Local files are read there, a page at a time.
+//! Remote ones are opened and fetched ahead on the async runtime, within a budget of bytes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use deltasplit_common::split::ScanState;
+use deltasplit_common::terms::VERSION;
+use deltasplit_common::{Error, FailureKind, Result, panics};
+use deltasplit_formats::read::{Chunks, CopyTarget, OpenFile, Scan};
+use deltasplit_proto::{Cursor, ScanFile};
+use deltasplit_storage::{self as storage, Storage};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::deletion_vector;
+
+/// Enough to hide a store's latency even when every file is tiny.
+const MAX_FILES_AHEAD: usize = 48;
+
+pub struct SplitReader {
+    scan: Arc<Scan>,
+    cursor: Cursor,
+    current: Option<OpenFile>,
+    /// The files after the current one that are being opened.
+    ahead: VecDeque<AbortOnDropHandle<Result<OpenFile>>>,
+    bytes_before_current: u64,
+}
+
+impl SplitReader {
+    pub fn new(
+        storage: Arc<Storage>,
+        state: ScanState,
+        files: Vec<ScanFile>,
+        cursor: Cursor,
+        prefetch_bytes: u64,
+        copy_to: Option<CopyTarget>,
+    ) -> Result<Self> {
+        let bytes_before_current = files.iter().take(cursor.file as usize).map(ScanFile::range_bytes).sum();
+        let scan = Scan::new(storage, state, files, prefetch_bytes, copy_to)?;
+        Ok(Self { scan: Arc::new(scan), cursor, current: None, ahead: VecDeque::new(), bytes_before_current })
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.cursor
+    }
+
+    pub fn bytes_done(&self) -> u64 {
+        self.bytes_before_current + self.current.as_ref().map_or(0, OpenFile::bytes_done)
+    }
+
+    /// Does a bounded amount of work, so a batch may be empty without being the last.
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let scan = self.scan.clone();
+        let Some(file) = scan.files.get(self.cursor.file as usize) else { return Ok(None) };
+        panics::planted("read");
+        let batch = self.step().map_err(|error| name_file(&scan, file, error))?;
+        self.leave_finished_file();
+        Ok(Some(batch.unwrap_or_else(|| RecordBatch::new_empty(scan.output_schema.clone()))))
+    }
+
+    /// Gives the next row group to `write` without decoding it, if it can go that way, and returns its rows.
+    pub fn copy_group(&mut self, write: impl FnOnce(Chunks, u64) -> Result<()>) -> Result<Option<u64>> {
+        let scan = self.scan.clone();
+        let Some(file) = scan.files.get(self.cursor.file as usize).filter(|_| scan.copy_to.is_some()) else {
+            return Ok(None);
+        };
+        let named = |error| name_file(&scan, file, error);
+        let current = self.current().map_err(named)?;
+        let copied = current.copy_group(|chunks, rows| write(&mut chunks.map(|chunk| chunk.map_err(named)), rows))?;
+        let Some(rows) = copied else { return Ok(None) };
+        self.cursor.row = rows.end;
+        self.leave_finished_file();
+        Ok(Some(rows.end - rows.start))
+    }
+
+    fn step(&mut self) -> Result<Option<RecordBatch>> {
+        let Some((batch, next_row)) = self.current()?.next_batch()? else { return Ok(None) };
+        self.cursor.row = next_row;
+        Ok(Some(batch))
+    }
+
+    fn current(&mut self) -> Result<&mut OpenFile> {
+        let current = match self.current.take() {
+            Some(current) => current,
+            None => self.open_next()?,
+        };
+        Ok(self.current.insert(current))
+    }
+
+    fn leave_finished_file(&mut self) {
+        if self.current.take_if(|current| current.is_finished()).is_some() {
+            self.bytes_before_current += self.scan.files[self.cursor.file as usize].range_bytes();
+            self.cursor = Cursor { file: self.cursor.file + 1, row: 0 };
+        }
+    }
+
+    fn open_next(&mut self) -> Result<OpenFile> {
+        let (index, runtime) = (self.cursor.file as usize, Handle::current());
+        if self.scan.root.scheme() == "file" {
+            return runtime.block_on(open(self.scan.clone(), index, self.cursor.row));
+        }
+        let mut bytes_ahead = 0;
+        for (offset, file) in self.scan.files[index..].iter().enumerate().take(MAX_FILES_AHEAD) {
+            if offset >= self.ahead.len() {
+                let from_row = if offset == 0 { self.cursor.row } else { 0 };
+                let opening = runtime.spawn(open(self.scan.clone(), index + offset, from_row));
+                self.ahead.push_back(AbortOnDropHandle::new(opening));
+            }
+            bytes_ahead += file.range_bytes();
+            if offset > 0 && bytes_ahead >= self.scan.prefetch_bytes {
+                break;
+            }
+        }
+        let opening = self.ahead.pop_front().ok_or_else(|| Error::internal("no file is being opened"))?;
+        runtime.block_on(opening)?
+    }
+}
+
+async fn open(scan: Arc<Scan>, index: usize, from_row: u64) -> Result<OpenFile> {
+    let deleted = deletion_vector::hidden_rows(&scan.storage, &scan.root, &scan.files[index]);
+    OpenFile::open(scan.clone(), index, from_row, deleted).await
+}
+
+fn name_file(scan: &Scan, file: &ScanFile, error: Error) -> Error {
+    let name = storage::resolve(&scan.root, &file.path).map_or(file.path.clone(), |url| storage::display(&url));
+    let error = error.context(format_args!("cannot read data file {name}"));
+    match error.kind {
+        FailureKind::Table => {
+            error.with_remedy(format_args!("Restore the file, or choose a {VERSION} that does not use it"))
+        }
+        _ => error,
+    }
+}

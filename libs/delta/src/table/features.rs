@@ -1,0 +1,133 @@
+//! What our own reader and writer can do. The kernel approves features by its abilities, not the worker's.
+
+use delta_kernel::table_features::TableFeature;
+use deltasplit_common::schema::{Field, Type};
+use deltasplit_common::terms::VERSION;
+use deltasplit_common::{Error, Result};
+
+use super::Table;
+use super::definition::is_widening;
+
+const READER_FEATURES: [&str; 11] = [
+    "columnMapping",
+    "deletionVectors",
+    "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantShredding",
+    "variantShredding-preview",
+    "variantType",
+    "variantType-preview",
+];
+
+/// Those that ask nothing of a writer that adds and removes whole files, or that our commits see to.
+const WRITER_FEATURES: [&str; 16] = [
+    "appendOnly",
+    "changeDataFeed",
+    "deletionVectors",
+    "domainMetadata",
+    "inCommitTimestamp",
+    "invariants",
+    "rowTracking",
+    "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantShredding",
+    "variantShredding-preview",
+    "variantType",
+    "variantType-preview",
+];
+/// Those that bind only a writer of new rows, and not one that renames files.
+const FEATURES_ABOUT_ROWS: [&str; 6] =
+    ["allowColumnDefaults", "checkConstraints", "clustering", "columnMapping", "generatedColumns", "identityColumns"];
+/// What writer versions 3 to 6 each imply.
+const IMPLIED_FEATURES: [&str; 4] = ["checkConstraints", "generatedColumns", "columnMapping", "identityColumns"];
+
+pub(super) fn names(features: Option<&[TableFeature]>) -> Vec<String> {
+    let name = |feature: &TableFeature| Some(serde_json::to_value(feature).ok()?.as_str()?.to_owned());
+    features.unwrap_or_default().iter().map(|feature| name(feature).unwrap_or_else(|| format!("{feature:?}"))).collect()
+}
+
+impl Table {
+    pub fn check_readable(&self) -> Result<()> {
+        let protocol = self.snapshot.table_configuration().protocol();
+        let mut unknown = names(protocol.reader_features());
+        unknown.retain(|name| !READER_FEATURES.contains(&name.as_str()));
+        let need = match protocol.min_reader_version() {
+            version @ 4.. => format!("reader version {version}"),
+            _ if !unknown.is_empty() => format!("the reader feature {}", unknown.join(", ")),
+            _ => return self.schema.fields.iter().try_for_each(check_type_changes),
+        };
+        Err(Error::table(format_args!(
+            "{} needs {need}, which deltasplit does not have; upgrade deltasplit, or read a {VERSION} from before it was added",
+            self.root
+        )))
+    }
+
+    pub fn has_writer_feature(&self, name: &str) -> bool {
+        names(self.snapshot.table_configuration().protocol().writer_features()).iter().any(|feature| feature == name)
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.check_writer_features(true)
+    }
+
+    /// For a commit that keeps every file's contents.
+    pub fn check_renamable(&self) -> Result<()> {
+        self.check_writer_features(false)
+    }
+
+    fn check_writer_features(&self, writes_rows: bool) -> Result<()> {
+        self.check_readable()?;
+        let protocol = self.snapshot.table_configuration().protocol();
+        let mut unknown = names(protocol.writer_features());
+        unknown.retain(|name| !WRITER_FEATURES.contains(&name.as_str()));
+        unknown.retain(|name| writes_rows || !FEATURES_ABOUT_ROWS.contains(&name.as_str()));
+        let need = match protocol.min_writer_version() {
+            version @ 3..=6 if writes_rows => {
+                format!("writer version {version} ({})", IMPLIED_FEATURES[..version as usize - 2].join(", "))
+            }
+            version @ 8.. => format!("writer version {version}"),
+            _ if !unknown.is_empty() => format!("the writer feature {}", unknown.join(", ")),
+            _ if writes_rows && self.has_field_with("delta.invariants") => "the writer feature invariants".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(Error::table(format_args!(
+            "{} needs {need}, which deltasplit cannot honour; write to another table",
+            self.root
+        )))
+    }
+
+    /// Whether a field at any depth has this key in its metadata.
+    pub fn has_field_with(&self, key: &str) -> bool {
+        let has_key = |kind: &Type| matches!(kind, Type::Struct(fields) if fields.iter().any(|field| field.metadata.contains_key(key)));
+        Type::Struct(self.schema.fields.clone()).holds(&has_key)
+    }
+}
+
+fn check_type_changes(field: &Field) -> Result<()> {
+    let changes = field.metadata.get("delta.typeChanges").and_then(|changes| changes.as_array());
+    for change in changes.into_iter().flatten() {
+        let [from, to] = ["fromType", "toType"].map(|key| Type::from_name(change[key].as_str().unwrap_or("unknown")));
+        if !is_widening(&from, &to) {
+            return Err(Error::table(format_args!(
+                "column \"{}\" was changed from {from} to {to}, which type widening does not allow; rewrite the table",
+                field.name
+            )));
+        }
+    }
+    check_nested(&field.kind)
+}
+
+fn check_nested(kind: &Type) -> Result<()> {
+    match kind {
+        Type::Struct(fields) => fields.iter().try_for_each(check_type_changes),
+        Type::Array(element) => check_nested(element),
+        Type::Map(key, value) => check_nested(key).and_then(|()| check_nested(value)),
+        _ => Ok(()),
+    }
+}

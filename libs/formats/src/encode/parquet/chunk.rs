@@ -1,0 +1,14 @@
+//! A column chunk that is ready to be put into a file.
+
+use bytes::Bytes;
+use parquet::arrow::arrow_writer::ArrowColumnChunk;
+use parquet::file::metadata::ColumnChunkMetaData;
+
+pub enum EncodedChunk {
+    /// Its offsets count from the start of `data`.
+    Raw {
+        data: Bytes,
+        metadata: Box<ColumnChunkMetaData>,
+    },
+    General(Box<ArrowColumnChunk>),
+}

@@ -1,0 +1,91 @@
+//! What all the files of a split share, and what all the row groups of a file do.
+
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::SchemaRef;
+use deltasplit_common::Result;
+use deltasplit_common::split::ScanState;
+use deltasplit_common::value::Value;
+use deltasplit_proto::{ScanFile, TextLength};
+use deltasplit_storage::{Storage, parse_folder_url};
+use parquet::basic::CompressionCodec;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::schema::types::SchemaDescriptor;
+use url::Url;
+
+use super::calendar::Hybrid;
+use super::deleted::DeletedRows;
+use super::layout::Layout;
+use super::source::Source;
+use super::window;
+
+/// The files to read, and what to read of them.
+pub struct Scan {
+    pub storage: Arc<Storage>,
+    /// What the files' paths are relative to.
+    pub root: Url,
+    pub files: Vec<ScanFile>,
+    pub output_schema: SchemaRef,
+    /// How far ahead of the decoding remote files may be fetched.
+    pub prefetch_bytes: u64,
+    /// Set if whole row groups may go to the output undecoded.
+    pub copy_to: Option<CopyTarget>,
+    pub(super) state: ScanState,
+    /// For each field of the schema, the CHARs in it.
+    pub(super) chars: Vec<Vec<TextLength>>,
+    pub(super) window_bytes: u64,
+    /// What any row takes once it is decoded.
+    pub(super) fixed_row_bytes: u64,
+    /// Neighbouring files nearly always have the same schema.
+    pub(super) last_layout: Mutex<Option<Arc<Layout>>>,
+}
+
+impl Scan {
+    pub fn new(
+        storage: Arc<Storage>,
+        state: ScanState,
+        files: Vec<ScanFile>,
+        prefetch_bytes: u64,
+        copy_to: Option<CopyTarget>,
+    ) -> Result<Self> {
+        let fields = &state.schema.fields;
+        let chars: Vec<Vec<_>> = fields
+            .iter()
+            .map(|field| field.text_lengths().into_iter().filter(|text| text.is_padded).collect())
+            .collect();
+        let padding_bytes: u64 = chars.iter().flatten().map(|text| u64::from(text.length)).sum();
+        Ok(Self {
+            fixed_row_bytes: padding_bytes
+                + fields.iter().map(|field| window::fixed_bytes(&field.kind.arrow_type())).sum::<u64>(),
+            window_bytes: window::target_bytes(prefetch_bytes),
+            last_layout: Mutex::default(),
+            root: parse_folder_url(&state.table_root)?,
+            output_schema: state.output_schema(),
+            storage,
+            state,
+            files,
+            chars,
+            prefetch_bytes,
+            copy_to,
+        })
+    }
+}
+
+/// What the row groups of a file share.
+pub(super) struct FileContext {
+    pub scan: Arc<Scan>,
+    pub source: Arc<Source>,
+    pub metadata: Arc<ParquetMetaData>,
+    pub layout: Arc<Layout>,
+    pub hybrid: Hybrid,
+    pub deleted: Option<DeletedRows>,
+    /// One for each field of the scan's schema. Fields that the file does not store have this value.
+    pub constants: Vec<Option<Value>>,
+}
+
+/// What the output promises.
+pub struct CopyTarget {
+    pub schema: SchemaDescriptor,
+    pub codec: CompressionCodec,
+    pub max_bytes: u64,
+}

@@ -1,0 +1,114 @@
+//! How many rows are decoded at once.
+//!
+//! The footer gives a row's average size once decoded, which sets the first window. Large rows may lie
+//! together, so each page is also weighed before it is decoded, and the window shrinks if it must.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use arrow::datatypes::DataType;
+use deltasplit_common::Result;
+use parquet::basic::Type as Physical;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::ColumnDescriptor;
+
+use crate::decode::pages::{PageLoad, PageMeter};
+
+pub const MAX_ROWS: usize = 8192;
+pub const MAX_BYTES: u64 = 4 << 20;
+const MIN_BYTES: u64 = 1 << 20;
+/// A window may be this many times larger than was meant before it is read again in smaller ones.
+const TOLERANCE: u64 = 4;
+
+/// What a window should hold, for a slot that may use `budget_bytes` for reading.
+pub fn target_bytes(budget_bytes: u64) -> u64 {
+    (budget_bytes / 2).clamp(MIN_BYTES, MAX_BYTES)
+}
+
+/// A power of two, so that a smaller window always divides a larger.
+pub fn rows_for(target_bytes: u64, row_bytes: u64) -> usize {
+    1 << (target_bytes / row_bytes.max(1)).clamp(1, MAX_ROWS as u64).ilog2()
+}
+
+/// What every row takes in an array of this type, even a null that no file stores.
+pub fn fixed_bytes(kind: &DataType) -> u64 {
+    match kind {
+        DataType::Struct(fields) => fields.iter().map(|field| fixed_bytes(field.data_type())).sum(),
+        DataType::Utf8View | DataType::BinaryView => 16,
+        DataType::List(_) | DataType::Map(..) => 4,
+        other => other.primitive_width().unwrap_or(1) as u64,
+    }
+}
+
+/// What a chunk takes once decoded, beyond the `fixed_bytes` of its rows.
+pub fn variable_bytes(chunk: &ColumnChunkMetaData) -> u64 {
+    let [values, bytes] = [chunk.num_values(), chunk.uncompressed_size()].map(|number| number.max(0) as u64);
+    variable(chunk.column_descr(), values, bytes)
+}
+
+fn variable(column: &ColumnDescriptor, values: u64, stored_bytes: u64) -> u64 {
+    let (value_bytes, text_bytes) = match column.physical_type() {
+        Physical::BYTE_ARRAY => (16, stored_bytes),
+        Physical::FIXED_LEN_BYTE_ARRAY => (16, values.saturating_mul(column.type_length().max(0) as u64)),
+        Physical::BOOLEAN => (1, 0),
+        Physical::INT32 | Physical::FLOAT => (4, 0),
+        Physical::INT64 | Physical::INT96 | Physical::DOUBLE => (8, 0),
+    };
+    // Each item of a list also has two levels while it is decoded.
+    let items_bytes = if column.max_rep_level() > 0 { values.saturating_mul(value_bytes + 4) } else { 0 };
+    text_bytes.saturating_add(items_bytes)
+}
+
+/// Adds up the pages that the columns of one window load.
+pub struct WindowMeter {
+    rows: usize,
+    target_bytes: u64,
+    first_row: AtomicUsize,
+    spent_bytes: AtomicU64,
+}
+
+impl WindowMeter {
+    pub fn new(rows: usize, target_bytes: u64) -> Arc<Self> {
+        Arc::new(Self { rows, target_bytes, first_row: AtomicUsize::new(0), spent_bytes: AtomicU64::new(0) })
+    }
+
+    pub fn start_window(&self, first_row: usize) {
+        self.first_row.store(first_row, Relaxed);
+        self.spent_bytes.store(0, Relaxed);
+    }
+
+    /// For one column's earlier window, which is decoded only to be dropped.
+    pub fn apart<T>(&self, first_row: usize, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (row, spent) = (self.first_row.swap(first_row, Relaxed), self.spent_bytes.swap(0, Relaxed));
+        let decoded = decode()?;
+        self.first_row.store(row, Relaxed);
+        self.spent_bytes.store(spent, Relaxed);
+        Ok(decoded)
+    }
+
+    /// The window to go on with, if this one has proved too large.
+    pub fn smaller_window(&self) -> Option<usize> {
+        let spent = self.spent_bytes.load(Relaxed);
+        (self.rows > 1 && spent > TOLERANCE * self.target_bytes)
+            .then(|| rows_for(self.target_bytes, spent / self.rows as u64).min(self.rows / 2))
+    }
+
+    pub fn for_pages(self: &Arc<Self>) -> PageMeter {
+        let meter = self.clone();
+        Arc::new(move |column, PageLoad { rows, values, bytes }| {
+            // A list's pages may be loaded only to be skipped.
+            if rows.end <= meter.first_row.load(Relaxed) {
+                return Ok(());
+            }
+            // A page with more rows than a window serves several.
+            let windows = rows.len().div_ceil(meter.rows).max(1) as u64;
+            meter.spent_bytes.fetch_add((variable(column, values as u64, bytes) / windows).min(1 << 48), Relaxed);
+            match meter.smaller_window() {
+                Some(_) => Err(ParquetError::General("the window is too large".to_owned())),
+                None => Ok(()),
+            }
+        })
+    }
+}

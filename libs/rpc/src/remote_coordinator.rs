@@ -1,0 +1,133 @@
+//! The gRPC client for one coordinator.
+
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::coordinator_client::CoordinatorClient;
+use deltasplit_proto::{
+    Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, RepairRequest, StreamEvent, StreamRequest,
+    Timeline, WorkerStatus,
+};
+use futures::{StreamExt, TryStreamExt};
+use tonic::metadata::MetadataValue;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::{Connection, CoordinatorApi, MAX_ROWS_MESSAGE_BYTES, Replies, Security, rows};
+
+/// Marks a call that a standby has passed on, so that two standbys cannot pass it back and forth.
+pub const FORWARDED: &str = "deltasplit-forwarded";
+
+pub struct RemoteCoordinator {
+    connection: Connection,
+    forwarding: bool,
+}
+
+impl RemoteCoordinator {
+    pub fn new(url: &str, security: &Security) -> Result<Self> {
+        Ok(Self { connection: security.connect(url)?, forwarding: false })
+    }
+
+    fn client(&self) -> CoordinatorClient<Connection> {
+        CoordinatorClient::new(self.connection.clone()).max_decoding_message_size(MAX_ROWS_MESSAGE_BYTES)
+    }
+
+    pub fn forwarding(url: &str, security: &Security) -> Result<Self> {
+        Ok(Self { forwarding: true, ..Self::new(url, security)? })
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        if self.forwarding {
+            request.metadata_mut().insert(FORWARDED, MetadataValue::from_static("1"));
+        }
+        request
+    }
+
+    /// For a client, waiting cannot mend a failed handshake. A standby's client may try another coordinator.
+    fn failure(&self, status: Status) -> Error {
+        crate::tls_failure(&status).filter(|_| !self.forwarding).unwrap_or_else(|| status.into())
+    }
+}
+
+fn replies<T: Send + 'static>(response: Response<Streaming<T>>) -> Replies<T> {
+    response.into_inner().map_err(Error::from).boxed()
+}
+
+#[async_trait::async_trait]
+impl CoordinatorApi for RemoteCoordinator {
+    async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
+        let call = |connection| async { CoordinatorClient::new(connection).stream_rows(self.request(request)).await };
+        let events = rows::receive(&self.connection, call).await.map_err(|status| self.failure(status))?;
+        Ok(events.map_err(Error::from).boxed())
+    }
+
+    async fn submit(&self, job: Job) -> Result<JobStatus> {
+        Ok(self.client().submit(self.request(job)).await.map_err(|status| self.failure(status))?.into_inner())
+    }
+
+    async fn watch_job(&self, id: String) -> Result<Replies<JobStatus>> {
+        Ok(replies(self.client().watch_job(self.request(JobRef { id })).await.map_err(|status| self.failure(status))?))
+    }
+
+    async fn get_job(&self, id: String) -> Result<Job> {
+        Ok(self
+            .client()
+            .get_job(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
+    }
+
+    async fn cancel_job(&self, id: String) -> Result<JobStatus> {
+        Ok(self
+            .client()
+            .cancel_job(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
+    }
+
+    async fn retry_job(&self, id: String) -> Result<JobStatus> {
+        Ok(self
+            .client()
+            .retry_job(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
+    }
+
+    async fn list_jobs(&self) -> Result<Vec<JobStatus>> {
+        Ok(self
+            .client()
+            .list_jobs(self.request(ListRequest {}))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner()
+            .jobs)
+    }
+
+    async fn list_workers(&self) -> Result<Vec<WorkerStatus>> {
+        Ok(self
+            .client()
+            .list_workers(self.request(ListRequest {}))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner()
+            .workers)
+    }
+
+    async fn get_timeline(&self, id: String) -> Result<Timeline> {
+        Ok(self
+            .client()
+            .get_timeline(self.request(JobRef { id }))
+            .await
+            .map_err(|status| self.failure(status))?
+            .into_inner())
+    }
+
+    async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>> {
+        Ok(replies(self.client().repair(self.request(request)).await.map_err(|status| self.failure(status))?))
+    }
+
+    async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {
+        Ok(replies(self.client().inspect(self.request(request)).await.map_err(|status| self.failure(status))?))
+    }
+}
