@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 "PredicateNode.values",
                 "PredicateNode.other_column",
             ] {
-                config.field_attribute(path(field), r#"#[serde(default, skip_serializing_if = "crate::is_default")]"#);
+                config.field_attribute(path(field), r#"#[serde(default, skip_serializing_if = "is_default")]"#);
             }
         })
         .compile_protos(&["deltasplit/v1/coordinator.proto", "deltasplit/v1/worker.proto"], &["."])

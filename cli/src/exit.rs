@@ -51,7 +51,7 @@ pub fn remove_at_exit(path: PathBuf) {
 
 /// Writes a line to standard error, which may be closed. Tables' text cannot steer the terminal through it.
 pub fn say(line: impl std::fmt::Display) {
-    _ = writeln!(io::stderr(), "{}", crate::output::grid::printable(&line.to_string()));
+    _ = writeln!(io::stderr(), "{}", crate::terminal::printable(&line.to_string()));
 }
 
 pub fn finish(outcome: Outcome) -> ! {

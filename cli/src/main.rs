@@ -2,8 +2,8 @@
 
 mod allocator;
 mod args;
-mod backend;
 mod commands;
+mod connect;
 mod exit;
 mod input;
 mod output;
@@ -11,6 +11,7 @@ mod process;
 mod progress;
 mod server;
 mod status;
+mod terminal;
 mod wording;
 
 use clap::Parser;
@@ -31,14 +32,14 @@ fn main() {
             Some(error) => tracing::error!(%error, "work has failed"),
             None => tracing::error!(bug, "a bug in deltasplit"),
         });
-        process::start_runtime(backend::cores(), |error| tracing::error!(%error, "work is stuck"))
+        process::start_runtime(process::cores(), |error| tracing::error!(%error, "work is stuck"))
     } else {
         allocator::huge::start();
         panics::set_hook(|bug| match process::refused_thread(bug) {
             Some(error) => exit::finish(Err(error.into())),
             None => exit::say(format_args!("deltasplit {bug}")),
         });
-        process::start_runtime(backend::cores(), |error| exit::finish(Err(error.into())))
+        process::start_runtime(process::cores(), |error| exit::finish(Err(error.into())))
     };
     let runtime = runtime.unwrap_or_else(|error| exit::finish(Err(error.into())));
     let outcome = panics::catch_bug(|| Ok(runtime.block_on(commands::run(command))));

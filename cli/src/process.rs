@@ -1,19 +1,25 @@
 //! Starting the process's threads, and living within the limits that the system sets on it.
 
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
 use deltasplit_common::panics::catch_damage;
 use deltasplit_common::{Error, Result};
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// They only move bytes: decoding has threads of its own.
+/// The async threads only wait on sockets and pass buffers on, so a few are enough. Decoding has threads of its own.
 const MAX_ASYNC_THREADS: usize = 16;
 /// Filters and expressions are evaluated recursively, up to their limits on nesting.
 const STACK_BYTES: usize = 16 << 20;
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 /// macOS refuses a higher soft limit, whatever the hard one is.
 const MAX_OPEN_FILES: libc::rlim_t = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
+
+pub fn cores() -> usize {
+    // Asking reads several files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
 
 pub fn no_thread(cause: impl std::fmt::Display) -> Error {
     Error::internal(format_args!(

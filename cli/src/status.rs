@@ -1,18 +1,8 @@
 //! A job's status for people.
 
 use bytesize::ByteSize;
-use deltasplit_common::{Error, Result};
-use deltasplit_proto::{JobState, JobStatus};
+use deltasplit_proto::JobStatus;
 use indicatif::HumanCount;
-
-/// How an ended job ended.
-pub fn outcome(status: &JobStatus) -> Result<()> {
-    match (status.state(), &status.error) {
-        (JobState::Succeeded, _) => Ok(()),
-        (_, Some(failure)) => Err(failure.clone().into()),
-        (state, None) => Err(Error::internal(format_args!("job {} is {}", status.id, state.name()))),
-    }
-}
 
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })

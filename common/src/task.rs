@@ -22,6 +22,9 @@ pub trait Step {
     /// The schema of the batches that `apply` returns.
     fn schema(&self) -> SchemaRef;
 
-    /// Warnings and counters go into `notes`, the next chunk for the coordinator. They are sent even if this fails.
+    /// Whether each row comes out again in its place. If so, it need not be shown the rows past a task's limit.
+    fn keeps_every_row(&self) -> bool;
+
+    /// Warnings and counters go into `notes`, the next chunk for the coordinator. They are sent even if this fails on a row.
     fn apply(&mut self, batch: RecordBatch, notes: &mut Chunk) -> Result<RecordBatch>;
 }

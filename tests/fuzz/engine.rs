@@ -73,14 +73,9 @@ impl Engine {
         let _context = runtime.enter();
         let worker = Worker::new(Stores::default(), 1);
         let leader = Leader::alone(Settings {
-            stores: Stores::default(),
-            catalog: None,
             policy: Policy { max_attempts: 1, ..Policy::default() },
-            max_jobs: usize::MAX,
             job_retention: Duration::ZERO,
-            worker_wait: Duration::MAX,
-            scratch: None,
-            metrics: Default::default(),
+            ..Settings::new(Stores::default())
         });
         leader.set_workers(vec![worker.info("embedded")], |_| Ok(Arc::new(worker.clone())));
         Self { runtime, leader }

@@ -8,8 +8,8 @@ mod mutate;
 
 use std::path::{Path, PathBuf};
 
-use deltasplit_coordinator::Offset;
-use deltasplit_coordinator::state::{self, Held, Pending, State};
+use deltasplit_client::state::{self, Held, Pending, State};
+use deltasplit_delta::plan::batches::Offset;
 use deltasplit_druid::Spec;
 use deltasplit_proto::{DeltaSplit, Read, Report};
 use deltasplit_rpc::flight::TicketCursor;

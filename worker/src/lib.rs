@@ -1,130 +1,30 @@
-//! A split goes in; batches or staged files come out. A worker never opens `_delta_log`.
+//! Runs tasks. A task is a source, a list of steps and a sink, and it is all that a worker is told.
+//!
+//! A worker keeps nothing between tasks, and never opens `_delta_log`. It publishes nothing either: what it
+//! stages counts only if the coordinator's committer takes it.
+//!
+//! ```no_run
+//! use deltasplit_proto::{CountSink, DeltaSplit, Task, sink, source};
+//! use deltasplit_rpc::WorkerApi;
+//! use deltasplit_worker::Worker;
+//! use futures::TryStreamExt;
+//!
+//! # async fn example(split: DeltaSplit) -> deltasplit_common::Result<()> {
+//! let task = Task::new(source::Kind::Split(split)).with_sink(sink::Kind::Count(CountSink {}));
+//! let worker = Worker::new(Default::default(), 1);
+//! let chunks: Vec<_> = worker.run(Task { memory_bytes: 64 << 20, ..task }).await?.try_collect().await?;
+//! println!("{} rows", chunks.iter().map(|chunk| chunk.rows).sum::<u64>());
+//! # Ok(())
+//! # }
+//! ```
 
-mod changes;
-mod flight;
-mod outbox;
+mod fronts;
 mod registration;
-mod rollup;
-mod service;
+mod sources;
+mod steps;
 mod task;
-mod write;
+mod worker;
 
-use std::sync::Arc;
-
-use deltasplit_common::{Error, RELEASE, Result, random_id};
-use deltasplit_proto::{Chunk, Task, WorkerInfo};
-use deltasplit_rpc::{Replies, WorkerApi};
-use deltasplit_storage::Stores;
-pub use flight::Flights;
-use futures::StreamExt;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
+pub use fronts::{Flights, grpc_service};
 pub use registration::stay_registered;
-pub use service::grpc_service;
-use tokio::sync::{Semaphore, mpsc};
-use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-
-/// Tasks allowed beyond one per slot: a stopped one takes a moment to end, and a deposed leader's linger.
-const SPARE_TASKS_PER_SLOT: usize = 3;
-
-#[derive(Clone)]
-pub struct Worker {
-    id: String,
-    slots: u32,
-    stores: Stores,
-    admission: Arc<Semaphore>,
-    tasks: TaskTracker,
-    draining: CancellationToken,
-    metrics: Metrics,
-}
-
-#[derive(Clone, Default)]
-struct Metrics {
-    running: Gauge,
-    splits: Counter,
-    failures: Counter,
-    rows: Counter,
-    flight_bytes: Counter,
-}
-
-impl Worker {
-    /// Each slot is a thread that reads one split at a time.
-    pub fn new(stores: Stores, slots: u32) -> Self {
-        Self {
-            id: random_id(),
-            slots,
-            stores,
-            admission: Arc::new(Semaphore::new(slots as usize * (1 + SPARE_TASKS_PER_SLOT))),
-            tasks: TaskTracker::new(),
-            draining: CancellationToken::new(),
-            metrics: Metrics::default(),
-        }
-    }
-
-    pub fn info(&self, address: &str) -> WorkerInfo {
-        WorkerInfo {
-            id: self.id.clone(),
-            address: address.to_owned(),
-            slots: self.slots,
-            draining: self.is_draining(),
-            release: RELEASE.to_owned(),
-        }
-    }
-
-    pub fn is_draining(&self) -> bool {
-        self.draining.is_cancelled()
-    }
-
-    /// Refuses new tasks, and returns when the running ones have ended.
-    pub async fn drain(&self) {
-        self.draining.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
-    }
-
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        let metrics = self.metrics.clone();
-        registry.register("worker_tasks_running", "Splits being read now", metrics.running);
-        registry.register("worker_splits", "Splits read to their end", metrics.splits);
-        registry.register("worker_failures", "Tasks that ended in an error", metrics.failures);
-        registry.register("worker_rows", "Rows streamed or written", metrics.rows);
-        registry.register("worker_flight_bytes", "Bytes of rows sent over Flight", metrics.flight_bytes);
-    }
-}
-
-#[async_trait::async_trait]
-impl WorkerApi for Worker {
-    async fn run(&self, task: Task) -> Result<Replies<Chunk>> {
-        self.check_open()?;
-        self.start(task).await
-    }
-}
-
-impl Worker {
-    fn check_open(&self) -> Result<()> {
-        if self.is_draining() { Err(Error::busy("the worker is draining")) } else { Ok(()) }
-    }
-
-    async fn start(&self, task: Task) -> Result<Replies<Chunk>> {
-        let admitted = self.admission.clone().acquire_owned().await.map_err(Error::internal)?;
-        // Room for one chunk: a reader that stops taking them stops the decoding, and so the fetching.
-        let (sender, receiver) = mpsc::channel(1);
-        let worker = self.clone();
-        self.tasks.spawn_blocking(move || {
-            let _admitted = admitted;
-            worker.metrics.running.inc();
-            if let Err(error) = task::run(&worker, task, &sender)
-                && !sender.is_closed()
-            {
-                tracing::warn!(%error, "task failed");
-                worker.metrics.failures.inc();
-                _ = sender.blocking_send(Err(error));
-            }
-            worker.metrics.running.dec();
-        });
-        Ok(ReceiverStream::new(receiver).boxed())
-    }
-}
+pub use worker::Worker;

@@ -1,189 +1,112 @@
-//! One attempt at one task, on a thread of its own: get rows, encode or stage them, and report.
-
-use std::sync::Arc;
+//! The worker's loop: one attempt at one task, on a thread of its own.
+//!
+//! It takes batches from a source, through steps, to a sink's writer. It knows none of their kinds.
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use deltasplit_aggregate::GroupTable;
-use deltasplit_common::panics::catch_bug;
-use deltasplit_common::schema::views;
-use deltasplit_common::split::ScanState;
-use deltasplit_common::{Error, Result};
-use deltasplit_delta::SplitReader;
-use deltasplit_druid::{Ingestion, Spec};
-use deltasplit_formats::encode::Encoder;
-use deltasplit_proto::task::Rollup;
-use deltasplit_proto::{Chunk, Cursor, Format, Task};
-use tokio::runtime::Handle;
+use deltasplit_common::task::Step;
+use deltasplit_common::{Error, FailureKind, RELEASE, Result};
+use deltasplit_proto::{Chunk, Task};
+use deltasplit_sinks::{OpenWriter, Outbox, SinkWriter, WriterContext};
+use deltasplit_storage::Stores;
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::mpsc::Sender;
 
-use crate::Worker;
-use crate::changes::{NetChanges, Weighing};
-use crate::outbox::Outbox;
-use crate::rollup::{self, BucketReader};
-use crate::write::{self, SplitWriter};
+use crate::sources::{Source, SourceContext, open_source};
+use crate::steps::open_step;
 
-enum Source {
-    Split(Box<SplitReader>, Option<Box<Ingestion>>),
-    Bucket(BucketReader),
+/// What a task is lent of its worker.
+pub struct Resources<'a> {
+    pub stores: &'a Stores,
+    pub slots: u32,
+    pub open_writer: OpenWriter,
+    /// Counts the rows that were streamed or written.
+    pub rows: &'a Counter,
 }
 
-enum Sink {
-    Count,
-    Stream(Encoder),
-    Folder(Box<SplitWriter>),
+/// A kind that a later release has added arrives as no kind at all.
+fn known<T>(kind: Option<T>, part: &str) -> Result<T> {
+    kind.ok_or_else(|| {
+        Error::request(format_args!("the task has no {part} that this release ({RELEASE}) knows; upgrade the worker"))
+    })
 }
 
-pub(crate) fn run(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Result<()> {
-    catch_bug(|| run_to_end(worker, task, sender))?;
-    worker.metrics.splits.inc();
+pub fn run(task: Task, resources: &Resources, sender: &Sender<Result<Chunk>>) -> Result<()> {
+    let Task { source, steps: wanted_steps, sink, cursor, limit, memory_bytes } = task;
+    let mut outbox = Outbox::new(sender, resources.rows);
+    // Half of the slot's share is for reading ahead, and half for aggregating or writing.
+    let (stores, budget_bytes) = (resources.stores, memory_bytes / u64::from(resources.slots) / 2);
+
+    let context = SourceContext { stores, cursor: cursor.unwrap_or_default(), budget_bytes, pulse: outbox.pulse() };
+    let mut source = open_source(known(source.and_then(|source| source.kind), "source")?, &context)?;
+    let (mut schema, mut steps) = (source.schema(), Vec::new());
+    for step in wanted_steps {
+        let step = open_step(known(step.kind, "step")?, schema, source.table_schema())?;
+        schema = step.schema();
+        steps.push(step);
+    }
+    let context = WriterContext { schema, storage: &stores.output, budget_bytes, pulse: outbox.pulse() };
+    let mut writer = (resources.open_writer)(known(sink.and_then(|sink| sink.kind), "sink")?, context)?;
+    outbox.delivery = writer.delivery();
+    // Rows that no step has to see, and that no limit can cut, need not be decoded.
+    if let Some(target) = writer.copy_target().filter(|_| steps.is_empty() && limit.is_none()) {
+        source.allow_copies(target);
+    }
+
+    pass_rows(&mut *source, &mut steps, &mut *writer, limit.unwrap_or(u64::MAX), &mut outbox)?;
+    writer.finish(&mut outbox)?;
+    outbox.send_last(source.position())?;
+    writer.hand_over();
     Ok(())
 }
 
-fn run_to_end(worker: &Worker, task: Task, sender: &Sender<Result<Chunk>>) -> Result<()> {
-    let (split, output, cursor) =
-        (task.split.unwrap_or_default(), task.output.unwrap_or_default(), task.cursor.unwrap_or_default());
-    let planned = split.state.ok_or_else(|| Error::request("the split has no state"))?;
-    let state = ScanState::new(&planned)?;
-    Handle::current().block_on(
-        worker
-            .stores
-            .tables
-            .use_vended_credentials(&planned.table_name, &deltasplit_storage::parse_folder_url(&state.table_root)?),
-    )?;
-    let ingestion = task
-        .spec_json
-        .map(|spec| Ingestion::new(Spec::parse(&spec)?, &state.schema, task.now_micros).map(Box::new))
-        .transpose()?;
-    let schema: SchemaRef =
-        ingestion.as_ref().map_or_else(|| state.output_schema(), |ingestion| Arc::clone(ingestion.schema()));
-    // Half of the slot's share is for reading ahead, and half for aggregating or writing.
-    let budget_bytes = task.memory_bytes / u64::from(worker.slots) / 2;
-    let is_staged = !task.staging_prefix.is_empty();
-    let mut outbox =
-        Outbox::new(sender, &worker.metrics.rows, is_staged || matches!(task.rollup, Some(Rollup::Aggregate(_))));
-    let (tables, outputs) = (worker.stores.tables.clone(), &worker.stores.output);
-    let may_copy = is_staged && ingestion.is_none() && task.limit.is_none();
-    let mut watches_line_breaks = is_staged && ingestion.is_some() && output.format() == Format::Csv;
-    let copy_to = write::copy_target(&output, &schema).filter(|_| may_copy);
-    let reader = |state| SplitReader::new(tables, state, split.files, cursor, budget_bytes, copy_to);
-
-    let mut source = match (task.rollup, ingestion) {
-        (None, ingestion) => Source::Split(Box::new(reader(state)?), ingestion),
-        (Some(Rollup::Aggregate(stage)), Some(ingestion)) => {
-            let add = |table: &mut GroupTable, batch: &RecordBatch, outbox: &mut Outbox| {
-                table
-                    .add(&outbox.shape(&ingestion, batch)?.to_rollup_input(ingestion.grouping().input_schema())?)
-                    .map(drop)
-            };
-            return rollup::aggregate(
-                reader(state)?,
-                &ingestion.grouping(),
-                add,
-                &stage,
-                outputs,
-                budget_bytes,
-                outbox,
-            );
-        }
-        (Some(Rollup::Merge(stage)), Some(ingestion)) => {
-            let mut merger = rollup::merge(&ingestion.grouping(), stage, outputs, budget_bytes, outbox.pulse())?;
-            Source::Bucket(BucketReader::new(cursor, move || merger.next_batch()))
-        }
-        (Some(Rollup::Aggregate(stage)), None) => {
-            let weighing = Weighing::new(&state)?;
-            let (grouping, reader) = (weighing.grouping(&state), reader(weighing.whole_rows(state))?);
-            let add = |table: &mut GroupTable, batch: &RecordBatch, _: &mut Outbox| weighing.add(table, batch);
-            return rollup::aggregate(reader, &grouping, add, &stage, outputs, budget_bytes, outbox);
-        }
-        (Some(Rollup::Merge(stage)), None) => {
-            let weighing = Weighing::new(&state)?;
-            let merger = rollup::merge(&weighing.grouping(&state), stage, outputs, budget_bytes, outbox.pulse())?;
-            let mut changes = NetChanges::new(merger, state, weighing);
-            Source::Bucket(BucketReader::new(cursor, move || changes.next_batch()))
-        }
-    };
-    let plain = task.without_views.then(|| views::plain_schema(&schema));
-    let mut sink = if is_staged {
-        Sink::Folder(Box::new(SplitWriter::new(
-            outputs,
-            &task.staging_prefix,
-            &output,
-            &schema,
-            budget_bytes,
-            outbox.pulse(),
-        )?))
-    } else if task.count {
-        Sink::Count
-    } else {
-        Sink::Stream(Encoder::new(output.format(), output.compression(), plain.as_ref().unwrap_or(&schema))?)
-    };
-    let mut remaining = task.limit.unwrap_or(u64::MAX);
-    while remaining > 0 {
-        if let (Source::Split(reader, _), Sink::Folder(writer)) = (&mut source, &mut sink)
-            && let Some(rows) = reader.copy_group(|chunks, rows| writer.copy(chunks, rows))?
-        {
-            outbox.chunk.rows += rows;
-            outbox.send_if_due(source.position())?;
-            continue;
-        }
-        let Some(mut batch) = source.next_batch(&mut outbox)? else { break };
-        if batch.num_rows() as u64 > remaining {
-            batch = batch.slice(0, remaining as usize);
-        }
-        remaining -= batch.num_rows() as u64;
-        outbox.chunk.rows += batch.num_rows() as u64;
-        match &mut sink {
-            _ if batch.num_rows() == 0 => {}
-            Sink::Count => {}
-            Sink::Stream(encoder) => {
-                if let Some(plain) = &plain {
-                    batch = views::to_plain(&batch, plain)?;
-                }
-                outbox.add_data(|pieces| encoder.encode(&batch, pieces))?;
-            }
-            Sink::Folder(writer) => {
-                write::check_required(&batch, &task.required)?;
-                if watches_line_breaks && let Some(warning) = deltasplit_druid::line_break_warning(&batch) {
-                    outbox.chunk.warnings.push(warning);
-                    watches_line_breaks = false;
-                }
-                writer.write(&write::fit_lengths(batch.clone(), &task.text_lengths)?)?;
+fn pass_rows(
+    source: &mut dyn Source,
+    steps: &mut [Box<dyn Step>],
+    writer: &mut dyn SinkWriter,
+    mut rows_wanted: u64,
+    outbox: &mut Outbox,
+) -> Result<()> {
+    while rows_wanted > 0 {
+        if !source.copy_next(&mut |chunks, rows| writer.copy(chunks, rows, outbox))? {
+            let Some(batch) = source.next_batch()? else { break };
+            let batch = apply(steps, batch, rows_wanted, outbox)?;
+            rows_wanted -= batch.num_rows() as u64;
+            if batch.num_rows() > 0 {
+                writer.write(&batch, outbox)?;
             }
         }
         // The cursor is past the rows that a limit cut off, so that chunk must be the last.
-        if remaining > 0 && task.single_batches && batch.num_rows() > 0 {
-            outbox.send(source.position())?;
-        } else if remaining > 0 {
+        if rows_wanted > 0 {
             outbox.send_if_due(source.position())?;
         }
-    }
-    if let Sink::Folder(writer) = &mut sink {
-        outbox.chunk.staged = writer.finish()?;
-        outbox.chunk.warnings.extend(writer.warnings());
-    }
-    outbox.send_last(source.position())?;
-    if let Sink::Folder(writer) = sink {
-        writer.hand_over();
     }
     Ok(())
 }
 
-impl Source {
-    fn next_batch(&mut self, outbox: &mut Outbox) -> Result<Option<RecordBatch>> {
-        match self {
-            Self::Bucket(reader) => reader.next_batch(),
-            Self::Split(reader, None) => reader.next_batch(),
-            Self::Split(reader, Some(ingestion)) => {
-                reader.next_batch()?.map(|batch| ingestion.rows(outbox.shape(ingestion, &batch)?)).transpose()
-            }
-        }
+/// Gives at most `rows_wanted` rows.
+fn apply(
+    steps: &mut [Box<dyn Step>],
+    mut batch: RecordBatch,
+    rows_wanted: u64,
+    outbox: &mut Outbox,
+) -> Result<RecordBatch> {
+    // A row past the limit is never written, so it must not fail a check either. The batch is therefore cut as
+    // soon as no later step can drop a row.
+    let (before_cut, after_cut) =
+        steps.split_at_mut(steps.iter().rposition(|step| !step.keeps_every_row()).map_or(0, |at| at + 1));
+    for step in before_cut {
+        batch = apply_one(&mut **step, batch, outbox)?;
     }
+    if batch.num_rows() as u64 > rows_wanted {
+        batch = batch.slice(0, rows_wanted as usize);
+    }
+    after_cut.iter_mut().try_fold(batch, |batch, step| apply_one(&mut **step, batch, outbox))
+}
 
-    fn position(&self) -> (Cursor, u64) {
-        match self {
-            Self::Split(reader, _) => (reader.cursor(), reader.bytes_done()),
-            Self::Bucket(reader) => (reader.cursor(), 0),
-        }
+fn apply_one(step: &mut dyn Step, batch: RecordBatch, outbox: &mut Outbox) -> Result<RecordBatch> {
+    let applied = step.apply(batch, &mut outbox.chunk);
+    if applied.as_ref().is_err_and(|error| error.kind == FailureKind::Rows) {
+        outbox.send_notes();
     }
+    applied
 }

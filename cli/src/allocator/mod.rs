@@ -79,7 +79,7 @@ pub fn keep_freed_buffers() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 16 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
         // Threads come and go, and each arena keeps what was freed in it.
-        libc::mallopt(libc::M_ARENA_MAX, crate::backend::cores() as libc::c_int);
+        libc::mallopt(libc::M_ARENA_MAX, crate::process::cores() as libc::c_int);
     }
 }
 

@@ -8,7 +8,7 @@ use deltasplit_catalog::Catalog;
 use deltasplit_common::{Error, Result, text_file};
 use deltasplit_rpc::{Security, Tls, Token};
 
-use super::duration;
+use super::values::duration;
 use crate::input;
 
 #[derive(Args)]
@@ -101,4 +101,13 @@ pub(super) fn read_pem(path: &Option<PathBuf>) -> Result<Option<Vec<u8>>> {
 
 pub(super) fn read_tls(ca: &Option<PathBuf>, cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Result<Tls> {
     Ok(Tls { ca: read_pem(ca)?, identity: read_pem(cert)?.zip(read_pem(key)?), client_ca: None })
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub connection: Connection,
 }

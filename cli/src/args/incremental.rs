@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 
-use super::{ReportArgs, duration, size};
+use super::connection::ReportArgs;
+use super::values::{duration, size};
 
 #[derive(Args, Default)]
 #[command(group = ArgGroup::new("batched").args(["state", "follow"]).multiple(true).conflicts_with_all(["limit", "count", "shard", "job_id", "replace_where"]))]

@@ -5,16 +5,18 @@ mod incremental;
 mod output;
 mod read;
 mod server;
+mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-pub use connection::{CatalogArgs, Connection, Credentials};
+pub use connection::{CatalogArgs, Connection, Credentials, ReportArgs};
 pub use incremental::{StateCommand, StateRef, TriggerArgs};
-pub use output::{Destination, OutputArgs, RowFormat};
+pub use output::{Destination, OutputArgs};
 pub use read::{ReadArgs, Snapshot, Tuning, read_of};
 pub use server::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
+use values::duration;
 
 /// Gets rows out of Delta Lake, exactly and fast, on one machine or many.
 #[derive(Parser)]
@@ -197,15 +199,6 @@ pub struct JobRef {
 }
 
 #[derive(Args)]
-pub struct ReportArgs {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    #[command(flatten)]
-    pub connection: Connection,
-}
-
-#[derive(Args)]
 pub struct ScanArgs {
     #[command(flatten)]
     pub read: ReadArgs,
@@ -240,19 +233,6 @@ pub struct JobArgs {
     pub quiet: bool,
     #[command(flatten)]
     pub connection: Connection,
-}
-
-fn size(text: &str) -> Result<u64, String> {
-    let bytes = text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-    bytes.filter(|bytes| *bytes > 0).ok_or("give a size above 0, such as 64MiB or 2GB".to_owned())
-}
-
-/// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, String> {
-    const TEN_YEARS: Duration = Duration::from_secs(10 * 366 * 86_400);
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
-    parsed.map(|duration| duration.min(TEN_YEARS)).ok_or("give a duration such as 500ms, 90s, 5m or 2h".to_owned())
 }
 
 #[cfg(test)]

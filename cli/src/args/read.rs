@@ -8,7 +8,7 @@ use deltasplit_druid::Spec;
 use deltasplit_proto::{Read, Shard};
 use deltasplit_storage as storage;
 
-use super::size;
+use super::values::size;
 use crate::input;
 
 #[derive(Args)]
@@ -88,7 +88,7 @@ impl Snapshot {
     }
 }
 
-/// What may be a name is also kept as one, for `Backend::locate` to settle.
+/// What may be a name is also kept as one, for `Client::locate` to settle.
 pub fn read_of(table: &str) -> Result<Read> {
     Ok(Read {
         table: storage::parse_location(table)?.into(),

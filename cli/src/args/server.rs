@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use deltasplit_common::Result;
-use deltasplit_coordinator::flight::Via;
+use deltasplit_coordinator::fronts::flight::Via;
 use deltasplit_rpc::{Security, etcd};
 
 use super::connection::{read_pem, read_tls};
-use super::{CatalogArgs, Credentials, duration};
+use super::values::duration;
+use super::{CatalogArgs, Credentials};
 
 #[derive(Args)]
 pub struct CoordinatorArgs {

@@ -1,84 +1,57 @@
 //! `jobs` and `workers`.
 
-use deltasplit_common::{Error, text};
-use deltasplit_coordinator::views;
-use deltasplit_proto::{JobState, JobStatus};
-use futures::StreamExt;
+use deltasplit_common::text;
+use deltasplit_coordinator::fronts::views;
+use deltasplit_proto::JobState;
 use serde_json::Value as Json;
 
-use super::print;
 use super::reports::{print_grid, print_pairs};
 use crate::args::{JobRef, JobsCommand, ReportArgs};
-use crate::backend::Backend;
+use crate::connect;
 use crate::exit::{Outcome, say};
 use crate::output::grid::Grid;
+use crate::output::print;
 use crate::progress::Progress;
-use crate::status;
 
 pub async fn run(command: JobsCommand) -> Outcome {
     let JobRef { id, report } = match &command {
         JobsCommand::List(args) => return list(args).await,
         JobsCommand::Status(job) | JobsCommand::Wait(job) | JobsCommand::Cancel(job) | JobsCommand::Retry(job) => job,
     };
-    let backend = Backend::cluster(&report.connection, "jobs").await?;
+    let client = connect::cluster(&report.connection, "jobs").await?;
     let status = match command {
         JobsCommand::Wait(_) => {
             let mut progress = Progress::new(false, false).always_summarize(!report.json);
-            let last = follow(&backend, id, &mut progress).await?;
+            let last = client.follow(id, |status| progress.show(status)).await?;
             progress.clear();
             if report.json {
                 _ = print(format!("{:#}\n", views::job(&last)));
             }
-            status::outcome(&last)?;
+            deltasplit_client::outcome(&last)?;
             progress.succeeded(&last);
             return Ok(());
         }
         JobsCommand::Cancel(_) => {
-            let status = backend.call(|api| async move { api.cancel_job(id.clone()).await }).await?;
+            let status = client.cancel(id).await?;
             if status.state() != JobState::Cancelled {
                 say(format_args!("job {id} had already {}", status.state().name()));
             }
             status
         }
         JobsCommand::Retry(_) => {
-            let status = backend.call(|api| async move { api.retry_job(id.clone()).await }).await?;
+            let status = client.retry(id).await?;
             if status.state() == JobState::Succeeded {
                 say(format_args!("job {id} has succeeded, so there is nothing to retry"));
             }
             status
         }
-        _ => {
-            let ended_early = || Err(Error::unreachable("the reply ended early"));
-            backend
-                .call(|api| async move { api.watch_job(id.clone()).await?.next().await.unwrap_or_else(ended_early) })
-                .await?
-        }
+        _ => client.status(id).await?,
     };
     if report.json { print(format!("{:#}\n", views::job(&status))) } else { print_pairs(&views::job(&status)) }
 }
 
-/// Returns the status that ends the job, whichever coordinators it takes to hear of it.
-pub async fn follow(backend: &Backend, id: &str, progress: &mut Progress) -> Outcome<JobStatus> {
-    loop {
-        let mut statuses = backend.call(|api| async move { api.watch_job(id.to_owned()).await }).await?;
-        let error = loop {
-            match statuses.next().await.unwrap_or_else(|| Err(Error::unreachable("the reply ended early"))) {
-                Ok(status) => {
-                    progress.show(&status);
-                    if status.state().has_ended() {
-                        return Ok(status);
-                    }
-                }
-                Err(error) => break error,
-            }
-        };
-        backend.ride_out(error).await?;
-    }
-}
-
 async fn list(args: &ReportArgs) -> Outcome {
-    let jobs =
-        Backend::cluster(&args.connection, "jobs").await?.call(|api| async move { api.list_jobs().await }).await?;
+    let jobs = connect::cluster(&args.connection, "jobs").await?.jobs().await?;
     if args.json {
         return print(format!("{:#}\n", jobs.iter().map(views::job).collect::<Json>()));
     }
@@ -106,10 +79,7 @@ async fn list(args: &ReportArgs) -> Outcome {
 }
 
 pub async fn workers(args: ReportArgs) -> Outcome {
-    let workers = Backend::cluster(&args.connection, "workers")
-        .await?
-        .call(|api| async move { api.list_workers().await })
-        .await?;
+    let workers = connect::cluster(&args.connection, "workers").await?.workers().await?;
     let workers: Vec<_> = workers.iter().map(views::worker).collect();
     if args.json {
         return print(format!("{:#}\n", Json::from(workers)));

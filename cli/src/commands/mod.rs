@@ -1,7 +1,6 @@
 //! Sends each command to its code.
 
 mod catalog;
-mod definition;
 mod direct;
 mod exec;
 mod incremental;
@@ -12,31 +11,32 @@ mod rows;
 mod scan;
 mod state;
 
-use std::io::Write;
 use std::time::Duration;
 
 use clap::CommandFactory;
 use deltasplit_common::Error;
 use deltasplit_proto::{Read, Report};
-use scan::Manner;
+use scan::Launch;
+use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::args::{Cli, Command, Credentials, ScanArgs, read_of};
 use crate::exit::{Interrupts, Outcome};
+use crate::output::print;
 use crate::{input, server};
 
 pub async fn run(command: Command) -> Outcome {
     deltasplit_common::panics::planted("command");
     match command {
-        Command::Scan(args) => run_read(args.read.to_read()?, args, Manner::Own).await,
-        Command::Run(args) => run_spec(args, Manner::Own).await,
-        Command::Submit { scan, detach } if scan.read.names_spec() => run_spec(scan, Manner::Submit { detach }).await,
-        Command::Submit { scan, detach } => run_read(scan.read.to_read()?, scan, Manner::Submit { detach }).await,
+        Command::Scan(args) => run_read(args.read.to_read()?, args, Launch::Foreground).await,
+        Command::Run(args) => run_spec(args, Launch::Foreground).await,
+        Command::Submit { scan, detach } if scan.read.names_spec() => run_spec(scan, Launch::Submit { detach }).await,
+        Command::Submit { scan, detach } => run_read(scan.read.to_read()?, scan, Launch::Submit { detach }).await,
         Command::ReadSplit { file, limit, count, tuning, job } => {
             let read =
                 Read { splits: input::splits(&file)?, limit, count, memory_bytes: tuning.memory, ..Read::default() };
-            scan::run(read, tuning, job, Manner::Own).await
+            scan::run(read, tuning, job, Launch::Foreground).await
         }
         Command::Plan { read, report } => guarded(reports::run(Report::Plan, read.to_read()?, report)).await,
         Command::Explain { read, report } => guarded(reports::run(Report::Explain, read.to_read()?, report)).await,
@@ -67,13 +67,13 @@ pub async fn run(command: Command) -> Outcome {
     }
 }
 
-async fn run_spec(mut args: ScanArgs, manner: Manner) -> Outcome {
+async fn run_spec(mut args: ScanArgs, launch: Launch) -> Outcome {
     let (read, id) = args.read.to_spec_read()?;
     args.job.job_id = args.job.job_id.or(id);
-    run_read(read, args, manner).await
+    run_read(read, args, launch).await
 }
 
-async fn run_read(read: Read, mut args: ScanArgs, manner: Manner) -> Outcome {
+async fn run_read(read: Read, mut args: ScanArgs, launch: Launch) -> Outcome {
     args.job.output.locate(args.job.connection.catalog.to_catalog()?).await?;
     let is_batched = args.trigger.state.is_some() || args.trigger.follow;
     if (read.ignore_deletes || read.skip_change_commits) && !is_batched && !read.has_since() {
@@ -83,21 +83,17 @@ async fn run_read(read: Read, mut args: ScanArgs, manner: Manner) -> Outcome {
         .into());
     }
     match (is_batched, args.direct) {
-        (_, true) if manner != Manner::Own => Err(Error::request("--direct makes no job; use it with `scan`").into()),
-        (true, _) => incremental::run(read, args, manner).await,
+        (_, true) if launch != Launch::Foreground => {
+            Err(Error::request("--direct makes no job; use it with `scan`").into())
+        }
+        (true, _) => incremental::run(read, args, launch).await,
         (_, true) => direct::run(read, args).await,
-        _ => scan::run(read, args.read.tuning, args.job, manner).await,
+        _ => scan::run(read, args.read.tuning, args.job, launch).await,
     }
 }
 
 async fn guarded(command: impl Future<Output = Outcome>) -> Outcome {
     Interrupts::listen()?.guard(command).await
-}
-
-fn print(text: impl AsRef<[u8]>) -> Outcome {
-    let mut out = std::io::stdout().lock();
-    out.write_all(text.as_ref())?;
-    Ok(out.flush()?)
 }
 
 async fn health(url: &str, credentials: &Credentials) -> Outcome {

@@ -2,15 +2,14 @@
 
 use deltasplit_common::Error;
 use deltasplit_proto::{Read, RepairRequest};
-use futures::TryStreamExt;
 use serde::Deserialize;
 
-use super::print;
 use crate::args::ReportArgs;
-use crate::backend::{Backend, Embedded, LostLeaders};
+use crate::connect::{self, Embedded};
 use crate::exit::{Outcome, say};
-use crate::output::grid::printable;
+use crate::output::print;
 use crate::status::counted;
+use crate::terminal::printable;
 
 #[derive(Deserialize)]
 struct Report {
@@ -34,13 +33,8 @@ struct Removed {
 }
 
 pub async fn run(read: Read, dry_run: bool, args: ReportArgs) -> Outcome {
-    let backend = Backend::new(&args.connection, Embedded::default()).await?;
-    let (request, lost) =
-        (&RepairRequest { read: Some(backend.locate(read).await?), dry_run }, &LostLeaders::default());
-    let pages = backend.call(|api| async move {
-        lost.count(async { api.repair(request.clone()).await?.map_ok(|page| page.json).try_concat().await }.await)
-    });
-    let json: serde_json::Value = serde_json::from_str(&pages.await?.concat()).map_err(Error::internal)?;
+    let client = connect::client(&args.connection, Embedded::default()).await?;
+    let json = client.repair(&RepairRequest { read: Some(client.locate(read).await?), dry_run }).await?;
     let Report { table, committed_version, renamed, removed, warnings } =
         Report::deserialize(&json).map_err(Error::internal)?;
     warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));

@@ -7,18 +7,18 @@ use deltasplit_common::Error;
 use deltasplit_proto::{InspectRequest, Read, Report};
 use serde_json::Value as Json;
 
-use super::print;
 use crate::args::ReportArgs;
-use crate::backend::{Backend, Embedded};
+use crate::connect::{self, Embedded};
 use crate::exit::{Outcome, say};
-use crate::output::grid::{Grid, printable, width_of};
+use crate::output::grid::{Grid, width_of};
+use crate::output::print;
 use crate::status::counted;
+use crate::terminal::printable;
 
 pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
-    let backend = Backend::new(&args.connection, Embedded::default()).await?;
-    let read = Some(backend.locate(read).await?);
-    let documents =
-        backend.inspect(InspectRequest { report: report.into(), read, ..InspectRequest::default() }).await?;
+    let client = connect::client(&args.connection, Embedded::default()).await?;
+    let read = Some(client.locate(read).await?);
+    let documents = client.inspect(InspectRequest { report: report.into(), read, ..InspectRequest::default() }).await?;
     let parsed = || {
         documents
             .iter()

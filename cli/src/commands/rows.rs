@@ -1,17 +1,14 @@
-//! Receives a job's rows and writes them out, continuing from its cursors when the coordinator changes.
+//! Writes the rows that a job sends back: to standard output, or to one file.
 
 use std::io::Write;
 
 use bytes::Bytes;
-use deltasplit_common::{Error, random_id};
-use deltasplit_proto::stream_event::Event;
-use deltasplit_proto::{Compression, Job, JobState, JobStatus, Position, Started, StreamRequest};
-use futures::StreamExt;
+use deltasplit_client::{Client, Received};
+use deltasplit_common::Error;
+use deltasplit_proto::{Compression, Job, JobState, JobStatus, Position, Started};
 
-use crate::args::RowFormat;
-use crate::backend::{Backend, LostLeaders};
 use crate::exit::{Interrupts, Outcome};
-use crate::output::{RowWriter, Target};
+use crate::output::{RowFormat, RowWriter, Target};
 use crate::progress::Progress;
 use crate::status::repeat_notice;
 
@@ -43,11 +40,11 @@ impl Receiver {
     pub async fn run(
         mut self,
         job: Job,
-        backend: &Backend,
+        client: &Client,
         interrupts: &Interrupts,
         progress: &mut Progress,
     ) -> Outcome<JobStatus> {
-        let mut last = match self.receive(job, backend, interrupts, progress).await {
+        let mut last = match self.receive(job, client, interrupts, progress).await {
             Ok(last) if last.state() == JobState::Succeeded => last,
             unsuccessful => {
                 self.stop(false);
@@ -83,7 +80,7 @@ impl Receiver {
     pub async fn receive(
         &mut self,
         mut job: Job,
-        backend: &Backend,
+        client: &Client,
         interrupts: &Interrupts,
         progress: &mut Progress,
     ) -> Outcome<JobStatus> {
@@ -91,8 +88,18 @@ impl Receiver {
         self.table_rows = self.format.limit_rows(read);
         self.count = read.count.then_some((read.limit.unwrap_or(u64::MAX), 0));
         job.output = Some(self.format.sent_as(self.compression));
-        (self.position, self.is_mid_job) = (Position::default(), true);
-        let outcome = interrupts.guard(self.follow(&job, backend, progress)).await;
+        self.is_mid_job = true;
+        let mut position = Position::default();
+        let take = |received| match received {
+            Received::Started(started) => self.start(started),
+            Received::Rows(pieces) => self.writer.as_mut().map_or(Ok(()), |(writer, _)| writer.write(pieces)),
+            Received::Status(status) => {
+                progress.show(&status);
+                Ok(())
+            }
+        };
+        let outcome = interrupts.guard(client.receive(&job, &mut position, take)).await;
+        self.position = position;
         progress.clear();
         if outcome.as_ref().is_ok_and(|last| last.state() == JobState::Succeeded) {
             self.writer.as_mut().map_or(Ok(()), |(writer, _)| writer.flush())?;
@@ -114,54 +121,7 @@ impl Receiver {
         }
     }
 
-    async fn follow(&mut self, job: &Job, backend: &Backend, progress: &mut Progress) -> Outcome<JobStatus> {
-        let (client_id, lost) = (random_id(), &LostLeaders::default());
-        loop {
-            let resume = self.position.plan.is_some().then(|| self.position.clone());
-            let request = &StreamRequest { job: Some(job.clone()), client_id: client_id.clone(), resume };
-            let mut events =
-                backend.call(|api| async move { lost.count(api.stream_rows(request.clone()).await) }).await?;
-            let mut ours = false;
-            let error = loop {
-                match events.next().await.map(|event| event.map(|event| event.event)) {
-                    Some(Ok(Some(Event::Started(started)))) => {
-                        self.start(started)?;
-                        lost.forget();
-                        ours = true;
-                    }
-                    Some(Ok(Some(Event::Rows(rows)))) => {
-                        self.position.advance(&rows);
-                        self.writer.as_mut().map_or(Ok(()), |(writer, _)| writer.write(rows.data))?;
-                    }
-                    // Success on a connection that brought no rows says nothing about those we lack.
-                    Some(Ok(Some(Event::Status(status))))
-                        if status.state() == JobState::Succeeded && !ours && request.resume.is_some() =>
-                    {
-                        break Error::output(
-                            "the stream broke off, and another client has taken over its job id; run it again",
-                        );
-                    }
-                    Some(Ok(Some(Event::Status(status)))) => {
-                        progress.show(&status);
-                        if status.state().has_ended() {
-                            return Ok(*status);
-                        }
-                    }
-                    Some(Ok(None)) => {}
-                    Some(Err(error)) if ours => break error,
-                    Some(Err(error)) => break lost.judge(error),
-                    None => break Error::unreachable("the stream ended early"),
-                }
-            };
-            backend.ride_out(error).await?;
-        }
-    }
-
     fn start(&mut self, started: Started) -> Outcome {
-        if self.position.plan.is_some() {
-            return Ok(());
-        }
-        self.position.plan = started.plan;
         match (&mut self.count, &self.writer) {
             (Some((_, from_log)), _) => *from_log = started.rows_counted,
             (None, None) => {

@@ -3,35 +3,34 @@
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
-use deltasplit_common::{Error, FailureKind, new_job_id};
-use deltasplit_coordinator::views;
+use deltasplit_client::Client;
+use deltasplit_common::{Error, new_job_id};
+use deltasplit_coordinator::fronts::views;
 use deltasplit_proto::{Format, Job, JobState, JobStatus, Read};
 use deltasplit_storage as storage;
-use futures::TryStreamExt;
 
 use super::rows::Receiver;
-use super::{jobs, print};
-use crate::args::{Destination, JobArgs, RowFormat, Tuning};
-use crate::backend::{Backend, Embedded, LostLeaders, embedded_slots};
+use crate::args::{Destination, JobArgs, Tuning};
+use crate::connect::{self, Embedded, embedded_slots};
 use crate::exit::{Interrupts, Outcome, SETTLING, Stop, say};
-use crate::output::Target;
+use crate::output::{RowFormat, Target, print};
 use crate::progress::Progress;
-use crate::status;
 
+/// How the command stands to the job that it starts.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Manner {
+pub enum Launch {
     /// The job ends with this command.
-    Own,
+    Foreground,
     /// A job that writes a folder outlives it.
     Submit { detach: bool },
     /// One of a series, which is tried until it has succeeded.
     Batch,
 }
 
-pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> Outcome {
+pub async fn run(read: Read, tuning: Tuning, args: JobArgs, launch: Launch) -> Outcome {
     let destination = args.output.to_destination(read.count, false)?;
-    let backend = backend(&read, tuning, &args, &destination, manner).await?;
-    let read = backend.locate(read).await?;
+    let client = connect_for(&read, tuning, &args, &destination, launch).await?;
+    let read = client.locate(read).await?;
     let is_named = args.job_id.is_some();
     let id = args.job_id.unwrap_or_else(new_job_id);
     let timeout_ms = args.timeout.map(|timeout| timeout.as_millis() as u64);
@@ -42,13 +41,14 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
     let (progress, last) = match destination {
         Destination::Folder(output) => {
             job.output = Some(*output);
-            let mut progress = Progress::new(args.quiet, false).always_summarize(manner != Manner::Own && !args.quiet);
-            let had_run = is_named && interrupts.guard(async { Ok(has_succeeded(&backend, &job.id).await?) }).await?;
-            let mut last = export(&backend, &job, manner, &interrupts, &mut progress).await?;
+            let mut progress =
+                Progress::new(args.quiet, false).always_summarize(launch != Launch::Foreground && !args.quiet);
+            let had_run = is_named && interrupts.guard(async { Ok(client.has_succeeded(&job.id).await?) }).await?;
+            let mut last = export(&client, &job, launch, &interrupts, &mut progress).await?;
             last.is_repeat |= had_run;
             (progress, last)
         }
-        Destination::Client { .. } if manner == (Manner::Submit { detach: true }) => {
+        Destination::Client { .. } if launch == (Launch::Submit { detach: true }) => {
             return Err(
                 Error::request("--detach needs --output FOLDER/, since the rows would have nowhere to go").into()
             );
@@ -58,17 +58,13 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
                 return Err(Error::request("--report and --output name the same file; give each its own").into());
             }
             // A job that has run is only reported, so its file is not in the way.
-            let id = &job.id;
-            let has_run = is_named
-                && file.is_some()
-                && backend.call(|api| async move { api.watch_job(id.clone()).await }).await.is_ok();
+            let has_run = is_named && file.is_some() && client.status(&job.id).await.is_ok();
             let target = client_target(job.read.get_or_insert_default(), file.as_deref(), overwrite || has_run)?;
-            if manner != Manner::Own {
+            if launch != Launch::Foreground {
                 say(&job.id);
             }
             let mut progress = Progress::new(args.quiet, format != RowFormat::Table && target.file()?.is_terminal());
-            let last =
-                Receiver::new(format, compression, target).run(job, &backend, &interrupts, &mut progress).await?;
+            let last = Receiver::new(format, compression, target).run(job, &client, &interrupts, &mut progress).await?;
             (progress, last)
         }
     };
@@ -76,32 +72,25 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, manner: Manner) -> O
         write_report(report, &views::job(&last))?;
     }
     if last.state().has_ended() {
-        status::outcome(&last)?;
+        deltasplit_client::outcome(&last)?;
         progress.succeeded(&last);
     }
     Ok(())
 }
 
-async fn has_succeeded(backend: &Backend, id: &str) -> Result<bool, Error> {
-    match backend.call(|api| async move { api.watch_job(id.to_owned()).await?.try_next().await }).await {
-        Err(error) if error.kind == FailureKind::Request => Ok(false),
-        status => Ok(status?.is_some_and(|status| status.state() == JobState::Succeeded)),
-    }
-}
-
-pub async fn backend(
+pub async fn connect_for(
     read: &Read,
     tuning: Tuning,
     args: &JobArgs,
     destination: &Destination,
-    manner: Manner,
-) -> Result<Backend, Error> {
-    if let Manner::Submit { .. } = manner {
-        return Backend::cluster(&args.connection, "submit").await;
+    launch: Launch,
+) -> Result<Client, Error> {
+    if let Launch::Submit { .. } = launch {
+        return connect::cluster(&args.connection, "submit").await;
     }
     let slots = tuning.threads.unwrap_or(embedded_slots(is_all_local(read, destination)));
     let may_spill = read.spec_json.is_some() || read.changes;
-    Backend::new(&args.connection, Embedded { slots, may_spill, scratch: args.scratch.as_deref() }).await
+    connect::client(&args.connection, Embedded { slots, may_spill, scratch: args.scratch.as_deref() }).await
 }
 
 pub fn write_report(report: Target, json: &serde_json::Value) -> Outcome {
@@ -133,38 +122,37 @@ pub fn client_target(read: &Read, file: Option<&Path>, overwrite: bool) -> Resul
 }
 
 pub async fn export(
-    backend: &Backend,
+    client: &Client,
     job: &Job,
-    manner: Manner,
+    launch: Launch,
     interrupts: &Interrupts,
     progress: &mut Progress,
 ) -> Outcome<JobStatus> {
     let follow = async {
-        let lost = &LostLeaders::default();
-        let accepted = backend.call(|api| async move { lost.count(api.submit(job.clone()).await) }).await?;
-        if manner == Manner::Batch && matches!(accepted.state(), JobState::Failed | JobState::Cancelled) {
-            backend.call(|api| async move { api.retry_job(job.id.clone()).await }).await?;
+        let accepted = client.submit(job).await?;
+        if launch == Launch::Batch && matches!(accepted.state(), JobState::Failed | JobState::Cancelled) {
+            client.retry(&job.id).await?;
         }
-        if let Manner::Submit { .. } = manner {
+        if let Launch::Submit { .. } = launch {
             // Whoever has read the id may close the pipe; our exit status must still be the job's.
             _ = print(format!("{}\n", job.id));
         }
-        if manner == (Manner::Submit { detach: true }) {
+        if launch == (Launch::Submit { detach: true }) {
             Ok(accepted)
         } else {
-            jobs::follow(backend, &job.id, progress).await
+            Ok(client.follow(&job.id, |status| progress.show(status)).await?)
         }
     };
     let outcome = interrupts.guard(follow).await;
     if let Err(Stop::Interrupted(_)) = outcome {
         progress.clear();
-        if matches!(manner, Manner::Own | Manner::Batch) {
+        if matches!(launch, Launch::Foreground | Launch::Batch) {
             SETTLING.store(true, std::sync::atomic::Ordering::Relaxed);
-            match backend.call(|api| async move { api.cancel_job(job.id.clone()).await }).await {
+            match client.cancel(&job.id).await {
                 // It was too late to stop, and running it again could append twice.
                 Ok(last) if last.state() == JobState::Succeeded => return Ok(last),
-                _ if manner == Manner::Batch => say("interrupted; the same command goes on from here"),
-                _ if backend.is_embedded()
+                _ if launch == Launch::Batch => say("interrupted; the same command goes on from here"),
+                _ if client.is_embedded()
                     && job.output.as_ref().is_some_and(|output| output.format() == Format::Delta) =>
                 {
                     say(format_args!(
@@ -172,7 +160,7 @@ pub async fn export(
                         job.id
                     ));
                 }
-                _ if backend.is_embedded() => say("interrupted; the same command resumes the export"),
+                _ if client.is_embedded() => say("interrupted; the same command resumes the export"),
                 _ => say(format_args!("interrupted; `deltasplit jobs retry {}` resumes the export", job.id)),
             }
         } else {

@@ -2,29 +2,22 @@
 
 use std::sync::Arc;
 
+use deltasplit_client::Client;
+use deltasplit_client::state::{self, Held, State};
 use deltasplit_common::{Error, Result};
-use deltasplit_coordinator::Offset;
-use deltasplit_coordinator::state::{self, Held, State};
-use deltasplit_proto::{InspectRequest, Read, Report};
+use deltasplit_delta::plan::batches::Offset;
+use deltasplit_proto::Read;
 use deltasplit_storage::{self as storage, Object, Options, Storage};
-use serde::Deserialize;
 use serde_json::json;
 
-use super::print;
 use super::reports::print_pairs;
 use crate::args::{Connection, StateCommand, StateRef, read_of};
-use crate::backend::{Backend, Embedded};
+use crate::connect::{self, Embedded};
 use crate::exit::{Outcome, say};
+use crate::output::print;
 
 /// Of what `state show --json` prints.
 const FORMAT_VERSION: u32 = 1;
-
-#[derive(Deserialize)]
-pub struct Latest {
-    pub table: String,
-    id: String,
-    version: i64,
-}
 
 /// The client keeps the state itself, also when a cluster does the reading.
 pub async fn open(location: &str, options: &[String], connection: &Connection) -> Result<Object> {
@@ -36,15 +29,10 @@ pub async fn open(location: &str, options: &[String], connection: &Connection) -
         .await
 }
 
-pub async fn latest(backend: &Backend, read: &Read) -> Result<Latest> {
-    let read = Read { table: read.table.clone(), table_name: read.table_name.clone(), ..Read::default() };
-    backend.ask(InspectRequest { report: Report::Version.into(), read: Some(read), ..InspectRequest::default() }).await
-}
-
 pub async fn run(command: StateCommand) -> Outcome {
     let (StateCommand::Show(args) | StateCommand::Reset(args) | StateCommand::Set { state: args, .. }) = &command;
     let location = open(&args.location, &args.state_option, &args.report.connection).await?;
-    let backend = Backend::new(&args.report.connection, Embedded::default()).await?;
+    let client = connect::client(&args.report.connection, Embedded::default()).await?;
     let found = state::read(&location).await?;
     let missing = || {
         Error::request(format_args!(
@@ -60,10 +48,10 @@ pub async fn run(command: StateCommand) -> Outcome {
         StateCommand::Set { version, table, .. } => {
             let known = found.filter(|state| !state.table.is_empty());
             let read = match table {
-                Some(table) => backend.locate(read_of(table)?).await?,
+                Some(table) => client.locate(read_of(table)?).await?,
                 None => table_of(known.as_ref().ok_or_else(missing)?),
             };
-            let latest = latest(&backend, &read).await?;
+            let latest = client.latest(&read).await?;
             if *version > latest.version {
                 return Err(Error::request(format_args!(
                     "the table has no version {version}; its latest is {}",
@@ -90,7 +78,7 @@ pub async fn run(command: StateCommand) -> Outcome {
             change(location, set).await?
         }
     };
-    show(&state, &backend, args).await
+    show(&state, &client, args).await
 }
 
 fn table_of(state: &State) -> Read {
@@ -104,10 +92,10 @@ async fn change(location: Object, change: impl FnOnce(&mut State)) -> Result<Sta
     changed
 }
 
-async fn show(state: &State, backend: &Backend, args: &StateRef) -> Outcome {
+async fn show(state: &State, client: &Client, args: &StateRef) -> Outcome {
     let mut latest_version = None;
     if !state.table.is_empty() {
-        match latest(backend, &table_of(state)).await {
+        match client.latest(&table_of(state)).await {
             Ok(latest) if latest.id == state.table_id => latest_version = Some(latest.version),
             Ok(_) => {
                 say("warning: the table has been replaced, so the next run will stop; see `deltasplit state --help`")

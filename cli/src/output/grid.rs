@@ -4,6 +4,8 @@ use std::io::IsTerminal;
 
 use console::{Alignment, measure_text_width, pad_str};
 
+use crate::terminal::printable;
+
 const GAP: &str = "  ";
 /// Below this, leaving columns out is kinder than squeezing them.
 const MIN_COLUMN_WIDTH: usize = 10;
@@ -17,16 +19,6 @@ pub struct Grid {
 /// Nothing if `out` is not a terminal, and lines can be any length.
 pub fn width_of(out: &impl IsTerminal) -> Option<usize> {
     out.is_terminal().then(|| console::Term::stdout().size().1.into())
-}
-
-/// Escapes what would move the cursor, change colours or reorder the line.
-pub fn printable(text: &str) -> String {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if steers(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown
 }
 
 impl Grid {

@@ -1,5 +1,6 @@
 //! Rows that the client writes, to standard output or to one file.
 
+mod format;
 pub mod grid;
 mod parquet;
 mod table;
@@ -11,10 +12,9 @@ use std::io::Write;
 use bytes::Bytes;
 use deltasplit_formats::encode::{Compressor, Encoder, IpcDecoder, decode_schema};
 use deltasplit_proto::Compression;
-pub use table::{DEFAULT_TABLE_ROWS, MAX_TABLE_ROWS};
+pub use format::RowFormat;
 pub use target::{Target, is_written_directly};
 
-use crate::args::RowFormat;
 use crate::exit::Outcome;
 
 /// Takes the pieces that workers encoded.
@@ -83,4 +83,11 @@ impl RowWriter {
             std::mem::forget(out);
         }
     }
+}
+
+/// Writes to standard output.
+pub fn print(text: impl AsRef<[u8]>) -> Outcome {
+    let mut out = std::io::stdout().lock();
+    out.write_all(text.as_ref())?;
+    Ok(out.flush()?)
 }

@@ -11,8 +11,8 @@ use deltasplit_formats::encode::parquet::{EncodedChunk, MAX_GROUP_ROWS, ParquetW
 use deltasplit_proto::Compression;
 use parquet::errors::ParquetError;
 
-use crate::backend::cores;
 use crate::exit::{Outcome, Stop};
+use crate::process::cores;
 
 /// Before encoding.
 const GROUP_BYTES: usize = 32 << 20;

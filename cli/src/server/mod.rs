@@ -7,9 +7,10 @@ mod ticket_key;
 use std::time::Duration;
 
 use deltasplit_common::Result;
-use deltasplit_coordinator::cluster::{self, Front, Peers, Role};
+use deltasplit_coordinator::Settings;
+use deltasplit_coordinator::cluster::{self, LeaderRoute, Peers, Role};
+use deltasplit_coordinator::fronts::flight;
 use deltasplit_coordinator::scheduler::Policy;
-use deltasplit_coordinator::{Metrics, Settings, flight};
 use deltasplit_rpc::etcd::Etcd;
 use deltasplit_rpc::flight::flight_service;
 use deltasplit_storage as storage;
@@ -26,8 +27,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::args::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
-use crate::backend::{self, cores};
+use crate::connect;
 use crate::exit::next_signal;
+use crate::process::cores;
 
 /// How long the last replies get to leave.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -73,25 +75,27 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     // A list of allowed locations suggests workers on other machines, which do not share our temporary folder.
     let scratch = match args.scratch.as_deref() {
         None if !args.server.allow.is_empty() => None,
-        location => Some(backend::scratch(&ports.stores, location).await.map_err(|error| error.context("--scratch"))?),
+        location => Some(connect::scratch(&ports.stores, location).await.map_err(|error| error.context("--scratch"))?),
     };
     let settings = Settings {
-        stores: ports.stores.clone(),
         catalog: ports.catalog.clone(),
         policy: Policy { max_attempts: args.max_attempts, stall_timeout: args.stall_timeout },
         max_jobs: args.max_jobs as usize,
         job_retention: args.job_retention,
         worker_wait: args.worker_wait,
         scratch,
-        metrics: Metrics::default(),
+        ..Settings::new(ports.stores.clone())
     };
     let mut registry = Registry::with_prefix("deltasplit");
     settings.metrics.register(&mut registry);
 
     let (role, mut roles) = watch::channel(Role::Waiting);
-    let service = InterceptedService::new(cluster::grpc_service(Front::new(roles.clone())), security.token.guard());
+    let service = InterceptedService::new(
+        deltasplit_coordinator::fronts::grpc_service(LeaderRoute::new(roles.clone())),
+        security.token.guard(),
+    );
     let flights = flight::Flights {
-        front: Front::new(roles.clone()),
+        route: LeaderRoute::new(roles.clone()),
         key: ticket_key::find(&args.server, &security.token)?,
         ticket_ttl: args.ticket_ttl,
         via: args.flight_via,
@@ -101,7 +105,11 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     };
     let routes =
         Routes::new(service).add_service(InterceptedService::new(flight_service(flights), security.token.guard()));
-    let pages = deltasplit_coordinator::http::router(Front::new(roles.clone()), task_output, security.token.is_set());
+    let pages = deltasplit_coordinator::fronts::http::router(
+        LeaderRoute::new(roles.clone()),
+        task_output,
+        security.token.is_set(),
+    );
     let (ready, readiness) = watch::channel(false);
     tokio::spawn(async move {
         while roles.changed().await.is_ok() {

@@ -20,7 +20,7 @@ use tower::util::MapResponseLayer;
 
 use super::http;
 use crate::args::ServerArgs;
-use crate::backend;
+use crate::connect;
 
 pub struct Ports {
     pub security: Security,
@@ -39,7 +39,7 @@ impl Ports {
             args.allow.iter().map(|prefix| storage::parse_location(prefix.trim())).collect::<Result<Vec<_>>>()?;
         let may_be_public = security.token.is_set() && !allowed.is_empty();
         let catalog = args.catalog.to_catalog()?;
-        let stores = backend::stores(&args.storage_option, &args.output_option, Allowed(allowed), catalog.as_ref())?;
+        let stores = connect::stores(&args.storage_option, &args.output_option, Allowed(allowed), catalog.as_ref())?;
         let grpc = bind("--listen", listen, may_be_public).await?;
         let http = match &args.http {
             Some(address) => Some(bind("--http", address, may_be_public).await?),

@@ -4,6 +4,7 @@
 //! false unless it asks for null, and negation is pushed into the tests when a filter is bound.
 //! Literals already have their column's type, so nothing downstream converts or rounds.
 
+pub mod binding;
 pub mod compare;
 mod like;
 pub mod literal;

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltasplit_rpc::etcd::{self, Etcd};
-use deltasplit_rpc::{Security, etcd_keys};
+use deltasplit_rpc::{RemoteCoordinator, Security, etcd_keys};
 use etcd_client::{Compare, CompareOp, KeyValue, PutOptions, Txn, TxnOp};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{RemoteCoordinator, Role, membership};
+use super::membership;
+use super::role::Role;
 use crate::jobs::{Fence, Records};
 use crate::{Leader, Settings};
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_common::Error;
 use deltasplit_proto::worker_client::WorkerClient;
-use deltasplit_proto::{Chunk, DescribeWorkerRequest, Task, WorkerInfo};
+use deltasplit_proto::{DescribeWorkerRequest, WorkerInfo};
 use deltasplit_rpc::etcd::{self, Etcd};
-use deltasplit_rpc::{Connection, Replies, Security, WorkerApi, etcd_keys, rows};
-use futures::{StreamExt, TryStreamExt};
+use deltasplit_rpc::{Security, etcd_keys};
+use futures::StreamExt;
 use prost::Message;
 use tokio::time::{sleep, timeout};
 
@@ -17,32 +17,8 @@ use crate::Leader;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const POLL_TIMEOUT: Duration = Duration::from_secs(5);
 
-struct RemoteWorker {
-    address: String,
-    connection: Connection,
-}
-
-fn connect(address: &str, security: &Security) -> Result<RemoteWorker> {
-    Ok(RemoteWorker { address: address.to_owned(), connection: security.connect(address)? })
-}
-
-#[async_trait::async_trait]
-impl WorkerApi for RemoteWorker {
-    async fn run(&self, task: Task) -> Result<Replies<Chunk>> {
-        let address = self.address.clone();
-        let named = move |status: tonic::Status| {
-            // A worker with another token is one bad worker, not a bad job.
-            let misconfigured = status.code() == tonic::Code::Unauthenticated;
-            let error = Error::from(status).context(format_args!("worker {address}"));
-            if misconfigured { error.with_kind(FailureKind::Unreachable) } else { error }
-        };
-        let run = |connection| async { WorkerClient::new(connection).run(task).await };
-        Ok(rows::receive(&self.connection, run).await.map_err(named.clone())?.map_err(named).boxed())
-    }
-}
-
 fn set_workers(leader: &Leader, workers: Vec<WorkerInfo>, security: &Security) {
-    leader.set_workers(workers, |info| Ok(Arc::new(connect(&info.address, security)?)));
+    leader.set_workers(workers, |info| Ok(Arc::new(deltasplit_rpc::RemoteWorker::new(info, security)?)));
 }
 
 /// Never returns. Calls `ready` once the first list is in.
@@ -64,21 +40,22 @@ pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, read
 
 /// Never returns. A worker is a member while it answers; `ready` is called once all have been asked.
 pub async fn poll_fixed(leader: &Leader, urls: &[String], security: &Security, ready: impl FnOnce()) {
-    let answers = urls.iter().filter_map(|url| connect(url, security).ok()).enumerate().map(|(index, worker)| {
-        let polls = futures::stream::unfold((worker, true), move |(worker, first)| async move {
+    let workers = urls.iter().filter_map(|url| Some((url.clone(), security.connect(url).ok()?)));
+    let answers = workers.enumerate().map(|(index, worker)| {
+        let polls = futures::stream::unfold((worker, true), move |((address, connection), first)| async move {
             if !first {
                 sleep(POLL_INTERVAL).await;
             }
-            let mut client = WorkerClient::new(worker.connection.clone());
+            let mut client = WorkerClient::new(connection.clone());
             let info = match timeout(POLL_TIMEOUT, client.describe(DescribeWorkerRequest {})).await {
-                Ok(Ok(info)) => Ok(WorkerInfo { address: worker.address.clone(), ..info.into_inner() }),
+                Ok(Ok(info)) => Ok(WorkerInfo { address: address.clone(), ..info.into_inner() }),
                 Ok(Err(status)) => Err(Error::from(status)),
                 Err(_) => Err(Error::unreachable("it did not answer")),
             };
             if let (Err(error), true) = (&info, first) {
-                tracing::warn!(worker = worker.address, %error, "cannot reach a worker yet");
+                tracing::warn!(worker = address, %error, "cannot reach a worker yet");
             }
-            Some(((index, info.ok()), (worker, false)))
+            Some(((index, info.ok()), ((address, connection), false)))
         });
         polls.boxed()
     });

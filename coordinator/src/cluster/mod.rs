@@ -1,29 +1,19 @@
-//! A coordinator as a server: finding its workers, electing a leader, and its gRPC front and client.
+//! A coordinator among its peers: electing a leader, and finding that leader its workers.
 
 mod election;
 mod membership;
-mod service;
+mod role;
+mod route;
 
-use std::sync::Arc;
-
-pub use deltasplit_rpc::RemoteCoordinator;
 use deltasplit_rpc::Security;
 use deltasplit_rpc::etcd::Etcd;
-pub use service::{Front, grpc_service};
+pub use role::Role;
+pub use route::LeaderRoute;
+pub(crate) use route::leader_changed;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Leader, Settings};
-
-/// Who answers for this coordinator now.
-#[derive(Clone, Default)]
-pub enum Role {
-    /// There is no leader, or we have not heard of one.
-    #[default]
-    Waiting,
-    Leading(Leader),
-    Standby(Arc<RemoteCoordinator>),
-}
 
 pub enum Peers {
     /// Workers' URLs, and no other coordinator.

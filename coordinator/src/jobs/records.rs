@@ -150,6 +150,11 @@ impl Records {
         }
     }
 
+    /// Like `saved`, but waits out an absence of etcd.
+    pub async fn saved_at_last(&self) {
+        while self.saved().await.is_err() {}
+    }
+
     /// Writes until etcd says that another coordinator leads.
     pub async fn write_until_deposed(&self) {
         let Some(durable) = &self.0 else { return std::future::pending().await };

@@ -6,11 +6,11 @@
 
 use std::sync::Arc;
 
-use deltasplit_common::{Error, Result};
+use deltasplit_common::Error;
 use futures::future::Either;
 
-use super::Leader;
-use super::lifecycle::Handle;
+use super::leader::Leader;
+use super::registry::Handle;
 
 const MAX_LEADERS_LOST: u32 = 3;
 
@@ -38,11 +38,7 @@ impl Drop for Counted<'_> {
 
 impl Leader {
     /// For work on a table's log, which can take more memory than a leader has.
-    pub(super) async fn at_own_risk<T>(
-        &self,
-        handle: &Arc<Handle>,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
+    pub(super) async fn at_own_risk<T>(&self, handle: &Arc<Handle>, work: impl Future<Output = T>) -> T {
         if !handle.is_resumed {
             return work.await;
         }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use deltasplit_proto::Cursor;
 
-use super::AttemptId;
+use super::ids::AttemptId;
 use super::pool::{Pool, WorkerId};
+use deltasplit_common::task::Delivery;
 
 const MIN_PATIENCE: Duration = Duration::from_secs(3);
 /// Before any split has finished there is nothing to compare with.
@@ -17,14 +18,6 @@ const MAX_TAKEOVERS: u32 = 2;
 const DEATHS_BEFORE_QUARANTINE: usize = 2;
 /// How many retries are looked through for one that a free worker may take.
 const RETRIES_CONSIDERED: usize = 32;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Delivery {
-    /// Rows are passed on as they come, and a split continues from its cursor.
-    Stream,
-    /// A split counts only whole, and starts over.
-    Staged,
-}
 
 pub struct JobShape {
     pub delivery: Delivery,

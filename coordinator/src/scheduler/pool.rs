@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Time;
+use super::ids::Time;
 
 const FAILURES_IN_A_ROW: u32 = 3;
 /// Doubles each time that a worker is set aside without a success in between.

@@ -3,16 +3,9 @@
 //! A worker's death says little about any one of the splits on it. Once a split has been present at
 //! two, it waits for a worker to be emptied for it. If that one dies too, only this job can be to blame.
 
-use super::{AttemptId, JobKey, Scheduler, Time, WorkerId};
-
-/// One at a time in the whole cluster, so that the other workers go on.
-#[derive(Clone, Copy)]
-pub(super) struct Quarantine {
-    job: JobKey,
-    split: u32,
-    worker: WorkerId,
-    pub attempt: Option<AttemptId>,
-}
+use super::decisions::{Quarantine, Scheduler};
+use super::ids::{JobKey, Time};
+use super::job::Job;
 
 impl Scheduler {
     pub(super) fn advance_quarantine(&mut self, now: Time) {
@@ -25,8 +18,7 @@ impl Scheduler {
             self.pool.set_reserved(worker, false);
             self.quarantine = None;
         }
-        let suspect =
-            |(key, job): (&JobKey, &super::Job)| Some((*key, job.suspects().find(|split| job.can_start(*split))?));
+        let suspect = |(key, job): (&JobKey, &Job)| Some((*key, job.suspects().find(|split| job.can_start(*split))?));
         let Some((job, split)) = self.jobs.iter().find_map(suspect) else { return };
         let avoided = self.jobs[&job].avoided(split);
         let emptiest = self.pool.usable().min_by_key(|(worker, load)| (avoided.contains(worker), load.running));

@@ -3,7 +3,11 @@
 //! The simulated workers are as unhelpful as real ones can be: they keep sending after they were
 //! stopped or declared dead. When the leader dies, only what a client or a journal knows survives.
 
-use deltasplit_proto::{Position, Rows};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use deltasplit_common::{Error, FailureKind};
+use deltasplit_proto::{Cursor, Position, Rows};
 use rand::prelude::*;
 
 use super::*;

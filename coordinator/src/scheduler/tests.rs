@@ -1,5 +1,11 @@
 //! The scheduler's policies, one at a time. `simulation` checks that rows survive them all together.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use deltasplit_common::{Error, FailureKind};
+use deltasplit_proto::Cursor;
+
 use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);

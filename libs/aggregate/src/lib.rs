@@ -33,9 +33,11 @@ mod accumulator;
 mod grouping;
 mod merge;
 mod picked;
+mod scratch;
 mod shortcut;
 mod table;
 
 pub use grouping::{Aggregation, Grouping};
 pub use merge::{Blocks, Merger};
+pub use scratch::Scratch;
 pub use table::GroupTable;

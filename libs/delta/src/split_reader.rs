@@ -37,11 +37,21 @@ impl SplitReader {
         files: Vec<ScanFile>,
         cursor: Cursor,
         prefetch_bytes: u64,
-        copy_to: Option<CopyTarget>,
     ) -> Result<Self> {
         let bytes_before_current = files.iter().take(cursor.file as usize).map(ScanFile::range_bytes).sum();
-        let scan = Scan::new(storage, state, files, prefetch_bytes, copy_to)?;
+        let scan = Scan::new(storage, state, files, prefetch_bytes)?;
         Ok(Self { scan: Arc::new(scan), cursor, current: None, ahead: VecDeque::new(), bytes_before_current })
+    }
+
+    pub fn scan(&self) -> &Scan {
+        &self.scan
+    }
+
+    /// Lets `copy_group` give row groups of this kind. It has no effect once a file is open.
+    pub fn set_copy_target(&mut self, target: CopyTarget) {
+        if let Some(scan) = Arc::get_mut(&mut self.scan) {
+            scan.copy_to = Some(target);
+        }
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -53,7 +63,7 @@ impl SplitReader {
     }
 
     /// Does a bounded amount of work, so a batch may be empty without being the last.
-    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+    pub fn read_batch(&mut self) -> Result<Option<RecordBatch>> {
         let scan = self.scan.clone();
         let Some(file) = scan.files.get(self.cursor.file as usize) else { return Ok(None) };
         panics::planted("read");

@@ -1,8 +1,7 @@
 //! The spec with which Druid loads our output: no transforms, and aggregators that combine ours.
 
-use arrow::array::{AsArray, RecordBatch};
-use deltasplit_common::terms::{FORMAT_NDJSON, KEEP_PARTITION_COLUMNS, word};
-use deltasplit_proto::{Format, Output};
+use deltasplit_common::terms::{KEEP_PARTITION_COLUMNS, word};
+use deltasplit_proto::Format;
 use deltasplit_storage as storage;
 use serde_json::{Value as Json, json};
 
@@ -10,38 +9,23 @@ use crate::dimension::{Handling, Kind};
 use crate::vector::druid_type;
 use crate::{Ingestion, TIME};
 
-/// For rows that go to CSV, which Druid reads a line at a time whatever is quoted.
-pub fn line_break_warning(rows: &RecordBatch) -> Option<String> {
-    let mut columns = rows.schema_ref().fields().iter().zip(rows.columns());
-    let (field, _) = columns.find(|(_, column)| {
-        column.as_string_view_opt().is_some_and(|texts| texts.iter().flatten().any(|text| text.contains(['\n', '\r'])))
-    })?;
-    Some(word(format_args!(
-        "a value of \"{}\" has a line break, at which Druid would split its row when it loads this CSV; \
-         use {FORMAT_NDJSON} or parquet",
-        field.name()
-    )))
-}
-
 impl Ingestion {
-    /// Why Druid could not load this output as it is, if it could not.
-    pub fn unloadable(&self, output: &Output) -> Option<String> {
+    /// Why Druid could not load a folder of these parts, if it could not. `lacks_columns` says that some of
+    /// the columns are only in the names of its subfolders.
+    pub fn unloadable(&self, format: Format, lacks_columns: bool) -> Option<String> {
         let has_nested = self.schema().fields().iter().any(|field| field.data_type().is_nested());
-        let why = match output.format() {
+        let why = match format {
             Format::Arrow => "Druid does not read Arrow",
-            Format::Delta => "Druid's own Delta input source reads it",
             Format::CsvExcel => "csv-excel changes values",
             Format::Csv if has_nested => "Druid would read CSV's lists and objects as text",
-            _ if !output.partition_by.is_empty() && !output.keep_partition_columns => {
-                &word(format_args!("Druid needs {KEEP_PARTITION_COLUMNS}"))
-            }
+            _ if lacks_columns => &word(format_args!("Druid needs {KEEP_PARTITION_COLUMNS}")),
             _ => return None,
         };
         Some(why.to_owned())
     }
 
-    /// `parts` are paths in `output.folder`. An `increment` joins what Druid already has.
-    pub fn load_spec(&self, output: &Output, parts: &[String], increment: bool) -> Json {
+    /// `parts` are paths in the folder at the URL `folder`. An `increment` joins what Druid already has.
+    pub fn load_spec(&self, folder: &str, format: Format, parts: &[String], increment: bool) -> Json {
         let dimension =
             |(dimension, field): (&crate::dimension::Dimension, &arrow::datatypes::FieldRef)| match dimension.kind {
                 // The lists are in their final order already.
@@ -60,7 +44,7 @@ impl Ingestion {
             }
             aggregator
         };
-        let input_format = match output.format() {
+        let input_format = match format {
             Format::Parquet => json!({"type": "parquet"}),
             Format::Ndjson => json!({"type": "json"}),
             _ => json!({"type": "csv", "findColumnsFromHeader": true}),
@@ -77,7 +61,7 @@ impl Ingestion {
                 },
                 "ioConfig": {
                     "type": "index_parallel",
-                    "inputSource": input_source(&output.folder, parts),
+                    "inputSource": input_source(folder, parts),
                     "inputFormat": input_format,
                     "appendToExisting": increment || self.tuning.appends,
                 },

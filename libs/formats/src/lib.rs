@@ -15,7 +15,7 @@
 //! let mut encoder = Encoder::new(Format::Csv, Compression::None, batch.schema_ref())?;
 //! let mut pieces = vec![encoder.header()];
 //! encoder.encode(&batch, &mut pieces)?;
-//! assert_eq!(pieces.concat(), b"id\n1\n2\n");
+//! assert_eq!(pieces.concat(), b"id\r\n1\r\n2\r\n");
 //! # Ok::<(), deltasplit_common::Error>(())
 //! ```
 

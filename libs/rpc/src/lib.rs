@@ -22,9 +22,11 @@ pub mod etcd;
 pub mod etcd_keys;
 pub mod flight;
 mod remote_coordinator;
+mod remote_worker;
 mod replies;
 pub mod rows;
 mod token;
+mod upgrade;
 mod worker_api;
 
 pub use connection::{
@@ -32,6 +34,8 @@ pub use connection::{
 };
 pub use coordinator_api::CoordinatorApi;
 pub use remote_coordinator::{FORWARDED, RemoteCoordinator};
+pub use remote_worker::RemoteWorker;
 pub use replies::{Replies, replies_of};
 pub use token::Token;
+pub use upgrade::NeedsUpgrade;
 pub use worker_api::WorkerApi;

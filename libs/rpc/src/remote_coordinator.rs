@@ -3,26 +3,28 @@
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::coordinator_client::CoordinatorClient;
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, RepairRequest, StreamEvent, StreamRequest,
-    Timeline, WorkerStatus,
+    DescribeCoordinatorRequest, Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, RepairRequest,
+    StreamEvent, StreamRequest, Timeline, WorkerStatus, capabilities,
 };
 use futures::{StreamExt, TryStreamExt};
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::upgrade::NeedsUpgrade;
 use crate::{Connection, CoordinatorApi, MAX_ROWS_MESSAGE_BYTES, Replies, Security, rows};
 
 /// Marks a call that a standby has passed on, so that two standbys cannot pass it back and forth.
 pub const FORWARDED: &str = "deltasplit-forwarded";
 
 pub struct RemoteCoordinator {
+    url: String,
     connection: Connection,
     forwarding: bool,
 }
 
 impl RemoteCoordinator {
     pub fn new(url: &str, security: &Security) -> Result<Self> {
-        Ok(Self { connection: security.connect(url)?, forwarding: false })
+        Ok(Self { url: url.to_owned(), connection: security.connect(url)?, forwarding: false })
     }
 
     fn client(&self) -> CoordinatorClient<Connection> {
@@ -31,6 +33,22 @@ impl RemoteCoordinator {
 
     pub fn forwarding(url: &str, security: &Security) -> Result<Self> {
         Ok(Self { forwarding: true, ..Self::new(url, security)? })
+    }
+
+    /// Refuses unless this coordinator has what a request `needs`. A standby asks the same of its leader in turn.
+    ///
+    /// It asks each time, since the server behind an address can be replaced by an older one.
+    async fn require(&self, needs: &[&'static str]) -> Result<()> {
+        if needs.is_empty() {
+            return Ok(());
+        }
+        let offered = match self.client().describe(self.request(DescribeCoordinatorRequest {})).await {
+            Ok(info) => info.into_inner().capabilities,
+            Err(status) if status.code() == tonic::Code::Unimplemented => Vec::new(),
+            Err(status) => return Err(self.failure(status)),
+        };
+        let refusal = |capability| NeedsUpgrade { role: "coordinator", address: self.url.clone(), capability };
+        capabilities::first_missing(needs, &offered).map_or(Ok(()), |missing| Err(refusal(missing).into()))
     }
 
     fn request<T>(&self, message: T) -> Request<T> {
@@ -54,12 +72,14 @@ fn replies<T: Send + 'static>(response: Response<Streaming<T>>) -> Replies<T> {
 #[async_trait::async_trait]
 impl CoordinatorApi for RemoteCoordinator {
     async fn stream_rows(&self, request: StreamRequest) -> Result<Replies<StreamEvent>> {
+        self.require(&request.job.as_ref().map(Job::needs).unwrap_or_default()).await?;
         let call = |connection| async { CoordinatorClient::new(connection).stream_rows(self.request(request)).await };
         let events = rows::receive(&self.connection, call).await.map_err(|status| self.failure(status))?;
         Ok(events.map_err(Error::from).boxed())
     }
 
     async fn submit(&self, job: Job) -> Result<JobStatus> {
+        self.require(&job.needs()).await?;
         Ok(self.client().submit(self.request(job)).await.map_err(|status| self.failure(status))?.into_inner())
     }
 
@@ -124,10 +144,12 @@ impl CoordinatorApi for RemoteCoordinator {
     }
 
     async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>> {
+        self.require(&[capabilities::REPAIR]).await?;
         Ok(replies(self.client().repair(self.request(request)).await.map_err(|status| self.failure(status))?))
     }
 
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {
+        self.require(&request.needs()).await?;
         Ok(replies(self.client().inspect(self.request(request)).await.map_err(|status| self.failure(status))?))
     }
 }

@@ -42,17 +42,17 @@ fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 #[derive(Clone)]
-pub struct Store {
+pub struct Folder {
     root: Object,
 }
 
-impl fmt::Display for Store {
+impl fmt::Display for Folder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.root.fmt(f)
     }
 }
 
-impl Store {
+impl Folder {
     pub fn new(root: Object) -> Self {
         Self { root }
     }

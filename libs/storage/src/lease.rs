@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::numbered_log::busy;
 use crate::durable;
-use crate::folder::{PRIVATE, Store};
+use crate::folder::{Folder, PRIVATE};
 use crate::numbered_log::{Holder, NumberedLog};
 
 const LEASE: Duration = Duration::from_secs(10);
@@ -21,7 +21,7 @@ pub fn needs_renewal(log: &NumberedLog) -> bool {
 }
 
 /// Each claim has a lock file of its own, because a frozen owner keeps its lock.
-fn lock_path(store: &Store, holder: &Holder) -> Result<Option<PathBuf>> {
+fn lock_path(store: &Folder, holder: &Holder) -> Result<Option<PathBuf>> {
     store.local_path(&format!("{PRIVATE}/_lock-{}", holder.token))
 }
 
@@ -54,7 +54,7 @@ pub struct Lock(Option<(File, PathBuf)>);
 
 impl Lock {
     /// Also makes `subfolder`, one of our private ones, and makes the folders that lead to it last.
-    pub async fn take(store: &Store, holder: &Holder, subfolder: &str) -> Result<Self> {
+    pub async fn take(store: &Folder, holder: &Holder, subfolder: &str) -> Result<Self> {
         let (Some(path), Some(subfolder)) = (lock_path(store, holder)?, store.local_path(subfolder)?) else {
             return Ok(Self(None));
         };

@@ -18,6 +18,7 @@
 
 mod allow;
 mod answers;
+mod attempt_files;
 mod aws;
 mod blob_batch;
 mod cloud;
@@ -29,189 +30,16 @@ pub mod numbered_log;
 mod options;
 mod region;
 pub mod retry;
+mod stores;
+mod upload;
 mod vended_credentials;
 
-use std::collections::HashMap;
-use std::fmt;
-use std::path::PathBuf;
-use std::sync::{Arc, MutexGuard};
-use std::time::{Duration, Instant};
-
 pub use allow::{Allowed, contains};
-use answers::Refusal;
-use deltasplit_common::error::with_causes;
-use deltasplit_common::{Error, FailureKind, Result};
-pub use location::{append, canonical_path, display, parse_folder_url, parse_listed, parse_location, resolve};
-use object_store::ObjectStore;
-use object_store::local::LocalFileSystem;
-use object_store::path::Path;
+pub use attempt_files::AttemptFiles;
+pub use location::{
+    append, canonical_path, display, display_folder, parse_folder_url, parse_listed, parse_location, resolve,
+};
 pub use options::Options;
-use tokio::sync::Mutex;
-use url::{Position, Url};
-use vended_credentials::TableCredentials;
+pub use stores::{Object, Storage, Stores};
+pub use upload::{Upload, write_error};
 pub use vended_credentials::{CredentialVendor, VendedCredentials};
-
-/// A catalog that has no credentials for a table is not asked once for each split.
-const ASK_AGAIN: Duration = Duration::from_secs(60);
-
-type VendedStore = (Arc<TableCredentials>, Arc<dyn ObjectStore>);
-
-#[derive(Default)]
-pub struct Storage {
-    options: Options,
-    allowed: Arc<Allowed>,
-    /// By bucket, because a client owns a connection pool and cached credentials.
-    stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
-    vendor: Option<Arc<dyn CredentialVendor>>,
-    /// The tables that are read with credentials from the catalog.
-    vended: std::sync::Mutex<Vec<VendedStore>>,
-    /// By table, when the catalog had nothing to vend.
-    declined: std::sync::Mutex<HashMap<Url, Instant>>,
-}
-
-/// Tables and output may be in different accounts.
-#[derive(Clone, Default)]
-pub struct Stores {
-    pub tables: Arc<Storage>,
-    pub output: Arc<Storage>,
-}
-
-/// A file or folder that has passed the list of allowed locations.
-#[derive(Clone)]
-pub struct Object {
-    pub url: Url,
-    pub store: Arc<dyn ObjectStore>,
-    pub path: Path,
-    allowed: Arc<Allowed>,
-}
-
-impl Storage {
-    pub fn new(options: Options, allowed: Arc<Allowed>, vendor: Option<Arc<dyn CredentialVendor>>) -> Self {
-        Self { options, allowed, vendor, ..Self::default() }
-    }
-
-    /// From now on, reads the table at `root` with the credentials that the catalog vends for `name`, if it does.
-    pub async fn use_vended_credentials(&self, name: &str, root: &Url) -> Result<()> {
-        let Some(vendor) = &self.vendor else { return Ok(()) };
-        let is_known =
-            || self.vended().iter().any(|(credentials, _)| credentials.root == *root && credentials.name == name);
-        if name.is_empty() || root.scheme() == "file" || is_known() {
-            return Ok(());
-        }
-        self.allowed.check(root)?;
-        let declined = || self.declined.lock().expect("not poisoned");
-        declined().retain(|_, asked| asked.elapsed() < ASK_AGAIN);
-        if declined().contains_key(root) {
-            return Ok(());
-        }
-        let Some(credentials) = TableCredentials::new(vendor.clone(), name, root).await? else {
-            declined().insert(root.clone(), Instant::now());
-            return Ok(());
-        };
-        let store = cloud::connect(root, &self.options, Some(credentials.clone())).await?;
-        let mut vended = self.vended();
-        vended.retain(|(earlier, _)| earlier.root != *root);
-        vended.push((credentials, store));
-        Ok(())
-    }
-
-    fn vended(&self) -> MutexGuard<'_, Vec<VendedStore>> {
-        let mut vended = self.vended.lock().expect("not poisoned");
-        vended.retain(|(credentials, _)| !credentials.has_refused());
-        vended
-    }
-
-    pub async fn open(&self, url: &Url) -> Result<Object> {
-        let url = location::normalize(url.clone())?;
-        let path = location::object_path(&url)?;
-        self.allowed.check(&url)?;
-        let vended = self.vended().iter().find(|(credentials, _)| contains(&credentials.root, &url)).cloned();
-        if let Some((_, store)) = vended {
-            return Ok(Object { url, store, path, allowed: self.allowed.clone() });
-        }
-        let bucket = &url[..Position::BeforePath];
-        let mut stores = self.stores.lock().await;
-        let store = match stores.get(bucket) {
-            Some(store) => store.clone(),
-            None => {
-                let store = match url.scheme() {
-                    "file" => Arc::new(LocalFileSystem::new().with_fsync(durable::is_enabled())),
-                    _ => cloud::connect(&url, &self.options, None).await?,
-                };
-                stores.entry(bucket.to_owned()).or_insert(store).clone()
-            }
-        };
-        Ok(Object { url, store, path, allowed: self.allowed.clone() })
-    }
-}
-
-impl Object {
-    /// The object at `relative`, a plain name and no URI, below this folder.
-    pub fn child(&self, relative: &str) -> Result<Self> {
-        self.sibling(&append(&self.url, relative)?)
-    }
-
-    /// The object at another URL of the same store.
-    pub fn sibling(&self, url: &Url) -> Result<Self> {
-        let url = location::normalize(url.clone())?;
-        if url[..Position::BeforePath] != self.url[..Position::BeforePath] {
-            return Err(Error::table(format_args!("{url} is not in the same store as {self}")));
-        }
-        let path = location::object_path(&url)?;
-        self.allowed.check(&url)?;
-        Ok(Self { url, store: self.store.clone(), path, allowed: self.allowed.clone() })
-    }
-
-    /// The object that a listing of this store named.
-    pub fn listed(&self, path: &Path) -> Result<Self> {
-        let mut root = self.url.clone();
-        root.set_path("/");
-        self.sibling(&append(&root, path.as_ref())?)
-    }
-
-    pub fn local_path(&self) -> Option<PathBuf> {
-        location::local_path(&self.url)
-    }
-
-    /// Sorts a storage error into passing, denied or `permanent`.
-    pub fn failure(&self, error: object_store::Error, permanent: FailureKind) -> Error {
-        self.explain(&error, permanent).caused_by(error)
-    }
-
-    /// Like `failure`, for an error that cannot be kept.
-    pub fn explain(&self, error: &object_store::Error, permanent: FailureKind) -> Error {
-        use object_store::Error::{Generic, NotFound, PermissionDenied, Unauthenticated};
-        let cause = without_queries(&with_causes(error));
-        let denied = |cause: &dyn fmt::Display| {
-            let message = format_args!("access was denied; check the storage credentials: {cause}");
-            Error::new(FailureKind::StorageDenied, message)
-        };
-        let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        match causes.find_map(|cause| cause.downcast_ref::<Refusal>()) {
-            Some(refusal @ Refusal::NoBucket(_)) => return Error::request(refusal),
-            Some(refusal @ Refusal::Denied(_)) => return denied(refusal),
-            None => {}
-        }
-        match error {
-            NotFound { .. } => Error::new(permanent, "it does not exist"),
-            PermissionDenied { .. } | Unauthenticated { .. } => denied(&cause),
-            Generic { .. } if self.url.scheme() != "file" => Error::new(FailureKind::Transient, cause),
-            _ => Error::new(permanent, cause),
-        }
-    }
-}
-
-impl fmt::Display for Object {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&display(&self.url))
-    }
-}
-
-/// Errors quote the request's URL, whose query may be a SAS token.
-fn without_queries(text: &str) -> String {
-    let word = |word: &str| match word.split_once('?') {
-        Some((url, _)) if url.contains("://") => url.to_owned(),
-        _ => word.to_owned(),
-    };
-    text.split_whitespace().map(word).collect::<Vec<_>>().join(" ")
-}

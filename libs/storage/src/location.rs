@@ -144,6 +144,11 @@ pub(super) fn real_path(path: &std::path::Path) -> PathBuf {
     })
 }
 
+/// `display` for a folder's URL as a request has it. Empty if it is none.
+pub fn display_folder(url: &str) -> String {
+    parse_folder_url(url).map_or(String::new(), |url| display(&url))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

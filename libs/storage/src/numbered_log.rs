@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::folder::{PRIVATE, Store};
+use crate::folder::{Folder, PRIVATE};
 
 /// Of the entries, in journals and in states.
 const FORMAT_VERSION: u32 = 1;
@@ -34,7 +34,7 @@ struct Entry<C> {
 }
 
 pub struct NumberedLog {
-    pub store: Store,
+    pub store: Folder,
     folder: &'static str,
     pub holder: Option<Holder>,
     /// The highest entry's number, or 0.
@@ -64,7 +64,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8], newest: u32, name: &str, remedy:
 
 impl NumberedLog {
     /// `holder` is known once the top entry has been read.
-    pub async fn open(store: Store, folder: &'static str) -> Result<Self> {
+    pub async fn open(store: Folder, folder: &'static str) -> Result<Self> {
         let mut log =
             Self { store, folder, holder: None, top: 0, top_written: None, renewed: Instant::now(), unconfirmed: None };
         if let Some((top, written)) = log.list().await?.pop() {
@@ -144,7 +144,7 @@ impl NumberedLog {
     }
 }
 
-pub fn busy(store: &Store, holder: Option<&Holder>) -> Error {
+pub fn busy(store: &Folder, holder: Option<&Holder>) -> Error {
     let job = holder.map(|holder| format!(" (job {})", holder.job_id)).unwrap_or_default();
     Error::busy(format_args!("another run{job} is writing to {store}; wait for it, or use another folder"))
 }

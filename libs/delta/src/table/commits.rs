@@ -29,6 +29,10 @@ pub struct Commit {
     pub files: Vec<FileChange>,
     /// The change data feed's files.
     pub feed: Vec<FileAction>,
+    /// The ids in its `txn` actions.
+    pub applications: Vec<String>,
+    /// The names of the metadata domains that it writes.
+    pub domains: Vec<String>,
 }
 
 pub struct FileChange {
@@ -46,9 +50,11 @@ struct Action {
     meta_data: Option<Json>,
     protocol: Option<Json>,
     commit_info: Option<Json>,
+    txn: Option<Json>,
+    domain_metadata: Option<Json>,
 }
 
-pub(super) fn commit_file(root: &Object, version: u64) -> Result<Object> {
+pub(crate) fn commit_file(root: &Object, version: u64) -> Result<Object> {
     root.child(&format!("_delta_log/{version:020}.json"))
 }
 
@@ -94,6 +100,11 @@ impl FileChange {
 }
 
 impl Commit {
+    /// Whether its writer says that it read nothing, and it does only add files.
+    pub fn is_blind_append(&self) -> bool {
+        self.info["isBlindAppend"] == true && self.files.iter().all(|change| change.is_add)
+    }
+
     /// Spark's MERGE rewrites the files that it matched even if no clause applied, and then writes no feed.
     pub fn is_idle_merge(&self) -> bool {
         let is_zero = |what| matches!(&self.info["operationMetrics"][format!("numTargetRows{what}")], count if count == "0" || count == 0);
@@ -101,7 +112,7 @@ impl Commit {
     }
 }
 
-fn parse(version: u64, modified_ms: i64, bytes: &[u8]) -> Result<Commit> {
+pub(crate) fn parse(version: u64, modified_ms: i64, bytes: &[u8]) -> Result<Commit> {
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     if bytes.trim_ascii().is_empty() {
         return Err(Error::table(EMPTY_COMMIT));
@@ -112,6 +123,8 @@ fn parse(version: u64, modified_ms: i64, bytes: &[u8]) -> Result<Commit> {
         commit.files.extend(action.add.map(|file| FileChange { file, is_add: true }));
         commit.files.extend(action.remove.map(|file| FileChange { file, is_add: false }));
         commit.feed.extend(action.cdc);
+        commit.applications.extend(action.txn.and_then(|txn| txn["appId"].as_str().map(str::to_owned)));
+        commit.domains.extend(action.domain_metadata.and_then(|action| action["domain"].as_str().map(str::to_owned)));
         commit.changes_protocol |= action.protocol.is_some();
         if let Some(metadata) = action.meta_data {
             commit.definition = Some(Definition::parse(&metadata)?);

@@ -16,6 +16,27 @@ pub(super) fn split_name(name: &str) -> Option<(u64, &str)> {
     Some((version.parse().ok()?, rest))
 }
 
+/// Why a sound log has no snapshot to give. Callers act on these, as by creating the table.
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    /// With a sentence on what is there instead.
+    #[error("{0}")]
+    NotATable(String),
+    #[error("version {requested} of {table} has left the log; choose a version from {earliest} to {latest}")]
+    VersionExpired { table: String, requested: u64, earliest: u64, latest: u64 },
+    #[error("version {requested} of {table} does not exist yet; choose a version from {earliest} to {latest}")]
+    VersionInFuture { table: String, requested: u64, earliest: u64, latest: u64 },
+    /// It lies so far past the end of the log that the log was not listed.
+    #[error("{table} has no version {requested}")]
+    NoSuchVersion { table: String, requested: u64 },
+}
+
+impl From<SnapshotError> for Error {
+    fn from(error: SnapshotError) -> Self {
+        Self::of(FailureKind::Request, error)
+    }
+}
+
 pub(super) fn hinted_version(root: &Object) -> Option<u64> {
     let hint = root.child("_delta_log/_last_checkpoint").ok()?;
     let text = block_on(async { hint.store.get(&hint.path).await?.bytes().await }).ok()?;
@@ -73,10 +94,11 @@ impl Versions {
         let version = requested.unwrap_or(latest);
         let earliest = self.commits.get(&0).or(self.checkpoints.first());
         if let Some(earliest) = earliest.filter(|earliest| !(**earliest..=latest).contains(&version)) {
-            let fate = if version > latest { "does not exist yet" } else { "has left the log" };
-            return Some(Error::request(format_args!(
-                "version {version} of {root} {fate}; choose a version from {earliest} to {latest}"
-            )));
+            let (table, requested, earliest) = (root.to_string(), version, *earliest);
+            return Some(Error::from(match version > latest {
+                true => SnapshotError::VersionInFuture { table, requested, earliest, latest },
+                false => SnapshotError::VersionExpired { table, requested, earliest, latest },
+            }));
         }
         let first_needed = self.checkpoints.range(..=version).next_back().map_or(0, |checkpoint| checkpoint + 1);
         let missing = (first_needed..=version).find(|needed| !self.commits.contains(needed))?;
@@ -95,7 +117,7 @@ pub(super) fn not_a_table(root: &Object) -> Error {
     let named = |suffix: &str| sample.iter().any(|meta| meta.location.as_ref().ends_with(suffix));
     let below = sample.iter().find_map(|meta| meta.location.as_ref().split_once("/_delta_log/"));
     let is_file = root.local_path().is_some_and(|path| path.components().as_path().is_file());
-    Error::request(match below {
+    let why = match below {
         _ if is_file => format!("{root} is a file, not a Delta table; give the folder that holds _delta_log"),
         _ if root.path.filename() == Some("_delta_log") => format!("{root} is a table's log; give the folder above it"),
         Some((folder, _)) if folder != root.path.as_ref() => {
@@ -111,7 +133,8 @@ pub(super) fn not_a_table(root: &Object) -> Error {
              which on a cluster the servers must see"
         ),
         _ => format!("{root} is not a Delta table: it has no _delta_log with commits; check the location"),
-    })
+    };
+    SnapshotError::NotATable(why).into()
 }
 
 pub(super) const EMPTY_COMMIT: &str = "it is empty; restore it, or wait if it is still being copied";

@@ -18,7 +18,6 @@ pub mod properties;
 mod replay;
 pub mod statistics;
 mod summary;
-pub mod transaction;
 mod unsafe_paths;
 
 pub use actions::LoggedFile;
@@ -33,6 +32,7 @@ use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::terms::{CHANGES, SINCE_VERSION, TIMESTAMP};
 use deltasplit_common::{Error, FailureKind, Result, names, text};
 use deltasplit_storage::Object;
+pub use diagnose::SnapshotError;
 pub use engine::CheckpointPruner;
 use engine::LogEngine;
 pub use engine::files::block_on;
@@ -130,7 +130,13 @@ impl Table {
         found.map_err(|error| engine::failure(&self.root, error))
     }
 
-    /// By columns of its own, not those that `--changes` adds.
+    /// Row tracking's high-water mark, if the table has recorded one.
+    pub fn highest_row_id(&self) -> Result<Option<i64>> {
+        let mark = catch_damage(|| self.snapshot.get_row_tracking_high_water_mark(&self.engine))?;
+        mark.map_err(|error| engine::failure(&self.root, error))
+    }
+
+    /// By columns of its own, not those that a read of changes adds.
     pub fn is_partitioned(&self) -> bool {
         self.metadata["partitionColumns"].as_array().is_some_and(|columns| !columns.is_empty())
     }
@@ -143,7 +149,7 @@ impl Table {
         self.partition_fields.iter().map(|index| &self.schema.fields[*index])
     }
 
-    /// Adds the columns of `--changes`. The commit's two are the same for a whole file, as partition values are.
+    /// Adds the columns that a read of changes has. The commit's two are the same for a whole file, as partition values are.
     pub fn add_change_columns(&mut self) -> Result<()> {
         for (name, kind) in
             [(CHANGE_TYPE, Type::String), (COMMIT_VERSION, Type::Long), (COMMIT_TIMESTAMP, Type::Timestamp)]
@@ -181,11 +187,7 @@ fn load(root: &Object, version: Option<u64>, view: MetadataView) -> Result<(Snap
     if let Some(version) = version.filter(|version| *version > 10_000) {
         let later = engine::files::list_log(root, &format!("{version:020}"))?;
         if !later.iter().any(|file| diagnose::split_name(&file.name).is_some()) {
-            return Err(diagnose::explain(
-                root,
-                Some(version),
-                Error::request(format_args!("{root} has no version {version}")),
-            ));
+            return Err(SnapshotError::NoSuchVersion { table: root.to_string(), requested: version }.into());
         }
     }
     let build = |use_hint: bool| {

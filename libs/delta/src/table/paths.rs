@@ -13,6 +13,11 @@ pub const FILE_SUFFIX: &str = "-deltasplit.parquet";
 pub struct FileKey(u128);
 
 impl FileKey {
+    /// The key of a file whatever its deletion vector.
+    pub fn of_path(root: &Url, path: &str) -> Self {
+        Self::new(root, path, None)
+    }
+
     /// A vector is known by its storage type, its path and its offset.
     pub fn new(root: &Url, path: &str, vector: Option<(&str, &str, Option<u64>)>) -> Self {
         let path = XxHash3_128::oneshot(&canonical_path(root, path));

@@ -19,6 +19,7 @@ pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 pub const IN_COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
 pub const INDEXED_COLUMN_COUNT: &str = "delta.dataSkippingNumIndexedCols";
 pub const INDEXED_COLUMN_NAMES: &str = "delta.dataSkippingStatsColumns";
+pub const ISOLATION_LEVEL: &str = "delta.isolationLevel";
 pub const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 pub const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub const ROW_TRACKING: &str = "delta.enableRowTracking";

@@ -30,7 +30,7 @@ pub struct Scan {
     pub prefetch_bytes: u64,
     /// Set if whole row groups may go to the output undecoded.
     pub copy_to: Option<CopyTarget>,
-    pub(super) state: ScanState,
+    pub state: ScanState,
     /// For each field of the schema, the CHARs in it.
     pub(super) chars: Vec<Vec<TextLength>>,
     pub(super) window_bytes: u64,
@@ -41,13 +41,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(
-        storage: Arc<Storage>,
-        state: ScanState,
-        files: Vec<ScanFile>,
-        prefetch_bytes: u64,
-        copy_to: Option<CopyTarget>,
-    ) -> Result<Self> {
+    pub fn new(storage: Arc<Storage>, state: ScanState, files: Vec<ScanFile>, prefetch_bytes: u64) -> Result<Self> {
         let fields = &state.schema.fields;
         let chars: Vec<Vec<_>> = fields
             .iter()
@@ -66,7 +60,7 @@ impl Scan {
             files,
             chars,
             prefetch_bytes,
-            copy_to,
+            copy_to: None,
         })
     }
 }

@@ -6,7 +6,7 @@ use arrow_flight::{
     PollInfo, PutResult, SchemaResult, Ticket,
 };
 use bytes::Bytes;
-use deltasplit_common::terms::LIST_CATALOG;
+use deltasplit_common::terms::{LIST_CATALOG, Term};
 use deltasplit_common::{Error, Result, names};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -19,6 +19,11 @@ use crate::{MAX_REQUEST_BYTES, Replies};
 pub trait FlightApi: Send + Sync + 'static {
     /// Names and descriptions.
     const ACTIONS: &[(&str, &str)] = &[];
+
+    /// How errors are to name options to whoever sent `descriptor`, or without one an action.
+    fn wording(_descriptor: Option<&FlightDescriptor>) -> fn(Term) -> Option<String> {
+        |_| None
+    }
 
     async fn rows(&self, ticket: Bytes, from: TicketCursor) -> Result<Replies<FlightData>>;
 
@@ -43,6 +48,12 @@ pub fn flight_service<T: FlightApi>(api: T) -> FlightServiceServer<Front<T>> {
     FlightServiceServer::new(Front(api)).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
+impl<T: FlightApi> Front<T> {
+    async fn plan(&self, descriptor: &FlightDescriptor, endpoints: bool) -> Result<FlightInfo, Status> {
+        self.0.plan(descriptor, endpoints).await.map_err(|error| error.into_status(T::wording(Some(descriptor))))
+    }
+}
+
 type Reply<T> = Result<Response<T>, Status>;
 type Outgoing<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -62,7 +73,7 @@ impl<T: FlightApi> FlightService for Front<T> {
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         let descriptor = request.into_inner();
-        Ok(Response::new(self.0.plan(&descriptor, true).await?.with_descriptor(descriptor)))
+        Ok(Response::new(self.plan(&descriptor, true).await?.with_descriptor(descriptor)))
     }
 
     async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
@@ -70,7 +81,7 @@ impl<T: FlightApi> FlightService for Front<T> {
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
-        Ok(Response::new(SchemaResult { schema: self.0.plan(request.get_ref(), false).await?.schema }))
+        Ok(Response::new(SchemaResult { schema: self.plan(request.get_ref(), false).await?.schema }))
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
@@ -87,7 +98,8 @@ impl<T: FlightApi> FlightService for Front<T> {
             let name = names::excerpt(&action.r#type);
             return Err(Status::unimplemented(format!("there is no action \"{name}\"; ListActions gives them")));
         }
-        let result = arrow_flight::Result::new(self.0.act(action).await?);
+        let result =
+            arrow_flight::Result::new(self.0.act(action).await.map_err(|error| error.into_status(T::wording(None)))?);
         Ok(Response::new(stream::iter([Ok(result)]).boxed()))
     }
 

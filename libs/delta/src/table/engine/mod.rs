@@ -283,9 +283,12 @@ pub(super) fn failure(root: &Object, error: KernelError) -> Error {
     };
     let ours =
         std::iter::successors(Some(first), |cause| cause.source()).find_map(|cause| cause.downcast_ref::<Error>());
-    ours.cloned().unwrap_or_else(|| {
-        // A nested error may end in a backtrace.
-        let text = error.to_string();
-        Error::table(text.lines().next().unwrap_or_default()).context(format_args!("cannot read the log of {root}"))
-    })
+    if let Some(ours) = ours {
+        return ours.clone();
+    }
+    // A nested error may end in a backtrace.
+    let text = error.to_string();
+    Error::table(text.lines().next().unwrap_or_default())
+        .context(format_args!("cannot read the log of {root}"))
+        .caused_by(error)
 }

@@ -1,0 +1,83 @@
+//! Passes a call to whoever leads now: this process, or another coordinator.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_proto::JobStatus;
+use deltasplit_rpc::{CoordinatorApi, FORWARDED};
+use futures::TryStreamExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tonic::Request;
+
+use super::role::Role;
+
+/// A call that comes during an election waits this long for its result.
+const ELECTION_WAIT: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct LeaderRoute {
+    role: watch::Receiver<Role>,
+}
+
+pub fn leader_changed() -> Error {
+    Error::unreachable("the leader changed")
+}
+
+impl LeaderRoute {
+    pub fn new(role: watch::Receiver<Role>) -> Self {
+        Self { role }
+    }
+
+    /// For callers in this process.
+    pub(crate) async fn call<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn(Arc<dyn CoordinatorApi>) -> F,
+    ) -> Result<T> {
+        Ok(self.on_leader(Request::new(()), |leader, ()| call(leader)).await?.0)
+    }
+
+    pub(crate) async fn status(&self, id: &str) -> Result<JobStatus> {
+        self.call(|leader| async move {
+            leader.watch_job(id.to_owned()).await?.try_next().await?.ok_or_else(leader_changed)
+        })
+        .await
+    }
+
+    /// Makes a call on whoever leads. Every call can be repeated, so a lost leader's goes to the next.
+    /// Also returns a receiver that changes when that leader no longer leads.
+    pub(crate) async fn on_leader<M: Clone, T, F>(
+        &self,
+        request: Request<M>,
+        call: impl Fn(Arc<dyn CoordinatorApi>, M) -> F,
+    ) -> Result<(T, watch::Receiver<Role>)>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let forwarded = request.metadata().contains_key(FORWARDED);
+        let (message, mut role, deadline) = (request.into_inner(), self.role.clone(), Instant::now() + ELECTION_WAIT);
+        loop {
+            let leader: Option<Arc<dyn CoordinatorApi>> = match role.borrow_and_update().clone() {
+                Role::Leading(leader) => Some(Arc::new(leader)),
+                Role::Standby(leader) if !forwarded => Some(leader),
+                Role::Standby(_) | Role::Waiting => None,
+            };
+            let outcome = match leader {
+                None => Err(Error::unreachable("no coordinator leads; check that they can reach etcd")),
+                Some(leader) => tokio::select! {
+                    outcome = call(leader, message.clone()) => outcome,
+                    _ = role.changed() => Err(leader_changed()),
+                },
+            };
+            match outcome {
+                Err(error) if error.kind == FailureKind::Unreachable && !forwarded && Instant::now() < deadline => {
+                    if let Ok(Err(_shutting_down)) = timeout(Duration::from_millis(250), role.changed()).await {
+                        return Err(error);
+                    }
+                }
+                outcome => return outcome.map(|reply| (reply, role)),
+            }
+        }
+    }
+}

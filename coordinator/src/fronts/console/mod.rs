@@ -1,0 +1,101 @@
+//! The console: its page, and the JSON API under `/api/v1` that the page reads.
+
+use std::collections::HashMap;
+
+use axum::extract::{Path, Query, Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json as Reply, Router};
+use deltasplit_common::{Error, FailureKind};
+use deltasplit_proto::Attempt;
+use serde_json::json;
+
+use crate::cluster::LeaderRoute;
+use crate::fronts::refusal::{Answer, Refusal};
+use crate::fronts::views;
+
+const DEFAULT_JOBS_LISTED: usize = 100;
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+                      img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
+
+pub fn router(route: LeaderRoute) -> Router {
+    let file =
+        |kind: &'static str, text: &'static str| get(move || async move { ([(header::CONTENT_TYPE, kind)], text) });
+    Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("index.html")))
+        .route("/console/app.js", file("text/javascript; charset=utf-8", include_str!("app.js")))
+        .route("/console/style.css", file("text/css; charset=utf-8", include_str!("style.css")))
+        .route("/api/v1/workers", get(workers))
+        .route("/api/v1/jobs", get(jobs))
+        .route("/api/v1/jobs/{id}", get(job))
+        .route("/api/v1/jobs/{id}/cancel", post(cancel))
+        .route("/api/v1/jobs/{id}/timeline", get(timeline))
+        .layer(middleware::from_fn(keep_to_own_site))
+        .with_state(route)
+}
+
+/// A browser sends its remembered token with any page's request, but says whose page it is.
+fn is_foreign(headers: &HeaderMap) -> bool {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    match (text("sec-fetch-site"), text("origin")) {
+        (Some(site), _) => site != "same-origin",
+        (None, Some(origin)) => origin.split_once("://").is_none_or(|(_, authority)| Some(authority) != text("host")),
+        (None, None) => false,
+    }
+}
+
+async fn keep_to_own_site(request: Request, next: Next) -> Answer<Response> {
+    if is_foreign(request.headers()) && !request.method().is_safe() {
+        return Err(Refusal(StatusCode::FORBIDDEN, "requests from other sites' pages are refused".to_owned()));
+    }
+    let mut response = next.run(request).await;
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Ok(response)
+}
+
+/// The only thing that a request about one job can get wrong is its id.
+fn about_job(error: Error) -> Refusal {
+    if error.kind == FailureKind::Request { Refusal(StatusCode::NOT_FOUND, error.to_string()) } else { error.into() }
+}
+
+async fn workers(State(route): State<LeaderRoute>) -> Answer {
+    Ok(Reply(
+        route.call(|leader| async move { leader.list_workers().await }).await?.iter().map(views::worker).collect(),
+    ))
+}
+
+async fn jobs(State(route): State<LeaderRoute>, Query(parameters): Query<HashMap<String, String>>) -> Answer {
+    let limit = parameters.get("limit").map_or(Ok(DEFAULT_JOBS_LISTED), |limit| limit.parse());
+    let limit = limit.map_err(|_| Error::request("limit must be a number"))?;
+    let mut jobs = route.call(|leader| async move { leader.list_jobs().await }).await?;
+    jobs.sort_by_key(|job| job.state().has_ended());
+    Ok(Reply(jobs.iter().take(limit).map(views::job).collect()))
+}
+
+async fn job(State(route): State<LeaderRoute>, Path(id): Path<String>) -> Answer {
+    Ok(Reply(views::job(&route.status(&id).await.map_err(about_job)?)))
+}
+
+async fn cancel(State(route): State<LeaderRoute>, Path(id): Path<String>) -> Answer {
+    let id = &id;
+    Ok(Reply(views::job(
+        &route.call(|leader| async move { leader.cancel_job(id.clone()).await }).await.map_err(about_job)?,
+    )))
+}
+
+async fn timeline(State(route): State<LeaderRoute>, Path(id): Path<String>) -> Answer {
+    let id = &id;
+    let timeline =
+        route.call(|leader| async move { leader.get_timeline(id.clone()).await }).await.map_err(about_job)?;
+    let view = |Attempt { split, worker, started_ms, ended_ms, outcome, error }| json!({"split": split, "worker": worker, "started_ms": started_ms, "ended_ms": ended_ms, "outcome": outcome, "error": error});
+    Ok(Reply(
+        json!({"now_ms": timeline.now_ms, "attempts": timeline.attempts.into_iter().map(view).collect::<Vec<_>>()}),
+    ))
+}

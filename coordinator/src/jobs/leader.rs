@@ -1,0 +1,121 @@
+//! A leader's settings and parts, for as long as its term lasts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltasplit_catalog::Catalog;
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::{Job, WorkerInfo};
+use deltasplit_rpc::WorkerApi;
+use deltasplit_sinks::stream::Client;
+use deltasplit_storage::{Object, Stores};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::metrics::Metrics;
+use super::records::Records;
+use super::registry::Registry;
+use crate::operations::{self, Assemble, Assembly, Planner, Resources};
+use crate::scheduler::{Dispatcher, Policy};
+
+#[derive(Clone)]
+pub struct Settings {
+    pub stores: Stores,
+    pub catalog: Option<Catalog>,
+    pub policy: Policy,
+    /// Queued and running together.
+    pub max_jobs: usize,
+    pub job_retention: Duration,
+    /// How long a job waits when there are no workers.
+    pub worker_wait: Duration,
+    /// Where the rollups of streams spill. Those of folders use their staging area.
+    pub scratch: Option<Object>,
+    pub metrics: Metrics,
+    /// Which operation and sink a request stands for.
+    pub assemble: Assemble,
+}
+
+impl Settings {
+    /// Without a catalog or a place to spill, and without limits on jobs.
+    pub fn new(stores: Stores) -> Self {
+        Self {
+            stores,
+            catalog: None,
+            policy: Policy::default(),
+            max_jobs: usize::MAX,
+            job_retention: Duration::MAX,
+            worker_wait: Duration::MAX,
+            scratch: None,
+            metrics: Metrics::default(),
+            assemble: operations::assemble,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Leader(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub settings: Settings,
+    pub dispatcher: Dispatcher,
+    pub resources: Resources,
+    pub registry: Registry,
+    pub records: Records,
+    /// Held by the jobs of earlier leaders while they plan or commit, and by a suspect one alone.
+    pub resumed_turns: tokio::sync::RwLock<()>,
+    /// Ends every job's work without ending the job, which the next leader takes up.
+    pub stepping_down: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+impl Leader {
+    /// A leader that keeps its records in memory.
+    pub fn alone(settings: Settings) -> Self {
+        Self::new(settings, Records::in_memory())
+    }
+
+    pub(crate) fn new(settings: Settings, records: Records) -> Self {
+        let leader = Self(Arc::new(Shared {
+            dispatcher: Dispatcher::new(settings.policy),
+            resources: Resources {
+                planner: Planner::new(settings.stores.tables.clone(), settings.catalog.clone()),
+                output: settings.stores.output.clone(),
+                scratch: settings.scratch.clone(),
+            },
+            registry: Registry::default(),
+            records,
+            resumed_turns: Default::default(),
+            settings,
+            stepping_down: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }));
+        let housekeeper = leader.clone();
+        tokio::spawn(leader.0.stepping_down.clone().run_until_cancelled_owned(async move {
+            loop {
+                housekeeper.keep_house();
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }));
+        leader
+    }
+
+    pub fn set_workers(&self, workers: Vec<WorkerInfo>, connect: impl Fn(&WorkerInfo) -> Result<Arc<dyn WorkerApi>>) {
+        self.0.settings.metrics.workers.set(workers.len() as i64);
+        self.0.dispatcher.set_workers(workers, connect);
+    }
+
+    /// Stops all work, and returns when the jobs have let go of their folders.
+    pub async fn step_down(&self) {
+        self.0.stepping_down.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+    }
+
+    pub(super) fn assemble(&self, job: &Job, client: Option<Client>) -> Result<Assembly> {
+        (self.0.settings.assemble)(job, client, &self.0.resources)
+    }
+}
+
+pub(super) fn stepped_down() -> Error {
+    Error::unreachable("the coordinator is no longer the leader")
+}

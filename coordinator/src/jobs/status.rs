@@ -1,0 +1,226 @@
+//! A job's record from admission to expiry, and what may cut its work short.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::Utc;
+use deltasplit_common::terms::{JOB_ID, MAX_JOBS, TIMEOUT};
+use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_proto::{Job, JobRecord, JobState, JobStatus};
+use deltasplit_sinks::stream::client_left;
+use tokio::time::{Instant, sleep};
+
+use super::leader::{Leader, stepped_down};
+use super::records::FORMAT_VERSION;
+use super::registry::{Admission, Handle, Owner};
+use crate::operations::{Assembly, fingerprint};
+
+/// Beyond this many, the oldest ended jobs expire early, so that etcd's size has a bound.
+const MAX_ENDED_JOBS: usize = 10_000;
+
+fn state_after(outcome: &Result<()>) -> JobState {
+    match outcome {
+        Ok(()) => JobState::Succeeded,
+        Err(error) if error.kind == FailureKind::Cancelled => JobState::Cancelled,
+        Err(_) => JobState::Failed,
+    }
+}
+
+fn end(status: &mut JobStatus, outcome: &Result<()>) {
+    status.set_state(state_after(outcome));
+    status.note.clear();
+    status.finished_ms = Some(Utc::now().timestamp_millis());
+    // To a client, `Unreachable` would say that the coordinator is.
+    let of_the_job = |error: Error| {
+        if error.kind == FailureKind::Unreachable { error.with_kind(FailureKind::Transient) } else { error }
+    };
+    status.error = outcome.clone().err().map(|error| of_the_job(error).into());
+}
+
+impl Leader {
+    pub(super) fn admit(&self, job: &Job, assembly: &Assembly, owner: Owner) -> Result<Admission> {
+        self.0.registry.check_readable(&job.id)?;
+        let fingerprint = fingerprint(job);
+        let (client_id, packed_job) = match owner {
+            Owner::Client(id) => (id, None),
+            Owner::Cluster => ("", Some(self.0.records.pack(job)?)),
+        };
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
+        let mut submitted_ms = Utc::now().timestamp_millis();
+        if let Some(known) = jobs.get(&job.id) {
+            let record = known.record.borrow().clone();
+            if record.fingerprint != fingerprint {
+                return Err(Error::request(format_args!(
+                    "the id {} belongs to a different job; choose another {JOB_ID}",
+                    job.id
+                )));
+            }
+            if !matches!(owner, Owner::Client(id) if id == record.client_id) {
+                return Ok(Admission::Known);
+            }
+            // Its own client has come back, perhaps before we noticed that it had gone.
+            known.interrupt(client_left());
+            submitted_ms = known.status().submitted_ms;
+        } else {
+            self.check_room(&jobs)?;
+        }
+        let mut status =
+            JobStatus { id: job.id.clone(), folder: assembly.sink.location(), submitted_ms, ..JobStatus::default() };
+        assembly.operation.label(&mut status);
+        let record = JobRecord {
+            format_version: FORMAT_VERSION,
+            status: Some(status),
+            fingerprint,
+            client_id: client_id.to_owned(),
+            leaders_lost: 0,
+        };
+        self.0.records.save(&job.id, &record, packed_job.clone());
+        let handle = Handle::new(record, packed_job, false);
+        jobs.insert(job.id.clone(), handle.clone());
+        Ok(Admission::Run(handle))
+    }
+
+    /// Queues an ended job again. Nothing if someone else just has.
+    pub(super) fn readmit(&self, ended: &Arc<Handle>) -> Result<Option<Arc<Handle>>> {
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
+        if jobs.get(&ended.id).is_none_or(|current| !Arc::ptr_eq(current, ended)) {
+            return Ok(None);
+        }
+        self.check_room(&jobs)?;
+        let JobStatus { id, table, folder, data_source, .. } = ended.status();
+        let status = JobStatus {
+            id,
+            table,
+            folder,
+            data_source,
+            submitted_ms: Utc::now().timestamp_millis(),
+            ..JobStatus::default()
+        };
+        let record = JobRecord { status: Some(status), leaders_lost: 0, ..ended.record.borrow().clone() };
+        self.0.records.save(&ended.id, &record, None);
+        let handle = Handle::new(record, ended.packed_job.clone(), false);
+        jobs.insert(ended.id.clone(), handle.clone());
+        Ok(Some(handle))
+    }
+
+    fn check_room(&self, jobs: &HashMap<String, Arc<Handle>>) -> Result<()> {
+        let limit = self.0.settings.max_jobs;
+        if self.0.stepping_down.is_cancelled() {
+            Err(stepped_down())
+        } else if jobs.len() >= limit && jobs.values().filter(|handle| handle.finished_ms().is_none()).count() >= limit
+        {
+            Err(Error::busy(format_args!(
+                "the queue is full at {limit} jobs; try again later, or raise the coordinator's {MAX_JOBS}"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Changes a job's status, for those who watch it and, a little later, in etcd.
+    pub(super) fn report(&self, handle: &Arc<Handle>, change: impl FnOnce(&mut JobStatus)) {
+        let mut status = handle.status();
+        change(&mut status);
+        let jobs = self.0.registry.jobs.lock().expect("not poisoned");
+        handle.record.send_if_modified(|record| {
+            if record.status.as_ref() == Some(&status) {
+                return false;
+            }
+            record.status = Some(status);
+            if jobs.get(&handle.id).is_some_and(|current| Arc::ptr_eq(current, handle)) {
+                self.0.records.save(&handle.id, record, None);
+            }
+            true
+        });
+    }
+
+    /// Queues a job's end for etcd, without showing it to anyone yet.
+    pub(super) fn record_end(&self, handle: &Handle, outcome: &Result<()>) {
+        if !self.is_only_our_end(outcome) {
+            let mut record = handle.record.borrow().clone();
+            end(record.status.get_or_insert_default(), outcome);
+            self.0.records.save(&handle.id, &record, None);
+        }
+    }
+
+    fn is_only_our_end(&self, outcome: &Result<()>) -> bool {
+        outcome.is_err() && self.0.stepping_down.is_cancelled()
+    }
+
+    /// Ends a job, unless it is only this leader that ends.
+    pub(super) fn conclude(&self, handle: &Arc<Handle>, outcome: Result<()>) {
+        if self.is_only_our_end(&outcome) {
+            return;
+        }
+        // A client may have missed the end of a stream, or lost its connection, and can come back for the rest.
+        if outcome.as_ref().is_err_and(|error| *error != client_left()) {
+            handle.record.send_modify(|record| record.client_id.clear());
+        }
+        let state = state_after(&outcome);
+        // A stream whose client has reconnected goes on under another handle.
+        if self.0.registry.find(&handle.id).is_ok_and(|current| Arc::ptr_eq(&current, handle)) {
+            tracing::info!(
+                job = handle.id,
+                state = state.name(),
+                error = outcome.as_ref().err().map(ToString::to_string),
+                "job ended"
+            );
+            self.0.settings.metrics.job_ended(state);
+        }
+        self.report(handle, |status| end(status, &outcome));
+    }
+
+    /// Returns when a job's work must stop, with the reason.
+    pub(super) async fn interruption(&self, handle: &Handle, timeout_ms: Option<u64>) -> Error {
+        let timed_out = async {
+            let Some(timeout) = timeout_ms.map(Duration::from_millis) else { return std::future::pending().await };
+            let age_ms = Utc::now().timestamp_millis() - handle.status().submitted_ms;
+            sleep(timeout.saturating_sub(Duration::from_millis(age_ms.max(0) as u64))).await;
+            let note = Some(handle.status().note).filter(|note| !note.is_empty()).map(|note| format!(", {note}"));
+            Error::new(
+                FailureKind::TimedOut,
+                format_args!("the job timed out after {timeout:?}{}; raise {TIMEOUT}", note.unwrap_or_default()),
+            )
+        };
+        let mut interruption = handle.interruption.subscribe();
+        tokio::select! {
+            Ok(why) = interruption.wait_for(Option::is_some) => why.clone().unwrap_or_else(client_left),
+            why = timed_out => why,
+            () = self.0.stepping_down.cancelled() => stepped_down(),
+        }
+    }
+
+    /// Returns once there have been no workers for longer than a job waits.
+    pub(super) async fn out_of_workers(&self, handle: &Arc<Handle>) -> Error {
+        let (limit, mut last_seen) = (self.0.settings.worker_wait, Instant::now());
+        while last_seen.elapsed() <= limit.max(Duration::from_secs(1)) {
+            sleep(Duration::from_millis(250)).await;
+            let present = self.0.dispatcher.has_workers();
+            self.report(handle, |status| status.note = if present { "" } else { "waiting for workers" }.to_owned());
+            if present {
+                last_seen = Instant::now();
+            }
+        }
+        Error::new(
+            FailureKind::TimedOut,
+            format_args!("the job timed out after waiting {limit:?} for workers; start one, and try again"),
+        )
+    }
+
+    /// Expires old records, and counts the rest.
+    pub(super) fn keep_house(&self) {
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
+        let mut ended: Vec<_> =
+            jobs.values().filter_map(|handle| Some((handle.finished_ms()?, handle.id.clone()))).collect();
+        self.0.settings.metrics.active_jobs.set((jobs.len() - ended.len()) as i64);
+        ended.sort_unstable();
+        let retention_ms = i64::try_from(self.0.settings.job_retention.as_millis()).unwrap_or(i64::MAX);
+        let too_old =
+            ended.partition_point(|(finished_ms, _)| Utc::now().timestamp_millis() - finished_ms > retention_ms);
+        for (_, id) in &ended[..too_old.max(ended.len().saturating_sub(MAX_ENDED_JOBS))] {
+            jobs.remove(id);
+            self.0.records.delete(id);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! What a job's life cycle asks of an operation.
+
+use deltasplit_aggregate::Scratch;
+use deltasplit_common::Result;
+use deltasplit_proto::{Chunk, JobStatus, Task};
+use deltasplit_sinks::{Pin, Planned, Preview};
+
+/// A request that has been checked as far as that is possible without its table.
+#[async_trait::async_trait]
+pub trait Operation: Send + Sync {
+    /// Says in a new job's status what it reads.
+    fn label(&self, status: &mut JobStatus);
+
+    /// Opens the latest snapshot, refuses what does not fit it, and keeps it for `plan`.
+    async fn preview(&mut self) -> Result<Preview>;
+
+    /// The version that `preview` found, if it was called.
+    fn latest_version(&self) -> Option<u64>;
+
+    /// The same request and snapshot must give the same plan, on any coordinator: no plan is stored.
+    async fn plan(&self, pin: Option<Pin>) -> Result<Box<dyn Plan>>;
+}
+
+/// An operation on one snapshot.
+#[async_trait::async_trait]
+pub trait Plan: Send {
+    /// What the job's sink is told of the rows to come.
+    fn planned(&self) -> Planned;
+
+    /// The job's counts before any task has run.
+    fn first_counts(&self) -> JobStatus;
+
+    fn observer(&self) -> Box<dyn Observer>;
+
+    /// Nothing once it is time to commit.
+    ///
+    /// `results` are those of the stage before, if that was intermediate: each task's last chunk, in order.
+    async fn next_stage(&mut self, results: Vec<Chunk>, scratch: &mut Scratch) -> Result<Option<Stage>>;
+}
+
+/// Numbered tasks that can run in any order and any number of times, with one winner each.
+pub struct Stage {
+    pub role: Role,
+    pub tasks: u32,
+    /// Makes a task by its number, anew for each attempt.
+    pub task: Box<dyn Fn(u32) -> Task + Send>,
+    /// How many bytes of the table a task reads, for the job's progress.
+    pub task_bytes: Box<dyn Fn(u32) -> u64 + Send>,
+    pub max_running: Option<u32>,
+    /// In place of the cluster's own number.
+    pub max_attempts: Option<u32>,
+    /// Whether it is over in a moment, and need not wait for a larger job's tasks to end.
+    pub is_small: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Its tasks have a sink of their own, and their results go to `next_stage`. A new leader runs it again.
+    Intermediate,
+    /// Its tasks give the job's rows, and the job's sink attaches itself to them. A plan has at most one.
+    Output,
+}
+
+/// Keeps those of a job's counts that only its operation understands.
+pub trait Observer: Send {
+    /// Sees every chunk that counts, also those of earlier runs. An error fails the job.
+    fn observe(&mut self, chunk: &Chunk, counts: &mut JobStatus) -> Result<()>;
+
+    /// Has the last word, however the job ends.
+    fn conclude(&self, _counts: &mut JobStatus) {}
+}

@@ -1,0 +1,135 @@
+//! Tries a transaction on the latest snapshot, until a version is free or a conflict shows.
+
+use std::time::Duration;
+
+use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_storage::{Object, display, durable};
+use futures::{StreamExt, TryStreamExt};
+
+use super::conflict::{Conflict, ConflictChecker};
+use super::transaction::{Isolation, Transaction};
+use super::{hooks, log_file};
+use crate::table::commits::Commit;
+use crate::table::paths::FILE_SUFFIX;
+use crate::table::properties::{APPEND_ONLY, ISOLATION_LEVEL};
+use crate::table::{AsOf, SnapshotError, Table, block_on};
+
+const MAX_ATTEMPTS: u32 = 200;
+
+pub struct Committed {
+    pub version: u64,
+    /// About what follows a commit, such as its checkpoint. The commit stands regardless.
+    pub warnings: Vec<String>,
+}
+
+/// Commits what `draft` gives, to the table at `root` or as a new one there.
+///
+/// `draft` is called before each try with the latest snapshot. A writer that can fit its actions to that
+/// snapshot, as an append can, says so by its `read_version`. It gives nothing if it finds that its work has
+/// been committed already, and then so does this.
+pub fn commit(
+    root: &Object,
+    mut draft: impl FnMut(Option<&Table>) -> Result<Option<Transaction>>,
+) -> Result<Option<Committed>> {
+    // The version of our last try, and the last commit that has been found harmless.
+    let (mut tried, mut checked) = (None, None);
+    for failures in 0..MAX_ATTEMPTS {
+        let table = open_for_writing(root)?;
+        let Some(transaction) = draft(table.as_ref())? else { return flush_log(root).map(|()| None) };
+        let finish =
+            |version| Ok(Some(Committed { version, warnings: hooks::after_commit(root, version, &transaction) }));
+        if let Some(table) = &table {
+            // A put that was retried can collide with itself.
+            let at_tried =
+                tried.map(|version| table.commits(version..=version).next()).unwrap_or_default().transpose()?;
+            if let Some(Commit { version, .. }) = at_tried.filter(|commit| commit.info["txnId"] == transaction.id) {
+                return finish(version);
+            }
+            check_after(table, &transaction, checked.max(transaction.read_version))?;
+            checked = Some(table.version());
+        }
+        let version = table.as_ref().map_or(0, |table| table.version() + 1);
+        if log_file::create(root, table.as_ref(), version, &transaction)? {
+            return finish(version);
+        }
+        tried = Some(version);
+        std::thread::sleep(Duration::from_millis(rand::random_range(0..10 << failures.min(6))));
+    }
+    Err(Error::busy(format_args!("other writers took {MAX_ATTEMPTS} versions of {root} in a row; try again later")))
+}
+
+/// Refuses what `commit` would refuse on this snapshot, and writes nothing.
+pub fn check(table: &Table, transaction: &Transaction) -> Result<()> {
+    check_after(table, transaction, transaction.read_version)
+}
+
+/// Only the commits after `known` are examined for conflicts.
+fn check_after(table: &Table, transaction: &Transaction, known: Option<u64>) -> Result<()> {
+    let unseen = known.map_or(0, |version| version + 1)..=table.version();
+    if !unseen.is_empty() {
+        let checker = ConflictChecker::new(&table.root.url, transaction, isolation_of(table, transaction));
+        for theirs in table.commits(unseen) {
+            let theirs = theirs?;
+            if let Some(kind) = checker.conflict_with(&theirs) {
+                let conflict = Conflict { table: display(&table.root.url), version: theirs.version, kind };
+                return Err(Error::of(FailureKind::Table, conflict));
+            }
+        }
+    }
+    check_protocol(table, transaction)
+}
+
+fn isolation_of(table: &Table, transaction: &Transaction) -> Isolation {
+    let level = table.properties.get(ISOLATION_LEVEL);
+    let is_serializable = level.is_some_and(|level| level.eq_ignore_ascii_case("serializable"));
+    transaction.isolation.unwrap_or(if is_serializable {
+        Isolation::Serializable
+    } else {
+        Isolation::WriteSerializable
+    })
+}
+
+fn check_protocol(table: &Table, transaction: &Transaction) -> Result<()> {
+    let refuse = |why: &str| Err(Error::table(format_args!("{} {why}; write to another table", table.root)));
+    if !transaction.domains.is_empty() && !table.has_writer_feature("domainMetadata") {
+        refuse("lacks the feature domainMetadata, which this commit needs")
+    } else if !transaction.changes_data {
+        table.check_renamable()
+    } else if !transaction.removes.is_empty() && table.properties.is_enabled(APPEND_ONLY) {
+        refuse("is append-only, so no row can be removed from it")
+    } else {
+        table.check_writable()
+    }
+}
+
+/// The latest snapshot. Nothing if there is no table yet, and nothing in the way of one.
+pub fn open_for_writing(root: &Object) -> Result<Option<Table>> {
+    match Table::open(root.clone(), AsOf::Latest) {
+        Err(error) if matches!(error.cause(), Some(SnapshotError::NotATable(_))) => {}
+        opened => return opened.map(Some),
+    }
+    // It may have been created just now.
+    if Table::has_log(root)? {
+        return Table::open(root.clone(), AsOf::Latest).map(Some);
+    }
+    let sample: Vec<_> = block_on(root.store.list(Some(&root.path)).take(1000).try_collect())
+        .map_err(|error| root.failure(error, FailureKind::Output).context(format_args!("cannot list {root}")))?;
+    let is_foreign = |path: &&object_store::path::Path| {
+        let first = path.prefix_match(&root.path).and_then(|mut parts| parts.next());
+        first.is_some_and(|first| !first.as_ref().starts_with(['_', '.'])) && !path.as_ref().ends_with(FILE_SUFFIX)
+    };
+    match sample.iter().map(|meta| &meta.location).find(is_foreign) {
+        Some(path) => Err(Error::request(format_args!(
+            "{root} is not a Delta table, and holds files such as {}, which VACUUM would delete; use an empty folder",
+            path.filename().unwrap_or_default()
+        ))),
+        None => Ok(None),
+    }
+}
+
+/// For a commit that an earlier process made, which may have died before it was flushed.
+pub fn flush_log(root: &Object) -> Result<()> {
+    let folders = root.local_path().into_iter().flat_map(|table| [table.join("_delta_log"), table]);
+    durable::flush_folders(folders)
+        .map_err(|error| Error::of(FailureKind::Output, error).context(format_args!("cannot flush {root}")))
+}

@@ -1,0 +1,17 @@
+//! A Delta table as output: the job is one commit to it.
+//!
+//! The job stages its files in a folder of its own inside the table, with a journal, so that many jobs can append
+//! at once and each can resume. The winners are moved into the table, where no reader looks until a commit names
+//! them. From there on the commit's `txn` keeps the job from landing twice, and the folder no longer matters.
+
+mod constraints;
+mod create;
+mod output;
+mod properties;
+mod schema_match;
+mod sink;
+mod staging_folder;
+mod target;
+
+pub use constraints::ConstraintCheck;
+pub use sink::{TableSink, writer};

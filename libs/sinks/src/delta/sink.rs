@@ -1,0 +1,174 @@
+//! The Delta sink's two halves.
+
+use std::sync::Arc;
+
+use deltasplit_common::task::Delivery;
+use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_delta::LogPool;
+use deltasplit_proto::{self as proto, Chunk, Constraints, Mode, Output, sink, step};
+use deltasplit_storage::{self as storage, Object, Storage};
+
+use super::output::TableOutput;
+use super::staging_folder::StagingFolder;
+use super::target::{Agreement, Target};
+use crate::committer::{Begun, Committer, Host, JobInfo, Opened, Outcome, Pin, Planned, Preview, Sink, Writing};
+use crate::folder::{Claim, Claimed, OwnedFolder, check_apart};
+use crate::keep_alive::{KeepAlive, while_kept_alive};
+use crate::parts::{Layout, PartsWriter};
+use crate::writer::{SinkWriter, WriterContext};
+
+pub fn writer(sink: proto::DeltaSink, context: WriterContext) -> Result<impl SinkWriter + use<>> {
+    PartsWriter::new(sink.files, Layout::Table, context)
+}
+
+pub struct TableSink {
+    output: TableOutput,
+    storage: Arc<Storage>,
+    logs: LogPool,
+}
+
+impl TableSink {
+    pub fn new(output: &Output, storage: Arc<Storage>, logs: LogPool) -> Result<Self> {
+        Ok(Self { output: TableOutput::of(output)?, storage, logs })
+    }
+
+    async fn target(&self, job: &JobInfo) -> Result<Target> {
+        let root = self.storage.open(&storage::parse_folder_url(&self.output.url)?).await?;
+        Ok(Target::new(root, self.output.clone(), job))
+    }
+}
+
+#[async_trait::async_trait]
+impl Sink for TableSink {
+    fn delivery(&self) -> Delivery {
+        Delivery::Staged
+    }
+
+    fn location(&self) -> String {
+        storage::display_folder(&self.output.url)
+    }
+
+    async fn check(&self, job: &JobInfo, rows: &Preview) -> Result<()> {
+        let (target, schema) = (self.target(job).await?, rows.schema.clone());
+        check_apart(&rows.table_roots, &target.root)?;
+        self.output.files.bound_to(&schema, false)?;
+        self.logs.run(move || target.agree(&schema).map(drop)).await
+    }
+
+    async fn open(&self, host: &dyn Host) -> Result<Opened> {
+        let target = Arc::new(self.target(host.job()).await?);
+        // Nothing is written for a job that etcd does not have, or by a leader that has been deposed.
+        host.confirm_leadership().await?;
+        let staging = StagingFolder::new(target.root.clone(), target.key());
+        let claim = Claim { job: host.job(), term: host.term(), mode: Mode::Append, output: None };
+        let Claimed::Owned(folder) = OwnedFolder::claim(staging.location()?, claim).await? else {
+            return Err(Error::output(format_args!("{} holds a _SUCCESS; delete it", staging.location()?)));
+        };
+        Ok(Opened::Held(Box::new(TableCommitter { target, staging, folder, logs: self.logs.clone(), agreement: None })))
+    }
+}
+
+struct TableCommitter {
+    target: Arc<Target>,
+    staging: StagingFolder,
+    folder: Box<OwnedFolder>,
+    logs: LogPool,
+    /// Set by `begin`.
+    agreement: Option<Agreement>,
+}
+
+/// Runs `work` on the table's log, which can take more memory than the leader has.
+async fn on_log<T: Send + 'static>(
+    logs: LogPool,
+    host: &dyn Host,
+    work: impl Fn() -> Result<T> + Send + Sync + 'static,
+) -> Result<T> {
+    let mut outcome = None;
+    host.at_own_risk(Box::pin(async { outcome = Some(logs.run(work).await) })).await;
+    outcome.unwrap_or_else(|| Err(Error::internal("the work on the log was not run")))
+}
+
+impl TableCommitter {
+    fn committed_earlier(&self) -> Outcome {
+        let warnings = vec!["an earlier attempt has made this commit, so it was not made again".to_owned()];
+        // A batch may well find its own work done, and that is no news to the user.
+        Outcome { is_repeat: self.target.output.batch.is_none(), warnings, ..Outcome::default() }
+    }
+}
+
+#[async_trait::async_trait]
+impl KeepAlive for TableCommitter {
+    async fn keep_alive(&mut self) -> Result<()> {
+        self.folder.keep_alive().await
+    }
+}
+
+#[async_trait::async_trait]
+impl Committer for TableCommitter {
+    fn pin(&self) -> Option<Pin> {
+        self.folder.pin()
+    }
+
+    fn scratch(&self) -> Option<Object> {
+        self.folder.staging().ok()
+    }
+
+    async fn begin(&mut self, planned: &Planned, host: &dyn Host) -> Result<Begun> {
+        self.folder.begin(planned).await?;
+        let (target, schema) = (self.target.clone(), planned.schema.clone());
+        let agreeing = on_log(self.logs.clone(), host, move || target.agree(&schema));
+        let Some(agreement) = while_kept_alive(self, agreeing).await? else {
+            return Ok(Begun::Finished(self.committed_earlier()));
+        };
+        let files = self.target.output.files.partitioned_by(agreement.partition_by.clone());
+        let (files, staging) = (files.bound_to(&planned.schema, false)?, self.folder.staging()?.url);
+        let constraints = Some(agreement.constraints.clone()).filter(|declared| *declared != Constraints::default());
+        self.agreement = Some(agreement);
+        Ok(Begun::Writing(self.folder.resume(Writing::new(move |number, task| {
+            let sink = proto::DeltaSink { files: Some(files.for_attempt(&staging, number)) };
+            task.with_steps(constraints.clone().map(step::Kind::Constraints)).with_sink(sink::Kind::Delta(sink))
+        }))))
+    }
+
+    async fn accept(&mut self, task: u32, chunk: Chunk, _: &dyn Host) -> Result<()> {
+        self.folder.accept(task, chunk);
+        Ok(())
+    }
+
+    async fn commit(&mut self, planned: &Planned, host: &dyn Host) -> Result<Outcome> {
+        self.folder.journal_winners().await?;
+        let agreement = self.agreement.take().ok_or_else(|| Error::internal("the commit was not begun"))?;
+        let files = self.staging.places(self.folder.files(), &agreement.partition_by);
+        let shared = Arc::new((self.target.clone(), planned.schema.clone(), agreement, files));
+
+        // What is refused here leaves no file in the table.
+        let to_check = shared.clone();
+        let checking = on_log(self.logs.clone(), host, move || {
+            let (target, schema, agreement, files) = &*to_check;
+            target.check(schema, agreement, files)
+        });
+        while_kept_alive(self, checking).await?;
+        while_kept_alive(self, host.confirm_leadership()).await?;
+        self.staging.move_into_table(&mut self.folder, &shared.3).await?;
+
+        // The transaction's id guards the commit, so from here the folder's lease does not matter.
+        let committing = on_log(self.logs.clone(), host, move || {
+            let (target, schema, agreement, files) = &*shared;
+            target.commit(schema, agreement, files)
+        });
+        Ok(match committing.await? {
+            Some(made) => {
+                Outcome { committed_version: Some(made.version), warnings: made.warnings, ..Outcome::default() }
+            }
+            None => self.committed_earlier(),
+        })
+    }
+
+    async fn close(self: Box<Self>, failure: Option<&Error>) {
+        match failure.map(|error| error.kind) {
+            None | Some(FailureKind::Request | FailureKind::Table | FailureKind::Rows) => self.staging.clear().await,
+            // The same job can go on from what is staged.
+            Some(_) => self.folder.release(false).await,
+        }
+    }
+}

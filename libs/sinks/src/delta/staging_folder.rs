@@ -1,0 +1,93 @@
+//! The private folder in which a job stages files for a Delta table.
+//!
+//! Each job has its own, so that many can append at once. It has a journal as any output folder
+//! does, and goes when the job has committed.
+
+use std::collections::HashMap;
+
+use chrono::{TimeDelta, Utc};
+use deltasplit_common::Result;
+use deltasplit_common::digest::Digest;
+use deltasplit_delta::table::paths;
+use deltasplit_proto::StagedFile;
+use deltasplit_storage::Object;
+use deltasplit_storage::folder::{Folder, Move, PRIVATE};
+
+use crate::folder::OwnedFolder;
+use crate::keep_alive::while_kept_alive;
+
+/// VACUUM passes over names that start with an underscore, so we clear what killed jobs leave.
+const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
+
+pub struct StagingFolder {
+    table: Object,
+    name: String,
+}
+
+impl StagingFolder {
+    pub fn new(table: Object, key: String) -> Self {
+        Self { table, name: format!("_job-{}", Digest::default().add(&key).finish()) }
+    }
+
+    pub fn location(&self) -> Result<Object> {
+        self.table.child(&format!("{PRIVATE}/{}/", self.name))
+    }
+
+    /// Each staged file, after the path that it is to have in the table.
+    pub fn places<'a>(
+        &self,
+        files: impl Iterator<Item = &'a StagedFile>,
+        partition_by: &[String],
+    ) -> Vec<(String, StagedFile)> {
+        // The folders that a worker of an earlier release proposes are unsafe, so they are made from the values.
+        let with_path = |file: &StagedFile| {
+            let partition =
+                partition_by.iter().zip(&file.partition_values).map(|(column, value)| (&column[..], &value[..]));
+            // A staged name is new for every attempt, as a data file's must be.
+            (paths::data_file(partition, file.name.trim_start_matches('_')), file.clone())
+        };
+        files.map(with_path).collect()
+    }
+
+    /// Moves the winners' files to their places, where no reader looks until a commit names them.
+    pub async fn move_into_table(&self, folder: &mut OwnedFolder, files: &[(String, StagedFile)]) -> Result<()> {
+        folder.check_winners().await?;
+        let to_move = |(path, file): &(String, StagedFile)| Move {
+            staged_name: file.name.clone(),
+            path: path.clone(),
+            size_bytes: file.size_bytes,
+        };
+        let (moves, staged_in) = (files.iter().map(to_move).collect::<Vec<_>>(), folder.store().clone());
+        while_kept_alive(folder, Folder::new(self.table.clone()).reveal(&staged_in, &moves)).await
+    }
+
+    /// Removes this folder, and any that has been abandoned.
+    pub async fn clear(&self) {
+        let store = Folder::new(self.table.clone());
+        let clear = async {
+            let mut folders = HashMap::<_, Vec<_>>::new();
+            for (path, meta) in store.list_below(PRIVATE).await? {
+                let folder = path
+                    .split_once('/')
+                    .map(|(folder, _)| folder.to_owned())
+                    .filter(|folder| folder.starts_with("_job-"));
+                folder
+                    .into_iter()
+                    .for_each(|folder| folders.entry(folder).or_default().push((path.clone(), meta.last_modified)));
+            }
+            folders.retain(|name, files| {
+                *name == self.name || files.iter().all(|(_, written)| Utc::now() - *written > ABANDONED_AFTER)
+            });
+            for (name, files) in folders {
+                match store.local_path(&format!("{PRIVATE}/{name}"))? {
+                    Some(path) => _ = std::fs::remove_dir_all(path),
+                    None => store.delete_all(files.into_iter().map(|(path, _)| format!("{PRIVATE}/{path}"))).await?,
+                }
+            }
+            Ok::<_, deltasplit_common::Error>(())
+        };
+        if let Err(error) = clear.await {
+            tracing::warn!(%error, "staged files were left behind");
+        }
+    }
+}

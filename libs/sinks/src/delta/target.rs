@@ -1,0 +1,350 @@
+//! Whether a job's rows may go to a table, and the transaction that adds them.
+//!
+//! The checks run before anything is written, and again on each snapshot that the commit is tried on.
+//! Everything here blocks.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use arrow::datatypes::SchemaRef;
+use deltasplit_common::predicate::Predicate;
+use deltasplit_common::schema::{Field, INDEXED_COLUMNS, Type};
+use deltasplit_common::terms::{JOB_ID, MODE_APPEND, MODE_OVERWRITE, REPLACE_WHERE, RESET_STATE, WHERE};
+use deltasplit_common::value::{MICROS_PER_DAY, PORTABLE_DAYS, Value};
+use deltasplit_common::{Error, FailureKind, Result, names};
+use deltasplit_delta::commit::{self, Committed, Isolation, PartitionFilter, Reads, Transaction};
+use deltasplit_delta::sql_filter;
+use deltasplit_delta::table::actions::FileAction;
+use deltasplit_delta::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED, INDEXED_COLUMN_COUNT, INDEXED_COLUMN_NAMES};
+use deltasplit_delta::table::{Detail, Table, paths};
+use deltasplit_proto::{Constraints, Mode, StagedFile};
+use deltasplit_storage::Object;
+use serde_json::json;
+
+use super::output::TableOutput;
+use super::schema_match::SchemaMatch;
+use super::{create, properties};
+use crate::committer::JobInfo;
+
+/// Staged files, each after the path that it has or is to have in the table.
+type Files = [(String, StagedFile)];
+
+/// The table that one job writes to.
+pub struct Target {
+    pub root: Object,
+    pub output: TableOutput,
+    now_micros: i64,
+    /// The `txn` that makes the job, or its batch, commit once.
+    application: String,
+    number: i64,
+    /// The commit's id, which is the same at each try.
+    commit_id: String,
+}
+
+/// What the workers are told before they write, and so what their files are good for.
+pub struct Agreement {
+    pub partition_by: Vec<String>,
+    pub constraints: Constraints,
+    /// The table's version at that time, if it existed.
+    version: Option<u64>,
+}
+
+/// A commit that one snapshot allows.
+struct Draft<'a> {
+    table: Option<&'a Table>,
+    fit: SchemaMatch,
+    /// For an overwrite: which partitions.
+    scope: Option<PartitionFilter>,
+}
+
+impl Target {
+    pub fn new(root: Object, output: TableOutput, job: &JobInfo) -> Self {
+        let (application, number) = match &output.batch {
+            Some(batch) => (format!("deltasplit-state:{}", batch.state_id), batch.number as i64),
+            // The number tells this job from another that is given the same id.
+            None => {
+                (format!("deltasplit-job:{}", job.id), i64::from_str_radix(&job.fingerprint[..12], 16).unwrap_or(0))
+            }
+        };
+        Self {
+            root,
+            output,
+            now_micros: job.now_micros,
+            application,
+            number,
+            commit_id: uuid::Uuid::new_v4().to_string(),
+        }
+    }
+
+    /// The same for every attempt that makes the same commit.
+    pub fn key(&self) -> String {
+        format!("{} {}", self.application, self.number)
+    }
+
+    /// Nothing if the commit has been made already.
+    pub fn agree(&self, rows: &SchemaRef) -> Result<Option<Agreement>> {
+        let table = commit::open_for_writing(&self.root)?;
+        let Some(draft) = self.draft(table.as_ref(), rows)? else {
+            return commit::flush_log(&self.root).map(|()| None);
+        };
+        let version = table.as_ref().map(Table::version);
+        // This refuses a wrong property before any work is done.
+        self.transaction(&draft, version, &[])?;
+        Ok(Some(Agreement { partition_by: draft.fit.partition_by, constraints: draft.fit.constraints, version }))
+    }
+
+    /// Refuses what `commit` would refuse now.
+    pub fn check(&self, rows: &SchemaRef, agreement: &Agreement, files: &Files) -> Result<()> {
+        let table = commit::open_for_writing(&self.root)?;
+        let Some(draft) = self.draft(table.as_ref(), rows)? else { return Ok(()) };
+        draft.check_files(&self.root, agreement, files)?;
+        let transaction = self.transaction(&draft, agreement.version, files)?;
+        table.iter().try_for_each(|table| commit::check(table, &transaction))
+    }
+
+    /// Nothing if an earlier attempt has made the commit.
+    pub fn commit(&self, rows: &SchemaRef, agreement: &Agreement, files: &Files) -> Result<Option<Committed>> {
+        commit::commit(&self.root, |table| {
+            let Some(draft) = self.draft(table, rows)? else { return Ok(None) };
+            draft.check_files(&self.root, agreement, files)?;
+            Ok(Some(Transaction {
+                removes: draft.overwritten()?,
+                ..self.transaction(&draft, agreement.version, files)?
+            }))
+        })
+    }
+
+    /// Nothing if the commit is in `table` already.
+    fn draft<'a>(&self, table: Option<&'a Table>, rows: &SchemaRef) -> Result<Option<Draft<'a>>> {
+        let (root, output) = (&self.root, &self.output);
+        let recorded = table.map(|table| table.transaction_version(&self.application)).transpose()?.flatten();
+        match (recorded, &output.batch) {
+            (Some(number), _) if number == self.number && self.has_same_range(table)? => return Ok(None),
+            (Some(_), None) => {
+                return Err(Error::request(format_args!(
+                    "another job with this id wrote to {root}; choose a new {JOB_ID}"
+                )));
+            }
+            (Some(number), Some(batch)) if number >= self.number => {
+                return Err(Error::output(format_args!(
+                    "{root} already has batch {number} of this state, which has done only {}; the state is an old copy, \
+                     so use the current one, or {RESET_STATE} and {MODE_OVERWRITE}",
+                    batch.number - 1
+                )));
+            }
+            _ => {}
+        }
+        let mode = match (&output.batch, output.mode) {
+            (Some(_), _) if recorded.is_some() => Mode::Append,
+            (Some(batch), Mode::Error | Mode::Overwrite) if batch.number > 1 => {
+                return Err(Error::request(format_args!(
+                    "{root} does not hold this state's earlier batches; use {MODE_APPEND} to go on without them, \
+                     or {RESET_STATE} to copy the table afresh"
+                )));
+            }
+            _ if output.replace_where.is_some() => Mode::Overwrite,
+            (_, mode) => mode,
+        };
+        if let Some(table) = &table {
+            table.check_writable()?;
+            let obstacle =
+                [APPEND_ONLY, CHANGE_DATA_FEED].into_iter().find(|property| table.properties.is_enabled(property));
+            match (mode, obstacle) {
+                (Mode::Error, _) => {
+                    return Err(Error::request(format_args!(
+                        "{root} is a Delta table already; use {MODE_APPEND} or {MODE_OVERWRITE}"
+                    )));
+                }
+                (Mode::Overwrite, Some(property)) => {
+                    return Err(Error::table(format_args!(
+                        "{root} has {property} set, under which deltasplit cannot overwrite; use {MODE_APPEND}"
+                    )));
+                }
+                _ => {}
+            }
+        }
+        let fit = SchemaMatch::new(rows, table, output)?;
+        let scope = (mode == Mode::Overwrite).then(|| self.scope(&fit)).transpose()?;
+        Ok(Some(Draft { table, fit, scope }))
+    }
+
+    /// A second `txn`, for a batch.
+    fn range(&self) -> Option<(String, i64)> {
+        self.output.batch.as_ref().map(|batch| (format!("{}:range", self.application), batch.range_hash))
+    }
+
+    fn has_same_range(&self, table: Option<&Table>) -> Result<bool> {
+        let Some(((application, range), table)) = self.range().zip(table) else { return Ok(true) };
+        Ok(table.transaction_version(&application)? == Some(range))
+    }
+
+    /// The partitions that an overwrite replaces.
+    fn scope(&self, fit: &SchemaMatch) -> Result<PartitionFilter> {
+        let bind = |condition: &String| sql_filter::bind(condition, &fit.partitions, self.now_micros);
+        let predicate = self.output.replace_where.as_ref().map_or(Ok(Predicate::TRUE), bind).map_err(|error| {
+            let columns = fit.partition_by.join(", ");
+            let error = error.with_kind(FailureKind::Request);
+            error.context(format_args!("{REPLACE_WHERE} takes only the partition columns [{columns}]"))
+        })?;
+        let columns = fit.partitions.fields.iter().map(|field| (field.name.clone(), field.kind.clone()));
+        Ok(PartitionFilter::new(predicate, columns.collect()))
+    }
+
+    /// All but its removes. `agreed_version` is the table's when the job began to write.
+    fn transaction(&self, draft: &Draft, agreed_version: Option<u64>, files: &Files) -> Result<Transaction> {
+        let (table, fit, now_ms) = (draft.table, &draft.fit, chrono::Utc::now().timestamp_millis());
+        let properties = properties::to_set(&self.output.properties, table)?;
+        let (protocol, metadata) = match table {
+            None => Some(create::definition(fit, properties)?).unzip(),
+            Some(_) if fit.new_schema.is_none() && properties.0.is_empty() => (None, None),
+            Some(table) => {
+                let (mut metadata, mut all) = (table.metadata.clone(), table.properties.0.clone());
+                all.extend(properties.0);
+                metadata["configuration"] = json!(all);
+                fit.new_schema.iter().for_each(|schema| metadata["schemaString"] = schema.to_string().into());
+                (None, Some(metadata))
+            }
+        };
+        // A reader that expects bounds for a column may skip a file that has them only for others.
+        let lacks_some = table.is_some_and(may_index_later_columns);
+        let add = |(path, file): &(String, StagedFile)| {
+            let values =
+                file.partition_values.iter().map(|value| Some(value.clone()).filter(|value| !value.is_empty()));
+            FileAction {
+                path: paths::as_uri(path),
+                partition_values: Some(fit.partition_by.iter().cloned().zip(values).collect()),
+                size: Some(file.size_bytes),
+                modification_time: Some(now_ms),
+                stats: Some(if lacks_some {
+                    json!({"numRecords": file.rows}).to_string()
+                } else {
+                    file.statistics.clone()
+                }),
+                ..FileAction::default()
+            }
+        };
+        let total = |amount: fn(&StagedFile) -> u64| files.iter().map(|(_, file)| amount(file)).sum();
+        let mode = if draft.scope.is_some() {
+            "Overwrite"
+        } else if draft.table.is_some() {
+            "Append"
+        } else {
+            "ErrorIfExists"
+        };
+        let mut parameters = vec![("mode", mode.to_owned()), ("partitionBy", json!(fit.partition_by).to_string())];
+        parameters.extend(self.output.replace_where.clone().map(|predicate| ("predicate", predicate)));
+        let (read_version, reads) = match &draft.scope {
+            Some(scope) => (agreed_version, Reads::Partitions(scope.clone())),
+            // An append has just been fitted to this very snapshot, so it outlives a change of the metadata.
+            None => (table.map(Table::version), Reads::Nothing),
+        };
+        Ok(Transaction {
+            id: self.commit_id.clone(),
+            read_version,
+            reads,
+            // An overwrite's removes come from the latest snapshot, so it would erase a blind append that it let by.
+            isolation: Some(Isolation::Serializable),
+            operation: if table.is_some() { "WRITE" } else { "CREATE TABLE" },
+            parameters,
+            metrics: vec![
+                ("numFiles", total(|_| 1)),
+                ("numOutputRows", total(|file| file.rows)),
+                ("numOutputBytes", total(|file| file.size_bytes)),
+            ],
+            user_metadata: self.output.user_metadata.clone(),
+            protocol,
+            metadata,
+            applications: [(self.application.clone(), self.number)].into_iter().chain(self.range()).collect(),
+            adds: files.iter().map(add).collect(),
+            changes_data: true,
+            ..Transaction::default()
+        })
+    }
+}
+
+fn may_index_later_columns(table: &Table) -> bool {
+    fn leaves(field: &Field) -> usize {
+        if let Type::Struct(fields) = &field.kind { fields.iter().map(leaves).sum() } else { 1 }
+    }
+    let count = table.properties.get(INDEXED_COLUMN_COUNT).map(|count| count.parse::<usize>());
+    let is_set = count.is_some_and(|count| !count.is_ok_and(|count| count <= INDEXED_COLUMNS))
+        || table.properties.get(INDEXED_COLUMN_NAMES).is_some();
+    is_set && table.schema.fields.iter().map(leaves).sum::<usize>() > INDEXED_COLUMNS
+}
+
+/// One value that a reader cannot parse makes the whole table unreadable to it.
+fn check_partition_value((column, text): (&Field, &String)) -> Result<()> {
+    let is_portable = match (Value::from_partition(text, &column.kind), &column.kind) {
+        (Ok(Some(Value::Int(days))), Type::Date) => PORTABLE_DAYS.contains(&days),
+        (Ok(Some(Value::Int(micros))), Type::Timestamp | Type::TimestampNtz) => {
+            PORTABLE_DAYS.contains(&micros.div_euclid(MICROS_PER_DAY.into()))
+        }
+        (parsed, _) => parsed.is_ok(),
+    };
+    if is_portable {
+        return Ok(());
+    }
+    Err(Error::new(
+        FailureKind::Rows,
+        format_args!(
+            "\"{}\" cannot be a partition value of \"{}\", since readers take only the years 1 to 9999 there; \
+             nothing was committed, so leave such rows out with {WHERE}, or partition by another column",
+            names::excerpt(text),
+            column.name
+        ),
+    ))
+}
+
+impl Draft<'_> {
+    /// Refuses files that were written for another schema, or whose partitions may not be committed.
+    fn check_files(&self, root: &Object, agreement: &Agreement, files: &Files) -> Result<()> {
+        let (fit, agreed) = (&self.fit, &agreement.constraints);
+        let required: BTreeSet<_> = agreed.required.iter().map(|path| &path.names).collect();
+        if fit.partition_by != agreement.partition_by
+            || fit.constraints.required.iter().any(|path| !required.contains(&path.names))
+            || fit.constraints.text_lengths != agreed.text_lengths
+        {
+            return Err(Error::table(format_args!(
+                "while the job ran, another writer changed the schema of {root}; nothing was committed, so run it again"
+            )));
+        }
+        let is_required = |column: &String| fit.constraints.required.iter().any(|path| path.names == [column.clone()]);
+        for (_, file) in files {
+            fit.partitions.fields.iter().zip(&file.partition_values).try_for_each(check_partition_value)?;
+            let mut values = fit.partition_by.iter().zip(&file.partition_values);
+            if let Some((column, _)) = values.find(|(column, value)| value.is_empty() && is_required(column)) {
+                return Err(Error::new(
+                    FailureKind::Rows,
+                    format_args!(
+                        "\"{column}\" is NOT NULL, and an empty partition value is null in Delta; leave those rows out with {WHERE}"
+                    ),
+                ));
+            }
+            if let Some(scope) = &self.scope
+                && !scope.covers(file.partition_values.iter().map(String::as_str))?
+            {
+                return Err(Error::new(
+                    FailureKind::Rows,
+                    format_args!(
+                        "rows in the partition {} are outside {REPLACE_WHERE}, so nothing was committed; give {WHERE} the same condition",
+                        names::excerpt(file.partition.trim_end_matches('/'))
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The live files that the commit removes.
+    fn overwritten(&self) -> Result<Vec<FileAction>> {
+        let mut files = Vec::new();
+        if let (Some(table), Some(scope)) = (&self.table, &self.scope) {
+            // Other engines would go on reading a file that a misspelt `remove` missed, so it goes too.
+            table.for_each_add(Detail::Whole, None, |file, _| {
+                files.extend(scope.covers_file(&file)?.then(|| file.to_action()));
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,17 @@
+//! A plain folder of parts as output.
+//!
+//! Workers stage files under `_deltasplit/_staged`. The run that owns the folder journals the winners as they
+//! come, so that the same job resumes, and publishes them all once the last has come. Until then the folder's
+//! earlier output is untouched.
+
+mod batch;
+mod journal;
+mod manifest;
+mod output;
+mod owner;
+mod publish;
+mod sink;
+
+pub(crate) use output::check_apart;
+pub(crate) use owner::{Claim, Claimed, OwnedFolder};
+pub use sink::{FolderSink, writer};

@@ -1,0 +1,294 @@
+//! Owning a folder: taking it, journalling the attempts that win, and letting it go.
+//!
+//! The Delta sink stages its files in a folder that it owns in the same way.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use deltasplit_common::terms::{FORMAT, FORMAT_DELTA, MODE_APPEND, MODE_OVERWRITE, PARTITION_BY};
+use deltasplit_common::{Error, FailureKind, Result, random_id};
+use deltasplit_proto::{Chunk, Mode, StagedFile};
+use deltasplit_storage::folder::{self as store, Folder};
+use deltasplit_storage::numbered_log::Holder;
+use deltasplit_storage::{Object, lease};
+use tokio::time::Instant;
+
+use super::journal::{Journal, Run, Winner};
+use super::manifest::{self, Manifest, RunRecord};
+use super::output::FolderOutput;
+use crate::committer::{JobInfo, Pin, Planned, Writing};
+use crate::keep_alive::KeepAlive;
+
+const MAX_REREADS: u32 = 20;
+/// The most finished work that a crash can lose.
+const JOURNAL_INTERVAL: Duration = Duration::from_millis(400);
+
+/// Who wants a folder, and for what.
+#[derive(Clone, Copy)]
+pub struct Claim<'a> {
+    pub job: &'a JobInfo,
+    /// The leader's, which lets it take over from a deposed one.
+    pub term: Option<i64>,
+    pub mode: Mode,
+    /// Nothing if the folder is only for staging.
+    pub output: Option<&'a FolderOutput>,
+}
+
+pub struct OwnedFolder {
+    job: JobInfo,
+    pub(super) store: Folder,
+    pub(super) journal: Journal,
+    /// What an earlier run finished here.
+    pub(super) earlier: Option<Manifest>,
+    /// The winners that have come since the last entry of the journal, and when that was.
+    unjournalled: Vec<(u32, Winner)>,
+    journalled_at: Instant,
+    warnings: Vec<String>,
+    _lock: lease::Lock,
+}
+
+pub enum Claimed {
+    Owned(Box<OwnedFolder>),
+    /// This very job has finished here before.
+    Finished(Box<RunRecord>),
+}
+
+impl OwnedFolder {
+    /// Fails as busy if another run is alive in the folder.
+    pub async fn claim(root: Object, claim: Claim<'_>) -> Result<Claimed> {
+        let (store, job, fingerprint) = (Folder::new(root), claim.job, claim.job.fingerprint.as_str());
+        let holder = Holder { token: random_id(), job_id: job.id.clone(), term: claim.term };
+        let is_batch = claim.output.is_some_and(|output| output.batch.is_some());
+        // A deposed leader may still be writing. Whether it is that or a rival, the next reading shows.
+        let mut rereads = 0..MAX_REREADS;
+        let mut was_overtaken = |error: &Error| error.kind == FailureKind::Busy && rereads.next().is_some();
+        loop {
+            let mut journal = match Journal::read(&store).await {
+                Err(error) if was_overtaken(&error) => continue,
+                read => read?,
+            };
+            let earlier = Manifest::read(&store).await?;
+            let own = earlier.as_ref().and_then(|manifest| manifest.run_of(&job.id));
+            if own.is_some_and(|record| record.fingerprint != fingerprint) {
+                return Err(Error::request(format_args!(
+                    "another job with the id {} wrote {store}; choose a new id",
+                    job.id
+                )));
+            }
+            let finished = earlier
+                .as_ref()
+                .and_then(|manifest| manifest.run_of(&job.id).or(manifest.runs.last().filter(|_| is_batch)));
+            if let Some(record) = finished {
+                // That run may have died before its `_SUCCESS` was flushed.
+                store.flush_folders_of([manifest::NAME].into_iter()).await?;
+                return Ok(Claimed::Finished(Box::new(record.clone())));
+            }
+            lease::wait_until_free(&journal.log, &holder).await?;
+            let same_job = journal.run.as_ref().is_some_and(|run| run.fingerprint == fingerprint);
+            let half_published = journal.run.as_ref().is_some_and(|run| run.commit.is_some());
+            let warnings = if half_published {
+                Vec::new()
+            } else {
+                check_mode(&store, claim, &journal, same_job, &earlier).await?
+            };
+            // Workers make no folders.
+            let lock = lease::Lock::take(&store, &holder, store::STAGED).await?;
+            match journal.claim(holder.clone()).await {
+                Err(error) if was_overtaken(&error) => continue,
+                claimed => claimed?,
+            }
+            let mut folder = Self {
+                job: job.clone(),
+                store: store.clone(),
+                journal,
+                earlier,
+                unjournalled: Vec::new(),
+                journalled_at: Instant::now(),
+                warnings,
+                _lock: lock,
+            };
+            if !half_published {
+                return Ok(Claimed::Owned(Box::new(folder)));
+            }
+            // Whoever comes next finishes a commit that was decided, whatever job they came for.
+            let published = folder.publish().await;
+            folder.release(false).await;
+            let record = published?;
+            if same_job {
+                return Ok(Claimed::Finished(Box::new(record)));
+            }
+        }
+    }
+
+    /// The version and the `now()` of this job's unfinished run, if it is to keep them.
+    pub fn pin(&self) -> Option<Pin> {
+        let run = self.journal.run.as_ref()?;
+        let is_ours = run.fingerprint == self.job.fingerprint && run.pinned && !run.winners.is_empty();
+        is_ours.then_some(Pin { version: run.plan.version, now_micros: run.now_micros, may_start_over: true })
+    }
+
+    /// Resumes the unfinished run if it has this plan, and otherwise starts over.
+    pub async fn begin(&mut self, planned: &Planned) -> Result<()> {
+        let (job, Planned { id: plan, now_micros, tasks, .. }) = (&self.job, planned);
+        let (fingerprint, now_micros) = (job.fingerprint.as_str(), *now_micros);
+        let staged = self.store.staged().await?;
+        let mut run = match self.journal.run.clone() {
+            Some(run) if run.fingerprint == fingerprint && run.plan == *plan => Run { pinned: true, ..run },
+            _ => Run {
+                id: random_id(),
+                job_ids: Vec::new(),
+                fingerprint: fingerprint.to_owned(),
+                plan: plan.clone(),
+                now_micros,
+                pinned: true,
+                winners: BTreeMap::new(),
+                commit: None,
+            },
+        };
+        if !run.job_ids.contains(&job.id) {
+            run.job_ids.push(job.id.clone());
+        }
+        if run.winners.keys().any(|task| task >= tasks) {
+            return Err(Error::output("the folder's journal does not fit its plan"));
+        }
+        // A crash of the machine can lose files that the journal already names.
+        run.winners.retain(|_, winner| winner.files.iter().all(|file| is_intact(file, &staged)));
+        // This write proves that the listing was made while we owned the folder.
+        self.journal.set(Some(run)).await?;
+        self.remove_losers(staged).await
+    }
+
+    /// Adds to `writing` the work that the journal has kept.
+    pub fn resume(&self, mut writing: Writing) -> Writing {
+        for (task, winner) in self.journal.run.iter().flat_map(|run| &run.winners) {
+            let Winner { files: staged, counters, warnings } = winner.clone();
+            writing.seen.push(*task);
+            writing.earlier.push(Chunk { staged, counters, warnings, ..Chunk::default() });
+        }
+        writing.warnings.extend_from_slice(&self.warnings);
+        writing
+    }
+
+    /// Takes note of a task's winner, which the journal gets a little later.
+    pub fn accept(&mut self, task: u32, chunk: Chunk) {
+        let Chunk { last, staged: files, counters, warnings, .. } = chunk;
+        self.unjournalled.extend(last.then_some((task, Winner { files, counters, warnings })));
+    }
+
+    /// The files of the winners in the journal.
+    pub fn files(&self) -> impl Iterator<Item = &StagedFile> {
+        self.journal.run.iter().flat_map(|run| run.winners.values()).flat_map(|winner| &winner.files)
+    }
+
+    pub fn store(&self) -> &Folder {
+        &self.store
+    }
+
+    pub fn staging(&self) -> Result<Object> {
+        self.store.staging()
+    }
+
+    /// The columns of what the folder already holds.
+    pub fn earlier_columns(&self) -> Option<&[String]> {
+        self.earlier.as_ref().map(|manifest| manifest.columns.as_slice())
+    }
+
+    /// Journals the winners that have come. With none it renews the lease, when that is due.
+    pub async fn journal_winners(&mut self) -> Result<()> {
+        let winners = std::mem::take(&mut self.unjournalled);
+        if winners.is_empty() && !lease::needs_renewal(&self.journal.log) {
+            return Ok(());
+        }
+        self.journal.add_winners(winners).await
+    }
+
+    /// Lets the next run in at once. With `unpin`, that run takes the latest version again, since
+    /// this one's has proved unreadable. If this fails, the lock or the lease runs out by itself.
+    pub async fn release(mut self, unpin: bool) {
+        if let Some(run) = &mut self.journal.run {
+            run.winners.append(&mut self.unjournalled.into_iter().collect());
+        }
+        if let Err(error) = self.journal.release(unpin).await {
+            tracing::debug!(%error, "the folder was not released");
+        }
+    }
+
+    /// Refuses to go on unless every winner's files are there, at the sizes that their workers reported.
+    pub async fn check_winners(&self) -> Result<()> {
+        let staged = self.store.staged().await?;
+        match self.files().find(|file| !is_intact(file, &staged)) {
+            Some(lost) => Err(Error::output(format_args!(
+                "{}/{} is not as its worker wrote it; the coordinators and all workers must share the folder",
+                self.store,
+                store::staged_path(&lost.name)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn remove_losers(&self, mut staged: HashMap<String, u64>) -> Result<()> {
+        self.files().for_each(|file| _ = staged.remove(&file.name));
+        self.store.delete_all(staged.keys().map(|name| store::staged_path(name))).await
+    }
+}
+
+#[async_trait::async_trait]
+impl KeepAlive for OwnedFolder {
+    async fn keep_alive(&mut self) -> Result<()> {
+        if self.journalled_at.elapsed() >= JOURNAL_INTERVAL {
+            self.journal_winners().await?;
+            self.journalled_at = Instant::now();
+        }
+        Ok(())
+    }
+}
+
+fn is_intact(file: &StagedFile, staged: &HashMap<String, u64>) -> bool {
+    staged.get(&file.name) == Some(&file.size_bytes)
+}
+
+/// Refuses what the mode does not allow, before anything is written. Returns warnings.
+async fn check_mode(
+    store: &Folder,
+    Claim { mode, output, .. }: Claim<'_>,
+    journal: &Journal,
+    same_job: bool,
+    earlier: &Option<Manifest>,
+) -> Result<Vec<String>> {
+    let names = store.top_level().await?;
+    if names.iter().any(|name| name == "_delta_log") {
+        return Err(Error::request(format_args!(
+            "{store} is a Delta table; add {FORMAT_DELTA} to commit to it, or write to another folder"
+        )));
+    }
+    let ours: std::collections::HashSet<_> =
+        earlier.iter().flat_map(|manifest| &manifest.parts).filter_map(|part| part.path.split('/').next()).collect();
+    let lost = if earlier.is_none() && journal.log.top > 0 && mode == Mode::Overwrite {
+        manifest::own_parts(&store).await?
+    } else {
+        Vec::new()
+    };
+    let ours: std::collections::HashSet<_> =
+        ours.into_iter().chain(lost.iter().filter_map(|path| path.split('/').next())).collect();
+    let foreign = names.iter().find(|name| !name.starts_with(['_', '.']) && !ours.contains(name.as_str()));
+    let unfinished = !same_job && journal.run.as_ref().is_some_and(|run| !run.winners.is_empty());
+    let refuse = |what: &str| {
+        Err(Error::request(format_args!("{store} {what}; use {MODE_OVERWRITE} or {MODE_APPEND}, or another folder")))
+    };
+    match (mode, earlier, foreign) {
+        (Mode::Error, Some(_), _) => refuse("already holds output"),
+        (Mode::Error, _, Some(name)) => refuse(&format!("is not empty (it holds {name})")),
+        (Mode::Error, ..) if unfinished => refuse("holds the unfinished run of a different job"),
+        (Mode::Append, Some(earlier), _) if !output.is_some_and(|output| earlier.suits(output)) => {
+            Err(Error::request(format_args!(
+                "{store} holds {} partitioned by [{}]; append with the same {FORMAT} and {PARTITION_BY}, or use another folder",
+                earlier.format,
+                earlier.partition_by.join(", ")
+            )))
+        }
+        (_, _, Some(name)) => {
+            Ok(vec![format!("{store} also holds files that deltasplit did not write, such as {name}; they stay")])
+        }
+        _ => Ok(Vec::new()),
+    }
+}

@@ -1,0 +1,121 @@
+//! The generated messages, and small conveniences on them.
+
+include!(concat!(env!("OUT_DIR"), "/deltasplit.v1.rs"));
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl ScanFile {
+    /// The bytes of the file that this split answers for.
+    pub fn byte_range(&self) -> std::ops::Range<u64> {
+        self.range.map_or(0..self.size_bytes, |range| range.start..range.end)
+    }
+
+    pub fn range_bytes(&self) -> u64 {
+        let range = self.byte_range();
+        range.end.saturating_sub(range.start)
+    }
+}
+
+impl TaskV2 {
+    /// A task without steps, whose sink is still to be given.
+    pub fn new(source: source::Kind) -> Self {
+        Self { source: Some(Source { kind: Some(source) }), ..Self::default() }
+    }
+
+    pub fn with_steps(mut self, steps: impl IntoIterator<Item = step::Kind>) -> Self {
+        self.steps.extend(steps.into_iter().map(|kind| Step { kind: Some(kind) }));
+        self
+    }
+
+    pub fn with_sink(self, sink: sink::Kind) -> Self {
+        Self { sink: Some(Sink { kind: Some(sink) }), ..self }
+    }
+}
+
+impl Read {
+    /// Whether it reads commits, and not a snapshot.
+    pub fn has_since(&self) -> bool {
+        self.since_version.is_some() || self.since_timestamp_micros.is_some()
+    }
+}
+
+impl std::str::FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let shard = text
+            .split_once('/')
+            .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }));
+        shard.filter(|shard| shard.index < shard.count).ok_or("give I/N with I from 0 to N-1, such as 0/4")
+    }
+}
+
+impl Format {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Arrow => "arrow",
+            Self::Ndjson => "ndjson",
+            Self::Csv => "csv",
+            Self::CsvExcel => "csv-excel",
+            Self::Parquet => "parquet",
+            Self::Delta => "delta",
+        }
+    }
+}
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl FailureKind {
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("FAILURE_KIND_").to_lowercase()
+    }
+}
+
+impl Position {
+    /// Takes note of rows that the client has received.
+    pub fn advance(&mut self, rows: &Rows) {
+        for unseen in self.splits_seen..rows.split {
+            self.open.insert(unseen, Cursor::default());
+        }
+        self.splits_seen = self.splits_seen.max(rows.split + 1);
+        self.rows += rows.rows;
+        Counters::add(&mut self.counters, rows.counters);
+        match rows.cursor {
+            Some(cursor) => self.open.insert(rows.split, cursor),
+            None => self.open.remove(&rows.split),
+        };
+    }
+}
+
+impl Counters {
+    pub fn add(total: &mut Option<Self>, more: Option<Self>) {
+        if let Some(more) = more {
+            let total = total.get_or_insert_default();
+            total.processed += more.processed;
+            total.processed_with_error += more.processed_with_error;
+            total.thrown_away += more.thrown_away;
+            total.unparseable += more.unparseable;
+        }
+    }
+
+    /// What Druid's `maxParseExceptions` limits.
+    pub fn parse_errors(&self) -> u64 {
+        self.processed_with_error + self.unparseable
+    }
+}

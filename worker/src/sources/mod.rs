@@ -1,0 +1,33 @@
+//! Where a task's rows come from. This is the one place that knows every kind of source.
+
+mod bucket;
+mod changes;
+mod source;
+mod split;
+
+use bucket::BucketSource;
+use changes::WeightedChanges;
+use deltasplit_common::Result;
+use deltasplit_common::split::ScanState;
+use deltasplit_druid::Ingestion;
+use deltasplit_proto::source::Kind;
+use deltasplit_proto::{Bucket, RollupBucket};
+pub use source::{Source, SourceContext};
+
+pub fn open_source(kind: Kind, context: &SourceContext) -> Result<Box<dyn Source>> {
+    Ok(match kind {
+        Kind::Split(split) => Box::new(split::open(ScanState::of(&split)?, split, context)?),
+        Kind::WeightedChanges(split) => Box::new(WeightedChanges::open(split, context)?),
+        Kind::NetChanges(bucket) => Box::new(changes::net_changes(bucket, context)?),
+        Kind::Rollup(rollup) => Box::new(rolled_up(rollup, context)?),
+    })
+}
+
+/// A spec's final rows are simply its bucket's groups.
+fn rolled_up(rollup: RollupBucket, context: &SourceContext) -> Result<BucketSource> {
+    let Bucket { state, merge } = rollup.bucket.unwrap_or_default();
+    let table = ScanState::new(&state.unwrap_or_default())?.schema;
+    let grouping = Ingestion::of_task(&rollup.spec.unwrap_or_default(), &table)?.grouping();
+    let mut merger = bucket::merge(&grouping, merge.unwrap_or_default(), context)?;
+    Ok(BucketSource::new(grouping.schema, context.cursor, move || merger.next_batch()))
+}

@@ -1,0 +1,48 @@
+//! A `DeltaSplit` as a source.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use deltasplit_common::Result;
+use deltasplit_common::schema::Schema;
+use deltasplit_common::split::ScanState;
+use deltasplit_delta::SplitReader;
+use deltasplit_formats::read::{Chunks, CopyTarget};
+use deltasplit_proto::DeltaSplit;
+use deltasplit_sinks::Position;
+use deltasplit_storage::parse_folder_url;
+use tokio::runtime::Handle;
+
+use super::source::{Source, SourceContext};
+
+/// Reads the files of `split` as `state` says.
+pub fn open(state: ScanState, split: DeltaSplit, context: &SourceContext) -> Result<SplitReader> {
+    let (tables, name) = (context.stores.tables.clone(), split.state.unwrap_or_default().table_name);
+    Handle::current().block_on(tables.use_vended_credentials(&name, &parse_folder_url(&state.table_root)?))?;
+    SplitReader::new(tables, state, split.files, context.cursor, context.budget_bytes)
+}
+
+impl Source for SplitReader {
+    fn schema(&self) -> SchemaRef {
+        self.scan().output_schema.clone()
+    }
+
+    fn table_schema(&self) -> Option<&Schema> {
+        Some(&self.scan().state.schema)
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        self.read_batch()
+    }
+
+    fn position(&self) -> Position {
+        Position { cursor: self.cursor(), bytes_done: self.bytes_done() }
+    }
+
+    fn allow_copies(&mut self, target: CopyTarget) {
+        self.set_copy_target(target);
+    }
+
+    fn copy_next(&mut self, write: &mut dyn FnMut(Chunks, u64) -> Result<()>) -> Result<bool> {
+        Ok(self.copy_group(write)?.is_some())
+    }
+}
