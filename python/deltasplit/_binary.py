@@ -17,6 +17,7 @@ from typing import IO
 import pyarrow as pa
 
 from ._errors import Error, RequestError, UnavailableError
+from ._wording import for_python
 from ._job import Job, Status
 from ._options import Command
 from ._scan import Scan
@@ -134,7 +135,7 @@ def _failure(code: int, stderr: str) -> Error:
     if code < 0:
         return Error(f"deltasplit was killed by signal {-code}")
     message = stderr.strip().removeprefix("error: ") or f"deltasplit exited with status {code}"
-    return _ERRORS.get(code, Error)(message)
+    return _ERRORS.get(code, Error)(for_python(message))
 
 
 def _without_views(field: pa.Field) -> pa.Field:

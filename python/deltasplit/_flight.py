@@ -16,6 +16,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from ._errors import Error, RequestError, UnavailableError
+from ._wording import for_python
 from ._job import Status
 from ._options import Command, Location
 
@@ -200,6 +201,7 @@ def _translate(fault: Exception) -> Error:
     # pyarrow raises ArrowInvalid for several gRPC statuses, and tells them apart only in the words that it adds.
     status, _, message = str(fault).partition("with message: ")
     message = re.split(r"\. (?:gRPC client debug context|Client context|Detail):", message or status)[0]
+    message = for_python(message)
     if isinstance(fault, flight.FlightUnauthenticatedError | flight.FlightUnauthorizedError | pa.ArrowKeyError):
         return RequestError(message)
     if isinstance(fault, flight.FlightError) or status.startswith("gRPC returned resource exhausted"):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._errors import Error
+from ._wording import for_python
 
 Status = dict[str, Any]
 
@@ -42,7 +43,7 @@ class Job:
         if status["state"] == "cancelled":
             raise Error(f"job {self._id} was cancelled")
         if status["state"] != "succeeded":
-            raise Error(f"job {self._id} failed: {status['error']}")
+            raise Error(f"job {self._id} failed: {for_python(status['error'])}")
         return status
 
     def __repr__(self) -> str:

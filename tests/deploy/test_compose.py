@@ -73,9 +73,8 @@ def compose(tmp_path_factory):
     variables = {name: free_port() for name in ["COORDINATOR_1_PORT", "COORDINATOR_2_PORT", "S3_PORT"]}
     # The classic builder asks no registry about an image that it has.
     variables |= {"DELTASPLIT_IMAGE": project, "DOCKER_BUILDKIT": 0, "WORKER_SLOTS": 1, "TABLES": None}
-    sources = [
-        path.relative_to(ROOT) for pattern in ["Cargo.*", "*/Cargo.toml", "*/src/*.rs"] for path in ROOT.glob(pattern)
-    ]
+    patterns = ["Cargo.*", "*/Cargo.toml", "*/src/*.rs", "libs/*/Cargo.toml", "libs/*/src/*.rs"]
+    sources = [path.relative_to(ROOT) for pattern in patterns for path in ROOT.glob(pattern)]
     with ExitStack() as cleanup:
         for variable, image in stand_ins(project, tmp_path_factory.mktemp("images"), sources):
             cleanup.callback(remove_image, image)

@@ -322,7 +322,7 @@ fn is_some_order(start: &Model, order: &mut [Operation], fixed: usize, outcome: 
 /// can see a blind append before the writer that counts as having run ahead of it.
 #[test]
 fn whatever_is_let_through_equals_a_serial_order() {
-    let rounds = std::env::var("DELTASPLIT_TEST_ROUNDS").map_or(4000, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("CONFLICT_ROUNDS").map_or(4000, |rounds| rounds.parse().unwrap());
     let (mut overtaken, mut refused) = (0, 0);
     for seed in 0..rounds {
         let (random, level) = (&mut StdRng::seed_from_u64(seed), [Serializable, WriteSerializable][seed as usize % 2]);

@@ -1,0 +1,16 @@
+"""Tells a Python user which arguments stand for the flags that a message recommends."""
+
+import re
+
+_KEYWORDS = (
+    *("columns", "where", "filter", "version", "timestamp", "shard", "limit", "split_size", "split_files", "threads"),
+    *("format", "mode", "partition_by", "compression", "job_id", "timeout", "token", "tls_ca", "tls_cert"),
+)
+_FLAG = re.compile(r"(?<![\w/\"'-])--([a-z-]+)(?: (append|overwrite|delta|ndjson)\b)?(?![\w/-]|\.\w)")
+
+
+def for_python(message: str) -> str:
+    """Only ever adds to the message, which may quote a user's text, and which programs may search for a flag."""
+    named = ((flag.replace("-", "_"), value) for flag, value in _FLAG.findall(message))
+    arguments = [f'{name}="{value}"' if value else f"{name}=..." for name, value in named if name in _KEYWORDS]
+    return f"{message} (in Python: {', '.join(dict.fromkeys(arguments))})" if arguments else message
