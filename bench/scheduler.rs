@@ -3,12 +3,16 @@
 //! Only the scheduler's own time and memory are measured. One attempt in a thousand fails, one in
 //! ten thousand hangs, and a worker is replaced every simulated second.
 
+#![allow(clippy::print_stdout, clippy::print_stderr, reason = "a benchmark prints its figures")]
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
 use deltasplit_common::{Error, FailureKind};
-use deltasplit_coordinator::scheduler::{AttemptId, Delivery, Effect, JobKey, JobShape, Policy, Scheduler, WorkerId};
+use deltasplit_coordinator::scheduler::{
+    AttemptId, Delivery, Effect, Policy, Scheduler, StageKey, StageSpec, WorkerId,
+};
 
 const WORKERS: u64 = 1000;
 const SLOTS: u32 = 4;
@@ -32,9 +36,16 @@ fn simulate() -> u64 {
     let mut scheduler = Scheduler::new(Policy::default());
     (0..WORKERS).for_each(|worker| scheduler.add_worker(WorkerId(worker), SLOTS));
     let (done, cursors) = (vec![false; SPLITS], Default::default());
-    scheduler.add_job(
-        JobKey(0),
-        JobShape { delivery: Delivery::Staged, done, cursors, max_running: None, max_attempts: None, is_small: false },
+    scheduler.add_stage(
+        StageKey(0),
+        StageSpec {
+            delivery: Delivery::Staged,
+            seen: done,
+            cursors,
+            max_running: None,
+            max_attempts: None,
+            is_small: false,
+        },
     );
 
     let mut endings: BinaryHeap<Reverse<(Duration, AttemptId, u32, bool)>> = BinaryHeap::new();
@@ -49,11 +60,11 @@ fn simulate() -> u64 {
                         endings.push(Reverse((now + takes, attempt, split, attempts.is_multiple_of(1000))));
                     }
                 }
-                Effect::JobDone(_) => {
+                Effect::StageDone(_) => {
                     assert!(wins.iter().all(|wins| *wins == 1), "a split was lost or repeated");
                     return attempts;
                 }
-                Effect::JobFailed(_, error) => panic!("the job failed: {error}"),
+                Effect::StageFailed(_, error) => panic!("the job failed: {error}"),
                 _ => {}
             }
         }

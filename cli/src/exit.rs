@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -76,7 +76,7 @@ pub fn finish(outcome: Outcome) -> ! {
 pub fn next_signal() -> Result<impl Future<Output = i32>> {
     let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
     let (mut interrupts, mut terminations) =
-        (signal(interrupt).map_err(Error::internal)?, signal(terminate).map_err(Error::internal)?);
+        (signal(interrupt).fail_as(FailureKind::Internal)?, signal(terminate).fail_as(FailureKind::Internal)?);
     Ok(async move {
         tokio::select! {
             _ = interrupts.recv() => interrupt.as_raw_value(),

@@ -2,7 +2,7 @@
 
 use arrow_flight::{FlightData, FlightDescriptor, FlightEndpoint, FlightInfo};
 use bytes::Bytes;
-use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_coordinator::fronts::flight::Command;
 use deltasplit_formats::encode::{self, Encoder, IpcDecoder};
 use deltasplit_proto::{Compression, Format, Output, Read};
@@ -25,9 +25,10 @@ impl DirectRead {
     pub async fn plan(client: &Client, security: Security, read: &Read) -> Result<Self> {
         let coordinators: Vec<_> = client.urls().iter().map(|url| security.full_url(url)).collect();
         let fetcher = Fetcher::new(security, client.reconnect_timeout());
-        let command = serde_json::to_vec(&Command { views: true, ..Command::of(read)? }).map_err(Error::internal)?;
+        let command =
+            serde_json::to_vec(&Command { views: true, ..Command::of(read)? }).fail_as(FailureKind::Internal)?;
         let info = client.call(|_| flight_info(&fetcher, &coordinators, &command)).await?;
-        let metadata: serde_json::Value = serde_json::from_slice(&info.app_metadata).map_err(Error::internal)?;
+        let metadata: serde_json::Value = serde_json::from_slice(&info.app_metadata).fail_as(FailureKind::Internal)?;
         Ok(Self { fetcher, coordinators, version: metadata["version"].as_u64(), info })
     }
 

@@ -1,6 +1,6 @@
 //! The questions that a coordinator answers from a table's log, without a job.
 
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{FailAs, FailureKind, Result};
 use deltasplit_proto::{InspectRequest, Read, RepairRequest, Report};
 use futures::TryStreamExt;
 use serde::Deserialize;
@@ -27,7 +27,7 @@ impl Client {
 
     /// A report that is one document.
     pub(crate) async fn ask<T: DeserializeOwned>(&self, request: InspectRequest) -> Result<T> {
-        serde_json::from_str(&self.inspect(request).await?.concat()).map_err(Error::internal)
+        serde_json::from_str(&self.inspect(request).await?.concat()).fail_as(FailureKind::Internal)
     }
 
     /// Of `read`, only the table counts.
@@ -42,6 +42,6 @@ impl Client {
         let pages = self.call(|api| async move {
             lost.count(async { api.repair(request.clone()).await?.map_ok(|page| page.json).try_concat().await }.await)
         });
-        serde_json::from_str(&pages.await?.concat()).map_err(Error::internal)
+        serde_json::from_str(&pages.await?.concat()).fail_as(FailureKind::Internal)
     }
 }

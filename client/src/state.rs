@@ -94,7 +94,7 @@ impl Held {
             let state = state.unwrap_or_default();
             let holder = Holder { token: random_id(), job_id: format!("state {}", state.id), term: None };
             lease::wait_until_free(&log, &holder).await?;
-            let lock = Lock::take(&log.store, &holder, FOLDER).await?;
+            let lock = Lock::take(&log.folder, &holder, FOLDER).await?;
             log.holder = Some(holder);
             log.append(&state, true).await?;
             let log = Arc::new(Mutex::new((log, state.clone())));

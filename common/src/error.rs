@@ -17,7 +17,7 @@ use crate::terms::{self, Term};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Error {
     pub kind: FailureKind,
     /// The message, with placeholders for its terms.
@@ -137,10 +137,29 @@ impl Error {
     }
 }
 
+/// For results whose error is another library's, and says enough by itself.
+pub trait FailAs<T> {
+    /// Gives the error a kind, and keeps it as the source.
+    fn fail_as(self, kind: FailureKind) -> Result<T>;
+}
+
+impl<T, E: std::error::Error + Send + Sync + 'static> FailAs<T> for Result<T, E> {
+    fn fail_as(self, kind: FailureKind) -> Result<T> {
+        self.map_err(|source| Error::of(kind, source))
+    }
+}
+
 /// In the process's default wording.
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&terms::word(&self.template))
+    }
+}
+
+/// Without the source, which can quote a URL with a token in it.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
     }
 }
 
@@ -158,9 +177,9 @@ impl PartialEq for Error {
 }
 
 /// An error with those of its causes that its own text leaves out.
-pub fn with_causes(error: &dyn std::error::Error) -> String {
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = error.to_string();
-    let mut source = error.source();
+    let mut source = error.source().filter(|_| !error.is::<Error>());
     while let Some(cause) = source {
         // Ours tells all that may be shown of its own causes, which can quote a URL with a token in it.
         let is_ours = cause.is::<Error>();
@@ -291,6 +310,12 @@ mod tests {
         let error = Error::of(FailureKind::Output, std::io::Error::from(std::io::ErrorKind::StorageFull));
         let error = error.context("cannot write").with_remedy("Free some space").with_kind(FailureKind::Transient);
         assert_eq!(error.cause::<std::io::Error>().map(std::io::Error::kind), Some(std::io::ErrorKind::StorageFull));
+    }
+
+    #[test]
+    fn a_source_is_never_shown() {
+        let error = Error::output("access was denied").caused_by(std::io::Error::other("?sig=secret"));
+        assert!(!format!("{error} {error:?} {}", with_causes(&error)).contains("secret"));
     }
 
     #[test]

@@ -28,5 +28,5 @@ pub mod text;
 pub mod text_file;
 pub mod value;
 
-pub use error::{Error, FailureKind, Result};
+pub use error::{Error, FailAs, FailureKind, Result};
 pub use ids::{RELEASE, check_job_id, new_job_id, random_id};

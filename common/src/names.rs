@@ -2,7 +2,7 @@
 
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// The candidate that `name` is most likely a slip for, if any is close.
+/// The candidate that `name` is most likely a typo of, if any is close.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = excerpt(name).to_lowercase();
     candidates
@@ -31,7 +31,7 @@ pub fn partition_folder(column: &str, value: &str) -> String {
     format!("{}={}", escape(column), if value.is_empty() { NULL_PARTITION.into() } else { escape(value) })
 }
 
-/// What file systems allow in one name.
+/// The longest name that file systems allow for one folder.
 pub const MAX_FOLDER_NAME_BYTES: usize = 255;
 /// Of the 1,024 bytes that an object's key may have, what the folders of a partition may take together.
 const MAX_PARTITION_PATH_BYTES: usize = 640;
@@ -58,7 +58,7 @@ pub fn delta_partition_path<'a>(partition: impl ExactSizeIterator<Item = (&'a st
         if name.len() <= longest {
             return name + "/";
         }
-        // It is cut between characters, so that it still decodes.
+        // The name is cut between characters, so that it can still be percent-decoded.
         let starts_character = |at: &usize| {
             !name[at - 2..*at].contains('%')
                 && !["%8", "%9", "%A", "%B"].iter().any(|tail| name[*at..].starts_with(tail))
@@ -69,7 +69,7 @@ pub fn delta_partition_path<'a>(partition: impl ExactSizeIterator<Item = (&'a st
     partition.map(folder).collect()
 }
 
-/// Enough of a user's text to recognise it by.
+/// The first 80 characters of a user's text, for quoting it in a message.
 pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{}…", &text[..end]),

@@ -25,7 +25,7 @@ pub enum Value {
     Bytes(Vec<u8>),
 }
 
-/// An integer that orders floats as Spark does: NaN equals NaN and tops all, and the zeros are equal.
+/// An integer that orders floats as Spark does: NaN equals NaN and is the greatest, and -0.0 equals 0.0.
 #[inline]
 pub fn float_rank(value: f64) -> i64 {
     let bits = (value + 0.0).to_bits() as i64;
@@ -146,7 +146,8 @@ impl Place {
         Self { floor: value.div_euclid(unit), exact: value.rem_euclid(unit) == 0 }
     }
 
-    /// Places decimal or scientific text times ten to the `scale`. Saturates beyond every type's range.
+    /// Parses decimal or scientific `text`, and multiplies it by ten to the `scale`. A number that is too large
+    /// saturates, at a value beyond every type's range.
     pub fn of_number(text: &str, scale: u8) -> Option<Self> {
         let negative = text.starts_with('-');
         let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -170,7 +171,7 @@ impl Place {
 
 /// Nanoseconds since 1970 of `YYYY-MM-DD[ HH:MM[:SS[.f]]][zone]`. Without a zone it is UTC.
 pub fn parse_time(text: &str) -> Option<i128> {
-    // A short year is far more often a day or a month.
+    // Refuse a year of fewer than four digits, which is far more often a day or a month in another format.
     if text.trim_start_matches(['+', '-']).bytes().take_while(u8::is_ascii_digit).count() < 4 {
         return None;
     }
@@ -189,7 +190,7 @@ pub fn parse_time(text: &str) -> Option<i128> {
     Some(i128::from(utc.timestamp()) * 1_000_000_000 + i128::from(utc.timestamp_subsec_nanos()))
 }
 
-/// A time as users give it for time travel.
+/// Parses a time that a user gave for time travel into microseconds since 1970.
 pub fn parse_micros(text: &str) -> Result<i64, &'static str> {
     let micros = parse_time(text.trim()).and_then(|nanos| nanos.div_euclid(1000).try_into().ok());
     micros.ok_or("give a time such as 2026-01-31, '2026-01-31 08:00:00' or 2026-01-31T08:00:00+01:00")

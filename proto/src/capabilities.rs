@@ -4,9 +4,9 @@
 //! decided whether an older server may ignore it. If it may not, the field needs a capability of its own.
 
 use crate::messages::{
-    Aggregate, Batch, Bucket, Constraints, Continuation, CountSink, DeltaSink, FolderSink, IngestionSpec,
-    InspectRequest, Job, Output, Read, RollupBucket, StagedFiles, StreamSink, TaskV2, WarnOfLineBreaks, sink, source,
-    step,
+    Aggregate, Batch, Bucket, Compression, Constraints, Continuation, CountSink, DeltaSink, FolderSink, Format,
+    IngestionSpec, InspectRequest, Job, Mode, Output, Read, Report, RollupBucket, StagedFiles, StreamSink, TaskV2,
+    WarnOfLineBreaks, sink, source, step,
 };
 
 pub const REPAIR: &str = "repair";
@@ -91,6 +91,16 @@ impl InspectRequest {
     /// The capabilities of a coordinator that understands all of this request.
     pub fn needs(&self) -> Vec<&'static str> {
         let Self { report: _, read, max_batch_files: _, max_batch_bytes: _ } = self;
+        let (Report::Describe
+        | Report::Explain
+        | Report::Plan
+        | Report::Files
+        | Report::History
+        | Report::Batches
+        | Report::Manifest
+        | Report::Catalog
+        | Report::Version
+        | Report::Schema) = self.report();
         read.iter().flat_map(of_read).collect()
     }
 }
@@ -111,6 +121,12 @@ fn of_read(read: &Read) -> Vec<&'static str> {
 /// The first release knows every field that there is so far.
 #[rustfmt::skip]
 fn of_output(output: &Output) -> Vec<&'static str> {
+    // A server reads a value that it does not know as the enum's first, so a new value is like a new field.
+    let (Format::Arrow | Format::Ndjson | Format::Csv | Format::CsvExcel | Format::Parquet | Format::Delta) =
+        output.format();
+    let (Mode::Error | Mode::Overwrite | Mode::Append) = output.mode();
+    let (Compression::Default | Compression::None | Compression::Snappy | Compression::Gzip | Compression::Zstd
+        | Compression::Lz4) = output.compression();
     let Output {
         format: _, folder: _, mode: _, compression: _, partition_by: _, keep_partition_columns: _, file_size_bytes: _,
         replace_where: _, merge_schema: _, user_metadata: _, properties: _,

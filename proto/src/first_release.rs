@@ -6,6 +6,23 @@ use crate::messages::{
     StagedFiles, StreamSink, Task as TaskV1, TaskV2, WarnOfLineBreaks, sink, source, step,
 };
 
+/// The kinds that the first release's workers have, although they announce none.
+pub const KINDS_OF_FIRST_RELEASE: &[&str] = &[
+    "source.split",
+    "source.weighted_changes",
+    "source.net_changes",
+    "source.rollup",
+    "step.shape",
+    "step.shape_for_rollup",
+    "step.warn_of_line_breaks",
+    "step.constraints",
+    "sink.stream",
+    "sink.count",
+    "sink.folder",
+    "sink.delta",
+    "sink.runs",
+];
+
 impl From<TaskV1> for TaskV2 {
     fn from(flat: TaskV1) -> Self {
         let (split, output) = (flat.split.unwrap_or_default(), flat.output.unwrap_or_default());
@@ -130,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn every_kind_has_a_released_form_and_is_announced() {
+    fn every_released_kind_has_a_released_form_and_is_announced() {
         let spec = IngestionSpec { json: "{}".into(), now_micros: 7 };
         let bucket = Bucket { state: split().state, merge: Some(Merge::default()) };
         let runs = || sink::Kind::Runs(Aggregate { buckets: 2, ..Aggregate::default() });
@@ -151,7 +168,8 @@ mod tests {
             into_table(Constraints { required: vec![ColumnPath::default()], text_lengths: Vec::new() }),
         ];
         let needed: std::collections::BTreeSet<_> = tasks.iter().flat_map(TaskV2::needs).collect();
-        assert_eq!(needed, OF_WORKER.iter().copied().collect());
+        assert_eq!(needed, KINDS_OF_FIRST_RELEASE.iter().copied().collect());
+        assert!(needed.iter().all(|kind| OF_WORKER.contains(kind)));
         for task in tasks {
             let task = TaskV2 { cursor: Some(Cursor { file: 1, row: 2 }), limit: Some(3), memory_bytes: 4, ..task };
             assert_eq!(task.to_first_release().map(TaskV2::from), Some(task));

@@ -16,5 +16,6 @@ mod first_release;
 mod messages;
 
 // On the wire, `Task` is the name that the first release's form has kept.
+pub use first_release::KINDS_OF_FIRST_RELEASE;
 pub use messages::*;
 pub use messages::{Task as TaskV1, TaskV2 as Task};

@@ -1,5 +1,7 @@
 //! The generated messages, and small conveniences on them.
 
+#![allow(unused_qualifications, reason = "generated code spells every path in full")]
+
 include!(concat!(env!("OUT_DIR"), "/deltasplit.v1.rs"));
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

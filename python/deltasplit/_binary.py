@@ -17,10 +17,10 @@ from typing import IO
 import pyarrow as pa
 
 from ._errors import Error, RequestError, UnavailableError
-from ._wording import for_python
 from ._job import Job, Status
 from ._options import Command
 from ._scan import Scan
+from ._wording import for_python
 
 _ERRORS = {2: RequestError, 75: UnavailableError}
 

@@ -16,9 +16,9 @@ import pyarrow as pa
 from pyarrow import flight
 
 from ._errors import Error, RequestError, UnavailableError
-from ._wording import for_python
 from ._job import Status
 from ._options import Command, Location
+from ._wording import for_python
 
 _T = TypeVar("_T")
 

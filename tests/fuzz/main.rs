@@ -3,6 +3,8 @@
 //!
 //! For a longer search: `FUZZ_SEED=7 FUZZ_ROUNDS=20000 cargo test --test fuzz`.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, although clippy does not see their helpers as such")]
+
 mod engine;
 mod mutate;
 

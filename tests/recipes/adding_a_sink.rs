@@ -2,6 +2,8 @@
 //!
 //! The real scheduler, life cycle and worker's loop run it, with a filter, a retry and a rollup.
 
+#![allow(clippy::unwrap_used, reason = "these are tests, although clippy does not see their helpers as such")]
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +15,7 @@ use deltasplit_coordinator::operations::{self, Assembly, Resources, ScanOperatio
 use deltasplit_coordinator::{Leader, Settings};
 use deltasplit_proto::{Chunk, CountSink, Job, JobState, JobStatus, Read, sink};
 use deltasplit_rpc::CoordinatorApi;
-use deltasplit_sinks::stream::Client;
+use deltasplit_sinks::stream::ClientChannel;
 use deltasplit_sinks::{
     Begun, Committer, Host, KeepAlive, Opened, Outbox, Outcome, Planned, Sink, SinkWriter, Totals, WriterContext,
     Writing,
@@ -76,9 +78,7 @@ impl Committer for CountingCommitter {
     }
 
     async fn accept(&mut self, _: u32, chunk: Chunk, _: &dyn Host) -> Result<()> {
-        if chunk.last {
-            self.0 += u64::from_le_bytes(chunk.data.concat().try_into().unwrap());
-        }
+        self.0 += u64::from_le_bytes(chunk.data.concat().try_into().unwrap());
         Ok(())
     }
 
@@ -88,7 +88,7 @@ impl Committer for CountingCommitter {
     }
 }
 
-/// Its entry in the worker's `match`.
+/// In place of an entry in the worker's `match`, which a test cannot add to.
 fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn SinkWriter>> {
     match sink {
         sink::Kind::Count(_) => Ok(Box::new(CountingWriter(0))),
@@ -96,13 +96,13 @@ fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn SinkW
     }
 }
 
-/// Its entry in the coordinator's `match`.
-fn assemble(job: &Job, client: Option<Client>, resources: &Resources) -> Result<Assembly> {
+/// The same for the coordinator's `match`.
+fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources) -> Result<Assembly> {
     if job.output.is_some() {
         return operations::assemble(job, client, resources);
     }
     let scan =
-        ScanOperation::new(job.read.clone().unwrap_or_default(), CountingSink.delivery(), resources.planner.clone())?;
+        ScanOperation::new(job.read.clone().unwrap_or_default(), CountingSink.delivery(), resources.tables.clone())?;
     Ok(Assembly { operation: Box::new(scan), sink: Box::new(CountingSink) })
 }
 

@@ -25,11 +25,11 @@ pub async fn stay_registered(
                 etcd.call(etcd.client().put(key, info, Some(PutOptions::new().with_lease(lease)))).await
             };
             let announce = async {
-                etcd::persist("register", publish).await;
+                etcd::retry_forever("register", publish).await;
                 tracing::info!(id = worker.id, address, "registered");
                 registered.send_replace(true);
                 worker.draining.cancelled().await;
-                etcd::persist("announce the drain", publish).await;
+                etcd::retry_forever("announce the drain", publish).await;
                 std::future::pending().await
             };
             tokio::select! {

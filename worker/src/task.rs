@@ -14,7 +14,7 @@ use tokio::sync::mpsc::Sender;
 use crate::sources::{Source, SourceContext, open_source};
 use crate::steps::open_step;
 
-/// What a task is lent of its worker.
+/// What a task may use of its worker.
 pub struct Resources<'a> {
     pub stores: &'a Stores,
     pub slots: u32,

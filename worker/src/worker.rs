@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use deltasplit_common::panics::catch_bug;
-use deltasplit_common::{Error, RELEASE, Result, random_id};
-use deltasplit_proto::capabilities;
-use deltasplit_proto::{Chunk, Task, WorkerInfo};
+use deltasplit_common::{Error, FailAs, FailureKind, RELEASE, Result, random_id};
+use deltasplit_proto::{Chunk, Task, WorkerInfo, capabilities};
 use deltasplit_rpc::{Replies, WorkerApi};
 use deltasplit_sinks::OpenWriter;
 use deltasplit_storage::Stores;
@@ -111,7 +110,7 @@ impl Worker {
 
     /// Unlike `run`, this also works while the worker drains.
     pub(crate) async fn start(&self, task: Task) -> Result<Replies<Chunk>> {
-        let admitted = self.admission.clone().acquire_owned().await.map_err(Error::internal)?;
+        let admitted = self.admission.clone().acquire_owned().await.fail_as(FailureKind::Internal)?;
         // Room for one chunk: a reader that stops taking them stops the decoding, and so the fetching.
         let (sender, receiver) = mpsc::channel(1);
         let worker = self.clone();

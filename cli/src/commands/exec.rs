@@ -17,8 +17,9 @@ use crate::exit::say;
 pub fn spool() -> Result<File> {
     let path = std::env::temp_dir().join(format!("deltasplit-{}", random_id()));
     let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
-    file.and_then(|file| std::fs::remove_file(&path).map(|()| file))
-        .map_err(|error| Error::output(format_args!("cannot spool a batch to {}: {error}; set TMPDIR", path.display())))
+    file.and_then(|file| std::fs::remove_file(&path).map(|()| file)).map_err(|error| {
+        Error::output(format_args!("cannot spool a batch to {}: {error}; set TMPDIR", path.display())).caused_by(error)
+    })
 }
 
 pub async fn run(command: &str, mut spool: File, batch: &Batch, status: &JobStatus) -> Result<()> {

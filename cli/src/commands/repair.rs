@@ -1,6 +1,6 @@
 //! `repair`: asks the coordinator for it, and says what was renamed and removed.
 
-use deltasplit_common::Error;
+use deltasplit_common::{FailAs, FailureKind};
 use deltasplit_proto::{Read, RepairRequest};
 use serde::Deserialize;
 
@@ -36,7 +36,7 @@ pub async fn run(read: Read, dry_run: bool, args: ReportArgs) -> Outcome {
     let client = connect::client(&args.connection, Embedded::default()).await?;
     let json = client.repair(&RepairRequest { read: Some(client.locate(read).await?), dry_run }).await?;
     let Report { table, committed_version, renamed, removed, warnings } =
-        Report::deserialize(&json).map_err(Error::internal)?;
+        Report::deserialize(&json).fail_as(FailureKind::Internal)?;
     warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
     if args.json {
         return print(format!("{json:#}\n"));

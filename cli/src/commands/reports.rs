@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytesize::ByteSize;
-use deltasplit_common::Error;
+use deltasplit_common::{Error, FailAs, FailureKind};
 use deltasplit_proto::{InspectRequest, Read, Report};
 use serde_json::Value as Json;
 
@@ -22,7 +22,7 @@ pub async fn run(report: Report, read: Read, args: ReportArgs) -> Outcome {
     let parsed = || {
         documents
             .iter()
-            .map(|document| serde_json::from_str(document).map_err(Error::internal))
+            .map(|document| serde_json::from_str(document).fail_as(FailureKind::Internal))
             .collect::<Result<Vec<Json>, _>>()
     };
     let only = || parsed()?.pop().ok_or_else(|| Error::internal("the report is empty"));

@@ -28,7 +28,8 @@ pub enum Launch {
 }
 
 pub async fn run(read: Read, tuning: Tuning, args: JobArgs, launch: Launch) -> Outcome {
-    let destination = args.output.to_destination(read.count, false)?;
+    let is_piped = false;
+    let destination = args.output.to_destination(read.count, is_piped)?;
     let client = connect_for(&read, tuning, &args, &destination, launch).await?;
     let read = client.locate(read).await?;
     let is_named = args.job_id.is_some();

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use deltasplit_common::{Error, Result, random_id};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, random_id};
 use deltasplit_storage::durable;
 
 use crate::exit::{self, Outcome};
@@ -28,7 +28,7 @@ pub fn is_written_directly(path: &Path) -> bool {
 impl Target {
     /// Unbuffered, since what is written comes in large pieces.
     pub fn stdout() -> Result<Self> {
-        let descriptor = std::io::stdout().as_fd().try_clone_to_owned().map_err(Error::output)?;
+        let descriptor = std::io::stdout().as_fd().try_clone_to_owned().fail_as(FailureKind::Output)?;
         Ok(Self::direct(descriptor.into()))
     }
 
@@ -46,8 +46,9 @@ impl Target {
     }
 
     pub fn create(path: &Path, overwrite: bool) -> Result<Self> {
-        let unwritable =
-            |error| Error::request(format_args!("cannot write {}: {error}; check its folder", path.display()));
+        let unwritable = |error| {
+            Error::request(format_args!("cannot write {}: {error}; check its folder", path.display())).caused_by(error)
+        };
         if is_written_directly(path) {
             return Ok(Self::direct(File::options().append(true).open(path).map_err(unwritable)?));
         }

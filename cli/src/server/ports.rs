@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use deltasplit_catalog::Catalog;
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_rpc::{Security, rows};
 use deltasplit_storage::{self as storage, Allowed, Stores};
 use futures::FutureExt;
@@ -51,7 +51,7 @@ impl Ports {
                 std::future::ready(security.endpoint(url)?.uri().to_string().trim_end_matches('/').to_owned()).boxed()
             }
             None => {
-                let (bound, etcd) = (grpc.local_addr().map_err(Error::internal)?, args.etcd.clone());
+                let (bound, etcd) = (grpc.local_addr().fail_as(FailureKind::Internal)?, args.etcd.clone());
                 async move { format!("{scheme}://{}", reachable(bound, &etcd).await) }.boxed()
             }
         };
@@ -114,9 +114,9 @@ async fn bind(flag: &str, address: &str, may_be_public: bool) -> Result<TcpListe
             "{flag} {address} is open to other machines, and a job can name any file; give both --token and --allow, or listen on 127.0.0.1"
         )));
     }
-    TcpListener::bind(resolved)
-        .await
-        .map_err(|error| Error::request(format_args!("cannot listen on {address}: {error}; choose another {flag}")))
+    TcpListener::bind(resolved).await.map_err(|error| {
+        Error::request(format_args!("cannot listen on {address}: {error}; choose another {flag}")).caused_by(error)
+    })
 }
 
 /// For a server on every interface, the one that leads to etcd is the one that its peers share.

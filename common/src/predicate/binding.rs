@@ -1,4 +1,4 @@
-//! The limits that every language of filters keeps to, and a stack that is deep enough for them.
+//! Limits on the size and depth of a filter, in SQL or JSON, and a stack that is deep enough to parse one.
 
 use super::{MAX_DEPTH, Predicate};
 use crate::{Error, Result};
@@ -8,7 +8,7 @@ pub const MAX_FILTER_BYTES: usize = 4 << 20;
 /// it recursively. Only the pages that are touched take memory.
 const STACK_BYTES: usize = 256 << 20;
 
-/// Runs a parser of filters on `text`, on a thread of its own.
+/// Checks the size of the filter `text`, and runs `bind` on it on a thread with a large stack.
 pub fn within_limits(text: &str, bind: impl FnOnce(&str) -> Result<Predicate> + Send) -> Result<Predicate> {
     if text.len() > MAX_FILTER_BYTES {
         return Err(too_large());

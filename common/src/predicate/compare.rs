@@ -14,7 +14,7 @@ use crate::schema::{Column, Type, chars};
 use crate::value::{NANOS_PER_DAY, Place, Value, int_range};
 use crate::{Error, Result};
 
-/// What `date(column)` and `year(column)` count.
+/// The unit that `date(column)` or `year(column)` truncates a column to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Period {
     Day,
@@ -27,6 +27,7 @@ enum Exact {
     Always(bool),
 }
 
+/// The predicate for `column op literal`, with the literal restated in the column's type.
 pub fn compare(column: &Arc<Column>, op: Op, literal: &Literal) -> Result<Predicate> {
     let kind = &column.kind;
     if *literal == Literal::Null || *kind == Type::Void {
@@ -61,7 +62,7 @@ fn as_char(value: Value, length: Option<u32>) -> Value {
     }
 }
 
-/// Becomes a range of the column itself, which statistics can prune.
+/// Restates a comparison of `date(column)` or `year(column)` as a range of the column, which statistics can prune.
 pub fn compare_period(column: &Arc<Column>, period: Period, op: Op, literal: &Literal) -> Result<Predicate> {
     if *literal == Literal::Null {
         return Ok(Predicate::FALSE);
@@ -119,7 +120,8 @@ fn wrong_type(subject: &str, kind: &Type, literal: &Literal) -> Error {
     Error::request(format_args!("{subject} is of type {kind}, and cannot be compared with {literal}; give {example}"))
 }
 
-/// `OR` (or `AND`, if not `any`), with the equalities (or inequalities) of each column made into one set.
+/// Joins `operands` with `OR` if `any` is set, and otherwise with `AND`. A column's equalities under `OR` are merged
+/// into one `IN`, and its inequalities under `AND` into one `NOT IN`.
 pub fn junction(any: bool, operands: Vec<Predicate>) -> Predicate {
     let join = |operands| if any { Predicate::or(operands) } else { Predicate::and(operands) };
     let flat = match join(operands) {

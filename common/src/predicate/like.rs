@@ -7,7 +7,7 @@ use crate::{Error, Result, names};
 
 #[derive(Debug)]
 pub struct Pattern {
-    /// With backslash as its escape.
+    /// The pattern, rewritten with backslash as its escape character.
     text: String,
     ignore_case: bool,
     prefix: String,

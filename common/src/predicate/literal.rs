@@ -15,7 +15,7 @@ const SECOND: i128 = 1_000_000_000;
 pub enum Literal {
     Null,
     Boolean(bool),
-    /// As written, since it has no type until it meets a column.
+    /// A number as it was written, since it has no type until it is compared with a column.
     Number(String),
     Text(String),
     Binary(Vec<u8>),
@@ -34,7 +34,8 @@ impl Literal {
         Self::Number(format!("{value:?}"))
     }
 
-    /// For a column that holds `Value::Int`. Text is read as that column's type, as Spark reads it.
+    /// Where this literal falls among the values of `kind`, a type held as `Value::Int`. Text is parsed as that type,
+    /// as in Spark. Returns `None` if the two cannot be compared.
     pub fn place(&self, kind: &Type) -> Option<Place> {
         let exactly = |floor| Some(Place { floor, exact: true });
         match (self, kind) {
@@ -52,7 +53,7 @@ impl Literal {
         }
     }
 
-    /// For a column of floats, strings or binary.
+    /// This literal as a value of a float, string or binary column. Returns `None` if it cannot be one.
     pub fn value(&self, kind: &Type) -> Option<Value> {
         match (self, kind) {
             (Self::Text(text), Type::Float) => Some(Value::Float(text.trim().parse::<f32>().ok()?.into())),
@@ -76,7 +77,7 @@ impl Literal {
         if let Self::Number(text) | Self::Text(text) = self { text.trim().parse().ok() } else { None }
     }
 
-    /// Its digits and its scale, if they fit.
+    /// A number's unscaled digits and its scale, if they fit in a decimal.
     fn exact(&self) -> Option<(i128, u8)> {
         let Self::Number(text) = self else { return None };
         let fits = |place: &Place| place.exact && place.floor.abs() < i128::MAX;
@@ -127,7 +128,7 @@ impl Literal {
         }
     }
 
-    /// `op` is `+`, `-`, `*` or `/`.
+    /// Computes `self op other`, where `op` is `+`, `-`, `*` or `/`.
     pub fn apply(&self, op: char, other: &Self) -> Result<Self> {
         let whole = |number: &Self| number.exact().filter(|(_, scale)| *scale == 0).map(|(digits, _)| digits);
         let result = || match (self, op, other) {
@@ -163,7 +164,7 @@ impl Literal {
         result().ok_or_else(|| Error::request(format_args!("{self} {op} {other} cannot be computed")))
     }
 
-    /// Nothing if either is null.
+    /// Compares two literals. Returns `None` if either is null.
     pub fn order(&self, other: &Self) -> Result<Option<Ordering>> {
         let order = || match (self, other) {
             (Self::Boolean(a), Self::Boolean(b)) => Some(a.cmp(b)),

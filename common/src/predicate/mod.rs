@@ -1,8 +1,8 @@
 //! The one typed predicate that SQL and Druid's filters both become.
 //!
-//! It has two values and no `NOT`: a predicate says "the condition is true", a test of null is
-//! false unless it asks for null, and negation is pushed into the tests when a filter is bound.
-//! Literals already have their column's type, so nothing downstream converts or rounds.
+//! A predicate is true or false, never unknown: it says "the condition is true", so a null fails every test but
+//! `IS NULL`. There is no `NOT`, because binding pushes negation into the tests. Literals already have their column's
+//! type, so nothing downstream converts or rounds.
 
 pub mod binding;
 pub mod compare;
@@ -22,7 +22,7 @@ use crate::schema::{Column, Type};
 use crate::text;
 use crate::value::Value;
 
-/// How deeply a filter may nest. Everything that walks one recurses.
+/// How deeply a filter may nest. The code that walks a filter recurses, so this bounds its stack.
 pub const MAX_DEPTH: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,7 +148,7 @@ impl Predicate {
         matches!(self, Self::Or(operands) if operands.is_empty())
     }
 
-    /// Flattens, folds constants, and stops at the first operand that is false.
+    /// Joins `operands` with `AND`. Flattens nested ones, folds constants, and stops at the first that is false.
     pub fn and(operands: impl IntoIterator<Item = Self>) -> Self {
         let mut flat = Vec::new();
         for operand in operands {
@@ -161,7 +161,7 @@ impl Predicate {
         if flat.len() == 1 { flat.remove(0) } else { Self::And(flat) }
     }
 
-    /// Flattens, folds constants, and stops at the first operand that is true.
+    /// Joins `operands` with `OR`. Flattens nested ones, folds constants, and stops at the first that is true.
     pub fn or(operands: impl IntoIterator<Item = Self>) -> Self {
         let mut flat = Vec::new();
         for operand in operands {
@@ -199,7 +199,7 @@ impl Predicate {
 }
 
 impl fmt::Display for Predicate {
-    /// As SQL.
+    /// Writes the predicate as SQL.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let not = |negated: &bool| if *negated { "NOT " } else { "" };
         match self {

@@ -9,14 +9,15 @@ use super::{Op, Predicate, Test};
 use crate::schema::{Column, chars};
 use crate::value::{Value, compare_across};
 
+/// What partition values or statistics tell about one column in a set of rows.
 #[derive(Clone, Debug)]
 pub enum Known {
-    /// Every row has this value, or is null.
+    /// Every row has this value. `None` means that every row is null.
     Constant(Option<Value>),
     Within(Bounds),
 }
 
-/// Encloses a column's values. NaN is outside statistics, so floats may always hold it too.
+/// Bounds that enclose a column's values. Statistics leave NaN out, so a float column may always hold NaN too.
 #[derive(Clone, Debug, Default)]
 pub struct Bounds {
     pub min: Option<Value>,
@@ -27,13 +28,13 @@ pub struct Bounds {
 impl Known {
     pub const NOTHING: Self = Self::Within(Bounds { min: None, max: None, no_nulls: false });
 
-    /// From the statistics of `rows` rows.
+    /// What the statistics of a column with `rows` rows tell. Bounds that cannot be trusted are dropped.
     pub fn from_statistics(min: Option<Value>, max: Option<Value>, nulls: Option<u64>, rows: Option<u64>) -> Self {
         if nulls.is_some() && nulls == rows {
             return Self::Constant(None);
         }
         let is_nan = |bound: &Option<Value>| matches!(bound, Some(Value::Float(value)) if value.is_nan());
-        // A NaN bound shows a writer whose comparisons it upset, and crossed bounds a faulty one.
+        // Distrust a NaN bound, which upset the writer's comparisons, and a minimum above the maximum.
         let sound = !is_nan(&min) && !is_nan(&max) && (max.is_none() || min <= max);
         let (min, max) = if sound { (min, max) } else { (None, None) };
         Self::Within(Bounds { min, max, no_nulls: nulls == Some(0) })
@@ -47,7 +48,8 @@ impl Known {
                 Cow::Owned(Self::Constant(Some(Value::Bytes(text.into()))))
             }
             (Self::Within(bounds @ Bounds { max: Some(Value::Bytes(max)), .. }), Some(_)) => {
-                // Spaces can lift a value over the maximum from where that ends, or has a byte no higher than theirs.
+                // Padding can lift a value above the stored maximum, but only where the maximum ends or has a byte no
+                // higher than a space. So cut the maximum there, and end it with the highest byte.
                 let above = max.iter().copied().take_while(|byte| *byte > b' ').chain([0xff]).collect();
                 Cow::Owned(Self::Within(Bounds { max: Some(Value::Bytes(above)), ..bounds.clone() }))
             }
@@ -57,6 +59,7 @@ impl Known {
 }
 
 impl Predicate {
+    /// Replaces each test that `known` decides for all rows with true or false.
     pub fn simplify<K: Borrow<Known>>(&self, known: &mut impl FnMut(&Column) -> K) -> Self {
         let verdict = match self {
             Self::And(operands) => return Self::and(operands.iter().map(|operand| operand.simplify(known))),
@@ -98,7 +101,7 @@ impl Bounds {
         (!for_values || self.no_nulls).then_some(for_values)
     }
 
-    /// Whether all values in the bounds compare so, or none does.
+    /// Returns true if `op value` holds for all values in the bounds, false if for none, and `None` if unknown.
     fn compare(&self, op: Op, value: &Value) -> Option<bool> {
         let holds = |bound: &Option<Value>| bound.as_ref().map(|bound| op.holds(bound.cmp(value)));
         let (hardest, easiest) = match op {

@@ -10,14 +10,14 @@ use deltasplit_proto::TextLength;
 use super::{Field, Type};
 use crate::Result;
 
-/// Holds the field's whole type in Spark's syntax, such as `array<struct<code:char(5)>>`.
+/// The metadata key that holds a field's whole type in Spark's syntax, such as `array<struct<code:char(5)>>`.
 const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 const MAX_DEPTH: usize = 128;
-/// Each value of a CHAR takes its whole length in memory.
+/// Longer CHARs are not padded, since each padded value takes its whole length in memory.
 const MAX_PADDED_LENGTH: u32 = 1 << 20;
 
 impl Field {
-    /// The CHARs and VARCHARs in this field. Each path starts with its name.
+    /// The CHARs and VARCHARs in this field, at any depth. Each one's path starts with the field's name.
     pub fn text_lengths(&self) -> Vec<TextLength> {
         let mut found = Vec::new();
         if self.kind != Type::String || !self.metadata.is_empty() {
@@ -92,13 +92,13 @@ pub fn padded(text: &str, length: u32) -> Cow<'_, str> {
     }
 }
 
-/// `text` without the spaces that lie past `length` characters. Nothing if it is too long even so.
+/// Cuts `text` to `length` characters. Returns `None` if that would remove anything but spaces.
 pub fn cut(text: &str, length: u32) -> Option<&str> {
     let (kept, rest) = text.split_at(text.char_indices().nth(length as usize).map_or(text.len(), |(at, _)| at));
     rest.bytes().all(|byte| byte == b' ').then_some(kept)
 }
 
-/// Changes the strings at `path` within `array`. A path that leads to none changes nothing.
+/// Applies `change` to the strings at `path` within `array`. If the path leads to no strings, nothing changes.
 pub fn map_strings(
     array: &ArrayRef,
     path: &[String],
@@ -141,7 +141,8 @@ pub fn map_strings(
     })
 }
 
-/// A sliced list still holds the items of other rows. These offsets count from its own first item.
+/// Returns offsets that start at zero, and the range of items that they cover. A sliced list needs this, because it
+/// still holds the items of other rows.
 fn rebased(offsets: &arrow::buffer::OffsetBuffer<i32>) -> (arrow::buffer::OffsetBuffer<i32>, std::ops::Range<usize>) {
     (
         arrow::buffer::OffsetBuffer::from_lengths(offsets.lengths()),

@@ -14,10 +14,10 @@ use serde_json::{Map, Value as Json, json};
 use crate::terms::DESCRIBE;
 use crate::{Error, Result, names};
 
-/// The leaves that our Delta output has statistics for, which is Delta's default.
+/// How many leaf columns our Delta output has statistics for. This is Delta's default.
 pub const INDEXED_COLUMNS: usize = 32;
 
-/// Marks the Arrow structs that hold variants, so that text formats can write them as JSON.
+/// The Arrow metadata key that marks variants and JSON strings, so that text formats can write them as JSON.
 const TYPE_KEY: &str = "delta.type";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub enum Type {
     Struct(Vec<Field>),
     Array(Box<Type>),
     Map(Box<Type>, Box<Type>),
-    /// Kept by name, so that the table's other columns stay readable.
+    /// A type that we cannot read. It is kept by name, so that the table's other columns stay readable.
     Unsupported(String),
 }
 
@@ -128,7 +128,7 @@ impl Type {
         })
     }
 
-    /// The type that we emit as this field.
+    /// The Delta type that we emit as this Arrow field: the inverse of `arrow_field`.
     pub fn of_arrow(field: &arrow_types::Field) -> Self {
         match field.data_type() {
             _ if is_variant(field) => Self::Variant,
@@ -184,7 +184,7 @@ impl Type {
         }
     }
 
-    /// Everything but map keys is nullable, because older files may lack any field.
+    /// The Arrow field for this type. Everything but map keys is nullable, because older files may lack any field.
     pub fn arrow_field(&self, name: &str) -> arrow_types::Field {
         let field = arrow_types::Field::new(name, self.arrow_type(), true);
         match self {
@@ -266,7 +266,7 @@ impl TryFrom<Json> for Type {
             "struct" => Self::Struct(serde_json::from_value(take("fields"))?),
             "array" => Self::Array(Box::new(take("elementType").try_into()?)),
             "map" => Self::Map(Box::new(take("keyType").try_into()?), Box::new(take("valueType").try_into()?)),
-            // A user-defined type, such as Spark ML's vector, is stored as this one.
+            // A user-defined type, such as Spark ML's vector, is stored as its `sqlType`.
             "udt" => take("sqlType").try_into().unwrap_or_else(|_| Self::Unsupported("udt".to_owned())),
             other => Self::Unsupported(other.to_owned()),
         })
@@ -298,19 +298,19 @@ pub struct Column {
 }
 
 impl Column {
-    /// The name that it has in the output.
+    /// The column's name in the output, with dots between the levels.
     pub fn label(&self) -> String {
         self.names.join(".")
     }
 
-    /// The length that this column is padded to for a comparison: two CHARs meet at the longer's.
+    /// The length that a CHAR is padded to when it is compared with `other`. Two CHARs use the longer length.
     pub fn padding_beside(&self, other: &Self) -> Option<u32> {
         self.char_length.map(|length| length.max(other.char_length.unwrap_or(0)))
     }
 }
 
 impl fmt::Display for Column {
-    /// As SQL.
+    /// Writes the column's name as SQL, with backticks where they are needed.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quote = |name: &String| {
             let plain = !name.starts_with(char::is_numeric) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
@@ -350,7 +350,7 @@ impl Schema {
         lengths.iter().find(|text| text.is_padded && text.path == path).map(|text| text.length)
     }
 
-    /// Like `column`, for many: a wide table's are found without a search for each.
+    /// Returns a faster form of `column` for many lookups, which finds exact top-level names in a hash map.
     pub fn finder(&self) -> impl Fn(&[String]) -> Result<Column> {
         let exact: HashMap<_, _> =
             self.fields.iter().enumerate().rev().map(|(index, field)| (&field.name, index)).collect();

@@ -1,4 +1,4 @@
-//! Arrow without string and binary views, for clients from before those.
+//! Converts Arrow's string and binary views to plain strings and binary, for clients too old to read views.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ fn plain_field(field: &FieldRef) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(kind))
 }
 
-/// `schema` is the `plain_schema` of the batch's.
+/// Casts `batch` to `schema`, which must be the `plain_schema` of the batch's own schema.
 pub fn to_plain(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

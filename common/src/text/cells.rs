@@ -10,7 +10,7 @@ const MANY_ROWS: usize = 1024;
 /// Appends the text of the value in a row, which must not be null.
 pub type Cell<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
-/// Nothing for a nested type.
+/// The `Cell` that writes the values of `array` as bare text. Returns `None` for a nested type.
 pub fn scalar(array: &ArrayRef) -> Option<Cell<'_>> {
     fn each<'a, T: ArrowPrimitiveType>(array: &'a ArrayRef, write: impl Fn(T::Native, &mut Vec<u8>) + 'a) -> Cell<'a> {
         let values: &[T::Native] = array.as_primitive::<T>().values();

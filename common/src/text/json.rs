@@ -23,7 +23,7 @@ pub fn lines(batch: &RecordBatch) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-/// Unlike other cells, this one takes null rows too.
+/// The `Cell` that writes the values of `array` as JSON. Unlike other cells, it accepts null rows too.
 pub(super) fn cell<'a>(field: &Field, array: &'a ArrayRef) -> Result<Cell<'a>> {
     let value = value(field, array)?;
     Ok(match array.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
@@ -41,7 +41,7 @@ fn value<'a>(field: &Field, array: &'a ArrayRef) -> Result<Cell<'a>> {
         DataType::Utf8View if !is_json(field) => {
             let values = array.as_string_view();
             Box::new(|row, out| {
-                // A view holds a short string itself, after its length.
+                // An Arrow view holds a string of up to 12 bytes inline, after its length.
                 let view = values.views()[row];
                 let (len, short) = (view as u32 as usize, (view >> 32 << 8 | u128::from(b'"')).to_le_bytes());
                 if len <= 12 && specials(&short) == 16 - len {
@@ -127,7 +127,7 @@ fn quoted(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'"');
 }
 
-/// JSON has no NaN or infinity, the only floats whose text does not end in a digit.
+/// Quotes NaN and the infinities, which JSON lacks. They are the only floats whose text does not end in a digit.
 fn quote_unless_finite(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     write(out);
@@ -142,7 +142,7 @@ fn is_special(byte: u8) -> bool {
     (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
-/// Has no early exit, so that it is vectorized.
+/// Counts the bytes that JSON must escape. The loop has no early exit, so that it is vectorized.
 #[inline(always)]
 fn specials(bytes: &[u8; 16]) -> usize {
     bytes.iter().map(|byte| u8::from(is_special(*byte))).sum::<u8>().into()

@@ -12,7 +12,7 @@ use crate::value::{MICROS_PER_DAY, Value};
 
 const ZEROS: u128 = u128::from_le_bytes([b'0'; 16]);
 
-/// Appends the first `len` of `bytes`. Copying them all is much faster than copying some.
+/// Appends the first `len` of `bytes`. Copying a fixed size and truncating is much faster than a variable-size copy.
 #[inline(always)]
 pub fn put<const N: usize>(bytes: &[u8; N], len: usize, out: &mut Vec<u8>) {
     let end = out.len() + len;
@@ -23,7 +23,7 @@ pub fn put<const N: usize>(bytes: &[u8; N], len: usize, out: &mut Vec<u8>) {
 /// A number below 100,000,000 as eight digits, one to a byte, the first in the lowest.
 #[inline(always)]
 fn eight_digits(value: u64) -> u64 {
-    // Each step halves every field at once, dividing by a multiplication and a shift.
+    // Each step splits every group of digits in two at once. It divides by multiplying and shifting.
     let fours = (value / 10_000) | (value % 10_000) << 32;
     let hundreds = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
     let twos = hundreds | (fours - 100 * hundreds) << 16;
@@ -123,7 +123,7 @@ pub fn date(days: i64, out: &mut Vec<u8>) {
     }
 }
 
-/// Like `date`, from a table of the years 1970 to 2059 that takes a moment to make.
+/// Returns a faster `date`, which looks up the years 1970 to 2059 in a table. The first call builds that table.
 pub fn dates_by_table() -> impl Fn(i32, &mut Vec<u8>) {
     static TABLE: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let mut all = Vec::new();
@@ -137,7 +137,7 @@ pub fn dates_by_table() -> impl Fn(i32, &mut Vec<u8>) {
     }
 }
 
-/// RFC 3339, with no fraction, or three or six digits of one.
+/// Appends a timestamp in RFC 3339, with a fraction of zero, three or six digits.
 #[inline]
 pub fn timestamp(micros: i64, utc: bool, out: &mut Vec<u8>) {
     date(micros.div_euclid(MICROS_PER_DAY), out);
@@ -174,7 +174,7 @@ pub fn of_value(value: &Value, kind: &Type) -> String {
     String::from_utf8_lossy(&out).into_owned()
 }
 
-/// Milliseconds since 1970, as reports show them.
+/// Formats milliseconds since 1970 as a UTC timestamp, for reports.
 pub fn of_millis(millis: i64) -> String {
     of_value(&Value::Int(millis.saturating_mul(1000).into()), &Type::Timestamp)
 }

@@ -21,6 +21,7 @@ use crate::{Leader, Settings};
 /// How long a leader that is stopped waits for its jobs to journal their progress.
 const HANDOVER: Duration = Duration::from_secs(3);
 
+/// A coordinator that takes part in elections: it stands by, leads when elected, and reports its `role`.
 pub struct Candidate {
     pub etcd: Etcd,
     pub advertised: String,
@@ -65,7 +66,7 @@ impl Candidate {
     /// The leader key, and the revision at which it was read.
     async fn read_key(&self) -> (Option<KeyValue>, i64) {
         let read = || async { self.etcd.call(self.etcd.client().get(self.key(), None)).await };
-        let mut reply = etcd::persist("read the leader key", read).await;
+        let mut reply = etcd::retry_forever("read the leader key", read).await;
         (reply.take_kvs().pop(), reply.header().map_or(0, |header| header.revision()))
     }
 
@@ -92,7 +93,7 @@ impl Candidate {
                         TxnOp::put(self.key(), self.advertised.as_str(), Some(PutOptions::new().with_lease(lease)));
                     let txn =
                         Txn::new().when([Compare::create_revision(self.key(), CompareOp::Equal, 0)]).and_then([put]);
-                    // Whatever the answer, the next read tells whether it landed.
+                    // The reply is ignored, since the next read of the key tells whether the write succeeded.
                     _ = self.etcd.call(self.etcd.client().txn(txn)).await;
                 }
             }
@@ -101,7 +102,8 @@ impl Candidate {
         }
     }
 
-    /// Returns when deposed. Leaves in `led` what must be wound down, however it ends.
+    /// Leads until deposed. Stores the leader's parts in `led`, so that the caller can shut them down even if this
+    /// future is cancelled.
     async fn lead(&self, term: i64, led: &mut Option<(Leader, Records, tokio_util::task::AbortOnDropHandle<()>)>) {
         let records = Records::in_etcd(Fence { etcd: self.etcd.clone(), key: self.key(), term });
         let stored = records.load().await;

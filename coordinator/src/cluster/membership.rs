@@ -21,11 +21,11 @@ fn set_workers(leader: &Leader, workers: Vec<WorkerInfo>, security: &Security) {
     leader.set_workers(workers, |info| Ok(Arc::new(deltasplit_rpc::RemoteWorker::new(info, security)?)));
 }
 
-/// Never returns. Calls `ready` once the first list is in.
+/// Keeps the leader's workers in step with etcd, and never returns. Calls `ready` once the first list is read.
 pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, ready: impl FnOnce()) {
     let (prefix, mut ready) = (etcd.workers_key(""), Some(ready));
     loop {
-        let (entries, revision) = etcd::persist("read the workers", || etcd_keys::read_all(etcd, &prefix)).await;
+        let (entries, revision) = etcd::retry_forever("read the workers", || etcd_keys::read_all(etcd, &prefix)).await;
         set_workers(
             leader,
             entries.iter().filter_map(|entry| WorkerInfo::decode(entry.value()).ok()).collect(),
@@ -38,7 +38,8 @@ pub async fn follow_etcd(leader: &Leader, etcd: &Etcd, security: &Security, read
     }
 }
 
-/// Never returns. A worker is a member while it answers; `ready` is called once all have been asked.
+/// Polls the workers at `urls`, and never returns. A worker is a member while it answers. Calls `ready` once each has
+/// been asked.
 pub async fn poll_fixed(leader: &Leader, urls: &[String], security: &Security, ready: impl FnOnce()) {
     let workers = urls.iter().filter_map(|url| Some((url.clone(), security.connect(url).ok()?)));
     let answers = workers.enumerate().map(|(index, worker)| {

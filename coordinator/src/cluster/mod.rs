@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Leader, Settings};
 
+/// How a coordinator finds its workers and the other coordinators.
 pub enum Peers {
     /// Workers' URLs, and no other coordinator.
     Fixed(Vec<String>),

@@ -30,7 +30,7 @@ impl LeaderRoute {
         Self { role }
     }
 
-    /// For callers in this process.
+    /// Makes `call` on whoever leads, for a caller in this process.
     pub(crate) async fn call<T, F: Future<Output = Result<T>>>(
         &self,
         call: impl Fn(Arc<dyn CoordinatorApi>) -> F,
@@ -45,8 +45,8 @@ impl LeaderRoute {
         .await
     }
 
-    /// Makes a call on whoever leads. Every call can be repeated, so a lost leader's goes to the next.
-    /// Also returns a receiver that changes when that leader no longer leads.
+    /// Makes `call` on whoever leads. Every call is safe to repeat, so if the leader is lost it goes to the next one.
+    /// Also returns a receiver that changes when the leader that answered no longer leads.
     pub(crate) async fn on_leader<M: Clone, T, F>(
         &self,
         request: Request<M>,

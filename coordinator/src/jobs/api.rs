@@ -37,7 +37,7 @@ impl Leader {
     /// Checks the job's id, and finds its table if that is given by name.
     async fn located(&self, mut job: Job) -> Result<Job> {
         check_job_id(&job.id)?;
-        self.0.resources.planner.locate(job.read.get_or_insert_default()).await?;
+        self.0.resources.tables.locate(job.read.get_or_insert_default()).await?;
         Ok(job)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use deltasplit_common::Result;
 use deltasplit_proto::{Job, Position, StreamEvent};
 use deltasplit_rpc::Replies;
-use deltasplit_sinks::stream::{Client, client_left, status_event};
+use deltasplit_sinks::stream::{ClientChannel, client_left, status_event};
 use futures::StreamExt;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio_stream::wrappers::ReceiverStream;
@@ -26,9 +26,9 @@ pub struct Connection {
     receiver: Receiver<Result<StreamEvent>>,
 }
 
-pub fn connect(resume: Position) -> (Client, Connection) {
+pub fn connect(resume: Position) -> (ClientChannel, Connection) {
     let (sender, receiver) = mpsc::channel(1);
-    (Client { events: sender.clone(), resume }, Connection { sender, receiver })
+    (ClientChannel { events: sender.clone(), resume }, Connection { sender, receiver })
 }
 
 pub fn start(

@@ -1,4 +1,4 @@
-//! A job that needs no client. Its request is on record, so any leader can continue it.
+//! A job that needs no client, as every export does. Its request is on record, so any leader can continue it.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ pub fn start(leader: &Leader, handle: Arc<Handle>, job: Job, assembly: Assembly)
     leader.0.tasks.spawn(async move {
         let outcome = run.execute().await;
         let outcome = run.close(outcome).await;
-        // Otherwise the next leader could run a job again whose output has been announced, and taken away.
+        // The end is saved in etcd before anyone is told of it. The user may then remove the output, and a
+        // next leader that found the job unfinished would write it again.
         runner.record_end(&handle, &outcome);
         let saved = runner.0.records.saved_at_last();
         match &outcome {

@@ -63,7 +63,7 @@ impl Host for JobHost {
         self.unless_interrupted(self.leader.0.records.saved_at_last().map(Ok)).await
     }
 
-    async fn at_own_risk(&self, work: BoxFuture<'_, ()>) {
-        self.leader.at_own_risk(&self.handle, work).await;
+    async fn counting_leader_deaths(&self, work: BoxFuture<'_, ()>) {
+        self.leader.counting_leader_deaths(&self.handle, work).await;
     }
 }

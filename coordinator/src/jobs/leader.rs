@@ -7,7 +7,7 @@ use deltasplit_catalog::Catalog;
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Job, WorkerInfo};
 use deltasplit_rpc::WorkerApi;
-use deltasplit_sinks::stream::Client;
+use deltasplit_sinks::stream::ClientChannel;
 use deltasplit_storage::{Object, Stores};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::metrics::Metrics;
 use super::records::Records;
 use super::registry::Registry;
-use crate::operations::{self, Assemble, Assembly, Planner, Resources};
+use crate::operations::{self, Assemble, Assembly, Resources, Tables};
 use crate::scheduler::{Dispatcher, Policy};
 
 #[derive(Clone)]
@@ -78,7 +78,7 @@ impl Leader {
         let leader = Self(Arc::new(Shared {
             dispatcher: Dispatcher::new(settings.policy),
             resources: Resources {
-                planner: Planner::new(settings.stores.tables.clone(), settings.catalog.clone()),
+                tables: Tables::new(settings.stores.tables.clone(), settings.catalog.clone()),
                 output: settings.stores.output.clone(),
                 scratch: settings.scratch.clone(),
             },
@@ -111,7 +111,7 @@ impl Leader {
         self.0.tasks.wait().await;
     }
 
-    pub(super) fn assemble(&self, job: &Job, client: Option<Client>) -> Result<Assembly> {
+    pub(super) fn assemble(&self, job: &Job, client: Option<ClientChannel>) -> Result<Assembly> {
         (self.0.settings.assemble)(job, client, &self.0.resources)
     }
 }

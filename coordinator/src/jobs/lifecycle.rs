@@ -16,7 +16,7 @@ use super::leader::Leader;
 use super::progress::{Progress, RunningStage, Update};
 use super::registry::Handle;
 use crate::operations::{Assembly, Operation, Plan, Role, Stage};
-use crate::scheduler::JobShape;
+use crate::scheduler::StageSpec;
 
 /// Call `execute`, and then `close` however that has ended, even if it was dropped.
 pub struct Run {
@@ -98,7 +98,7 @@ impl Run {
 
 /// Plans at the snapshot that an unfinished run is pinned to, if there is one. Also returns warnings.
 async fn plan(operation: &dyn Operation, pin: Option<Pin>, host: &JobHost) -> Result<(Box<dyn Plan>, Vec<String>)> {
-    let plan_at = |pin| host.unless_interrupted(host.leader.at_own_risk(&host.handle, operation.plan(pin)));
+    let plan_at = |pin| host.unless_interrupted(host.leader.counting_leader_deaths(&host.handle, operation.plan(pin)));
     let Some(Pin { version, may_start_over, .. }) = pin else { return Ok((plan_at(None).await?, Vec::new())) };
     match plan_at(pin).await {
         Err(error) if may_start_over && error.kind == FailureKind::Request => {
@@ -116,7 +116,7 @@ async fn plan(operation: &dyn Operation, pin: Option<Pin>, host: &JobHost) -> Re
 /// A stage, with what the scheduler must know to run it.
 struct Schedule {
     stage: Stage,
-    shape: JobShape,
+    spec: StageSpec,
     /// Ends the stage after exactly this many rows.
     rows_wanted: Option<u64>,
 }
@@ -124,9 +124,9 @@ struct Schedule {
 impl Schedule {
     fn from_the_start(stage: Stage) -> Self {
         let Stage { tasks, max_running, max_attempts, is_small, .. } = stage;
-        let (done, cursors) = (vec![false; tasks as usize], BTreeMap::new());
-        let shape = JobShape { delivery: Delivery::Staged, done, cursors, max_running, max_attempts, is_small };
-        Self { stage, shape, rows_wanted: None }
+        let (seen, cursors) = (vec![false; tasks as usize], BTreeMap::new());
+        let spec = StageSpec { delivery: Delivery::Staged, seen, cursors, max_running, max_attempts, is_small };
+        Self { stage, spec, rows_wanted: None }
     }
 
     fn into_sink(stage: Stage, writing: Writing, delivery: Delivery, planned: &Planned) -> Self {
@@ -139,23 +139,23 @@ impl Schedule {
             }
             Delivery::Staged => (None, planned.limit),
         };
-        let Self { mut stage, mut shape, .. } = Self::from_the_start(stage);
+        let Self { mut stage, mut spec, .. } = Self::from_the_start(stage);
         let task = stage.task;
         stage.task = Box::new(move |number| attach(number, Task { limit, ..task(number) }));
-        seen.into_iter().for_each(|number| shape.done[number as usize] = true);
-        Self { stage, shape: JobShape { delivery, cursors, ..shape }, rows_wanted }
+        seen.into_iter().for_each(|number| spec.seen[number as usize] = true);
+        Self { stage, spec: StageSpec { delivery, cursors, ..spec }, rows_wanted }
     }
 }
 
 /// Returns the results of an intermediate stage. Those of the output stage go to the committer as they come.
 async fn run_stage(
-    Schedule { stage, shape, rows_wanted }: Schedule,
+    Schedule { stage, spec, rows_wanted }: Schedule,
     committer: &mut dyn Committer,
     progress: &mut Progress,
     host: &JobHost,
 ) -> Result<Vec<Chunk>> {
-    let (role, mut results) = (stage.role, BTreeMap::new());
-    let mut running = RunningStage::start(progress, stage, shape, rows_wanted);
+    let (role, delivery, mut results) = (stage.role, spec.delivery, BTreeMap::new());
+    let mut running = RunningStage::start(progress, stage, spec, rows_wanted);
     let mut interruption = std::pin::pin!(host.interruption());
     loop {
         let update = tokio::select! {
@@ -164,11 +164,13 @@ async fn run_stage(
             update = running.next() => update?,
         };
         match update {
+            // A staged attempt's earlier chunks only tell its progress, and it may yet lose.
+            Update::Chunk(_, chunk) if delivery == Delivery::Staged && !chunk.last => {}
             Update::Chunk(task, chunk) if role == Role::Output => {
                 running.meanwhile(committer.accept(task, *chunk, host)).await?
             }
-            Update::Chunk(task, chunk) if chunk.last => _ = results.insert(task, *chunk),
-            Update::Chunk(..) | Update::TimePassed => {}
+            Update::Chunk(task, chunk) => _ = results.insert(task, *chunk),
+            Update::TimePassed => {}
             Update::Done => return Ok(results.into_values().collect()),
         }
         committer.keep_alive().await?;

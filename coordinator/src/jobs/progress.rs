@@ -14,7 +14,7 @@ use super::host::JobHost;
 use super::leader::Leader;
 use super::registry::Handle;
 use crate::operations::{Observer, Stage};
-use crate::scheduler::{Event, JobShape, Work};
+use crate::scheduler::{Event, StageHandle, StageSpec};
 
 pub const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_WARNINGS: usize = 60;
@@ -33,7 +33,7 @@ pub struct Progress {
 /// The tasks of one stage, running. Dropping it stops them.
 pub struct RunningStage<'a> {
     progress: &'a mut Progress,
-    work: Work,
+    work: StageHandle,
     delivery: Delivery,
     task_bytes: Box<dyn Fn(u32) -> u64 + Send>,
     reports: Interval,
@@ -49,14 +49,14 @@ pub enum Update {
 }
 
 impl<'a> RunningStage<'a> {
-    pub fn start(progress: &'a mut Progress, stage: Stage, shape: JobShape, rows_wanted: Option<u64>) -> Self {
-        let (leader, handle, delivery) = (progress.leader.clone(), progress.handle.clone(), shape.delivery);
-        let is_done = |task: &u32| shape.done[*task as usize] && !shape.cursors.contains_key(task);
+    pub fn start(progress: &'a mut Progress, stage: Stage, spec: StageSpec, rows_wanted: Option<u64>) -> Self {
+        let (leader, handle, delivery) = (progress.leader.clone(), progress.handle.clone(), spec.delivery);
+        let is_done = |task: &u32| spec.seen[*task as usize] && !spec.cursors.contains_key(task);
         for task in (0..stage.tasks).filter(is_done) {
             progress.counts.splits_resumed += 1;
             progress.complete(task, (stage.task_bytes)(task));
         }
-        let work = leader.0.dispatcher.run(&handle.id, shape, rows_wanted, stage.task);
+        let work = leader.0.dispatcher.run(&handle.id, spec, rows_wanted, stage.task);
         if leader.0.dispatcher.has_workers() {
             progress.counts.set_state(JobState::Running);
         }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use deltasplit_common::{Error, RELEASE, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, RELEASE, Result};
 use deltasplit_proto::{Job, JobRecord};
 use deltasplit_rpc::etcd::{self, Etcd};
 use deltasplit_rpc::etcd_keys;
@@ -82,7 +82,7 @@ impl Records {
     }
 
     pub fn pack(&self, job: &Job) -> Result<Bytes> {
-        let packed = zstd::bulk::compress(&job.encode_to_vec(), 1).map_err(Error::internal)?;
+        let packed = zstd::bulk::compress(&job.encode_to_vec(), 1).fail_as(FailureKind::Internal)?;
         if self.0.is_some() && packed.len() > MAX_JOB_BYTES {
             return Err(Error::request(
                 "the job is larger than the limit of 1 MiB compressed; divide its filter or its splits among several",
@@ -94,7 +94,8 @@ impl Records {
     pub async fn load(&self) -> Vec<Stored> {
         let Some(durable) = &self.0 else { return Vec::new() };
         let prefix = durable.fence.etcd.key("jobs/");
-        let (stored, _) = etcd::persist("read the jobs", || etcd_keys::read_all(&durable.fence.etcd, &prefix)).await;
+        let (stored, _) =
+            etcd::retry_forever("read the jobs", || etcd_keys::read_all(&durable.fence.etcd, &prefix)).await;
         let stored: HashMap<_, _> = stored.iter().filter_map(|kv| Some((kv.key_str().ok()?, kv.value()))).collect();
         let load = |(key, value): (&&str, &&[u8])| {
             let job = key.strip_suffix("/record")?;
@@ -164,7 +165,7 @@ impl Records {
         let stamped = etcd.key("written");
         let absent = Compare::create_revision(stamped.as_str(), CompareOp::Equal, 0);
         let create = Txn::new().when([absent]).and_then([TxnOp::put(stamped.as_str(), "0", None)]);
-        etcd::persist("save the jobs", || commit(create.clone())).await;
+        etcd::retry_forever("save the jobs", || commit(create.clone())).await;
         let fenced = |batch: &[TxnOp]| {
             let stamp = format!("{term:020}-{:020}", tries.fetch_add(1, Ordering::Relaxed));
             let leading = Compare::create_revision(key.as_str(), CompareOp::Equal, *term);
@@ -180,7 +181,7 @@ impl Records {
                 batches.push(Vec::new());
             }
             for batch in batches {
-                if !etcd::persist("save the jobs", || commit(fenced(&batch))).await.succeeded() {
+                if !etcd::retry_forever("save the jobs", || commit(fenced(&batch))).await.succeeded() {
                     return;
                 }
             }

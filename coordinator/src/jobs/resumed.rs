@@ -38,7 +38,7 @@ impl Drop for Counted<'_> {
 
 impl Leader {
     /// For work on a table's log, which can take more memory than a leader has.
-    pub(super) async fn at_own_risk<T>(&self, handle: &Arc<Handle>, work: impl Future<Output = T>) -> T {
+    pub(super) async fn counting_leader_deaths<T>(&self, handle: &Arc<Handle>, work: impl Future<Output = T>) -> T {
         if !handle.is_resumed {
             return work.await;
         }

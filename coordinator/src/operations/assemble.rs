@@ -6,17 +6,17 @@ use deltasplit_common::digest::Digest;
 use deltasplit_common::terms::{COUNT, OUTPUT};
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Job, Read};
-use deltasplit_sinks::stream::{Client, StreamSink};
+use deltasplit_sinks::stream::{ClientChannel, StreamSink};
 use deltasplit_sinks::{Sink, sink_for};
 use deltasplit_storage::{Object, Storage};
 
 use super::operation::Operation;
-use super::planner::Planner;
 use super::scan::ScanOperation;
+use super::tables::Tables;
 
 /// What operations and sinks are given of their coordinator.
 pub struct Resources {
-    pub planner: Planner,
+    pub tables: Tables,
     /// With the credentials for output.
     pub output: Arc<Storage>,
     /// Where a job may spill if its sink has no place for that.
@@ -29,22 +29,22 @@ pub struct Assembly {
 }
 
 /// The type of [`assemble`], for a program that has operations or sinks of its own.
-pub type Assemble = fn(&Job, Option<Client>, &Resources) -> Result<Assembly>;
+pub type Assemble = fn(&Job, Option<ClientChannel>, &Resources) -> Result<Assembly>;
 
 /// `client` is set if the job's rows are to go back to it. This performs no I/O.
-pub fn assemble(job: &Job, client: Option<Client>, resources: &Resources) -> Result<Assembly> {
+pub fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources) -> Result<Assembly> {
     let (read, output) = (job.read.clone().unwrap_or_default(), job.output.clone().unwrap_or_default());
     let sink: Box<dyn Sink> = match (client, read.count) {
         (Some(client), false) => Box::new(StreamSink::of_rows(client, &output, resources.scratch.clone())),
         (Some(client), true) => Box::new(StreamSink::of_count(client, resources.scratch.clone())),
-        (None, false) => sink_for(&output, resources.output.clone(), resources.planner.logs.clone())?,
+        (None, false) => sink_for(&output, resources.output.clone(), resources.tables.log_pool.clone())?,
         (None, true) => {
             return Err(Error::request(format_args!(
                 "{COUNT} prints one number, so it cannot go to a folder; leave out {OUTPUT}"
             )));
         }
     };
-    let operation = Box::new(ScanOperation::new(read, sink.delivery(), resources.planner.clone())?);
+    let operation = Box::new(ScanOperation::new(read, sink.delivery(), resources.tables.clone())?);
     Ok(Assembly { operation, sink })
 }
 

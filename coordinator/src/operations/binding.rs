@@ -35,7 +35,7 @@ impl BoundRead {
         self.ingest.as_ref().map_or(&self.scan.schema, |ingest| ingest.schema()).clone()
     }
 
-    pub fn split(&self, read: &Read, limit_by: LimitBy) -> Result<SplitPlan> {
+    pub fn splits(&self, read: &Read, limit_by: LimitBy) -> Result<SplitPlan> {
         let packing = self.ingest.as_ref().map(|ingest| ingest.packing()).unwrap_or_default();
         SplitPlan::new(&self.scan, read, Packing { limit_by, ..packing })
     }

@@ -4,12 +4,12 @@ mod assemble;
 mod binding;
 mod ingest;
 mod operation;
-mod planner;
 pub(crate) mod reports;
 mod rollup;
 mod scan;
+mod tables;
 
 pub use assemble::{Assemble, Assembly, Resources, assemble, fingerprint};
 pub use operation::{Observer, Operation, Plan, Role, Stage};
-pub use planner::Planner;
 pub use scan::ScanOperation;
+pub use tables::Tables;

@@ -20,26 +20,26 @@ use super::binding::BoundRead;
 
 pub type Lines = Box<dyn Iterator<Item = String> + Send>;
 
-pub async fn inspect(mut request: InspectRequest, Resources { planner, output, .. }: &Resources) -> Result<Lines> {
+pub async fn inspect(mut request: InspectRequest, Resources { tables, output, .. }: &Resources) -> Result<Lines> {
     if request.report() == Report::Catalog {
-        return catalog(planner.catalog.as_ref()).await;
+        return catalog(tables.catalog.as_ref()).await;
     }
     let mut read = request.read.take().unwrap_or_default();
-    planner.locate(&mut read).await?;
+    tables.locate(&mut read).await?;
     // What a catalog vends is only for reading.
     let writable = match request.report() {
         Report::Manifest => Some(output.open(&parse_folder_url(&read.table)?).await?),
         _ => None,
     };
-    planner.on_table(&Arc::new(read), move |root, read| produce(&request, writable.clone().unwrap_or(root), read)).await
+    tables.on_table(&Arc::new(read), move |root, read| produce(&request, writable.clone().unwrap_or(root), read)).await
 }
 
 /// Repairs a table, and says what was done.
-pub async fn repair(request: RepairRequest, Resources { planner, output, .. }: &Resources) -> Result<Json> {
+pub async fn repair(request: RepairRequest, Resources { tables, output, .. }: &Resources) -> Result<Json> {
     let mut read = request.read.unwrap_or_default();
-    planner.locate(&mut read).await?;
+    tables.locate(&mut read).await?;
     let root = output.open(&parse_folder_url(&read.table)?).await?;
-    planner.logs.run(move || repair::repair(root.clone(), request.dry_run)).await
+    tables.log_pool.run(move || repair::repair(root.clone(), request.dry_run)).await
 }
 
 /// Blocks. `read` stands in for the request's own.
@@ -68,7 +68,7 @@ fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Lines>
             )));
         }
         Report::Plan => {
-            let plan = BoundRead::open(root, read)?.split(read, LimitBy::OneSplit)?;
+            let plan = BoundRead::open(root, read)?.splits(read, LimitBy::OneSplit)?;
             if read.changes && plan.buckets.is_some() {
                 return Err(Error::request(format_args!(
                     "these changes come from comparing rewritten files, which no one split can do; use {SCAN_CHANGES}"
@@ -108,7 +108,7 @@ async fn catalog(catalog: Option<&Catalog>) -> Result<Lines> {
 }
 
 fn explain(bound: &BoundRead, read: &Read) -> Result<Json> {
-    let (scan, plan) = (&bound.scan, bound.split(read, LimitBy::Coordinator)?);
+    let (scan, plan) = (&bound.scan, bound.splits(read, LimitBy::Coordinator)?);
     let mut columns_read = Vec::new();
     let stored =
         scan.projection.iter().chain(scan.residual.columns()).filter(|column| !scan.table.is_partition(column));

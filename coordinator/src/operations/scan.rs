@@ -17,15 +17,15 @@ use deltasplit_sinks::{Pin, Planned, Preview};
 use super::binding::BoundRead;
 use super::ingest::{self, Ingest, ParseErrors};
 use super::operation::{Observer, Operation, Plan, Role, Stage};
-use super::planner::Planner;
 use super::rollup::{self, Rollup};
+use super::tables::Tables;
 
 const MAX_GLANCE_ROWS: u64 = 1000;
 /// A job that reads no more than this is over in a moment.
 const SMALL_JOB_BYTES: u64 = 8 << 20;
 
 pub struct ScanOperation {
-    planner: Planner,
+    tables: Tables,
     read: Arc<Read>,
     limit_by: LimitBy,
     /// A spec's `dataSource`.
@@ -35,17 +35,17 @@ pub struct ScanOperation {
 }
 
 impl ScanOperation {
-    pub fn new(read: Read, delivery: Delivery, planner: Planner) -> Result<Self> {
+    pub fn new(read: Read, delivery: Delivery, tables: Tables) -> Result<Self> {
         let data_source = ingest::spec_of(&read)?.and_then(|spec| spec.data).map(|data| data.data_source);
         // Staged rows never pass the coordinator, so it cannot count them against a limit.
         let limit_by = if delivery == Delivery::Stream { LimitBy::Coordinator } else { LimitBy::OneSplit };
-        Ok(Self { planner, read: Arc::new(read), limit_by, data_source, latest: None })
+        Ok(Self { tables, read: Arc::new(read), limit_by, data_source, latest: None })
     }
 
     /// For a request that brings its splits with it.
     async fn given_splits(&self) -> Result<SplitPlan> {
         let (read, limit_by) = (self.read.clone(), self.limit_by);
-        self.planner.logs.run(move || SplitPlan::of_splits(&read, limit_by)).await
+        self.tables.log_pool.run(move || SplitPlan::of_splits(&read, limit_by)).await
     }
 }
 
@@ -64,7 +64,7 @@ impl Operation for ScanOperation {
                 schema: splits.schema,
             });
         }
-        let bound = self.latest.insert(Arc::new(self.planner.on_table(&self.read, BoundRead::open).await?));
+        let bound = self.latest.insert(Arc::new(self.tables.on_table(&self.read, BoundRead::open).await?));
         Ok(Preview { schema: bound.schema(), table_roots: vec![self.read.table.clone()] })
     }
 
@@ -77,14 +77,14 @@ impl Operation for ScanOperation {
         let read = pin.map_or(self.read.clone(), |Pin { version, now_micros, .. }| {
             Arc::new(Read { version: Some(version), timestamp_micros: None, now_micros, ..Read::clone(&self.read) })
         });
-        let split = move |bound: &BoundRead, read: &Read| Ok((bound.split(read, limit_by)?, bound.ingest.clone()));
-        let (splits, ingest) = match self.latest.clone().filter(|_| pin.is_none()) {
-            _ if !read.splits.is_empty() => (self.given_splits().await?, None),
-            Some(bound) => {
-                let read = read.clone();
-                self.planner.logs.run(move || split(&bound, &read)).await?
-            }
-            None => self.planner.on_table(&read, move |root, read| split(&BoundRead::open(root, read)?, read)).await?,
+        let split = move |bound: &BoundRead, read: &Read| Ok((bound.splits(read, limit_by)?, bound.ingest.clone()));
+        let (splits, ingest) = if !read.splits.is_empty() {
+            (self.given_splits().await?, None)
+        } else if let (Some(previewed), None) = (self.latest.clone(), pin) {
+            let read = read.clone();
+            self.tables.log_pool.run(move || split(&previewed, &read)).await?
+        } else {
+            self.tables.on_table(&read, move |root, read| split(&BoundRead::open(root, read)?, read)).await?
         };
         let (now_micros, memory_bytes) = (read.now_micros, read.memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES));
         let next = splits.buckets.map_or(Next::Rows, |buckets| Next::Aggregate { buckets });

@@ -1,7 +1,7 @@
 //! The scheduler's shell: it calls the workers, and carries their chunks to the jobs.
 //!
 //! A chunk is accepted and queued under one lock, so the rows that a job sees are exactly those
-//! whose cursors the scheduler took. A job's queue has a size in bytes; when it is full the
+//! whose cursors the scheduler took. A stage's queue has a size in bytes; when it is full the
 //! attempts wait, and with them the workers and their storage.
 
 use std::collections::{BTreeMap, HashMap};
@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use deltasplit_common::terms::MEMORY;
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_proto::{Chunk, Cursor, Task, Timeline, WorkerInfo, WorkerStatus};
 use deltasplit_rpc::WorkerApi;
 use futures::StreamExt;
@@ -18,9 +18,9 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::decisions::{Effect, Policy, Scheduler};
-use super::ids::{AttemptId, JobKey, Time};
-use super::job::JobShape;
+use super::ids::{AttemptId, StageKey, Time};
 use super::pool::WorkerId;
+use super::stage::StageSpec;
 use super::timeline::Timelines;
 
 /// The state of a worker that takes new splits.
@@ -30,7 +30,7 @@ const QUEUE_BYTES: u32 = 8 << 20;
 const CHUNK_OVERHEAD_BYTES: usize = 1024;
 const TICK: Duration = Duration::from_millis(100);
 
-/// Says what a worker is to do for a split.
+/// Builds the task for the split with the given number.
 pub type TaskMaker = Box<dyn Fn(u32) -> Task + Send>;
 
 pub enum Event {
@@ -49,7 +49,7 @@ struct Shared {
 struct State {
     scheduler: Scheduler,
     members: BTreeMap<WorkerId, Member>,
-    jobs: HashMap<JobKey, Running>,
+    stages: HashMap<StageKey, Running>,
     attempts: HashMap<AttemptId, AbortOnDropHandle<()>>,
     timelines: Timelines,
     keys_made: u64,
@@ -63,41 +63,41 @@ struct Member {
 struct Running {
     name: String,
     make_task: TaskMaker,
-    /// Bounded by `room`. `None` says that the job is done.
+    /// The stage's queue, whose size `room` bounds. `Ok(None)` says that the stage is done.
     events: mpsc::UnboundedSender<Result<Option<Event>>>,
     room: Arc<Semaphore>,
     rows_wanted: Option<u64>,
     waiting_for_room: Option<AbortOnDropHandle<()>>,
 }
 
-/// A job's end of its work. Dropping it stops every attempt.
-pub struct Work {
+/// The handle through which a job receives a running stage's events. Dropping it stops every attempt.
+pub struct StageHandle {
     dispatcher: Dispatcher,
-    key: JobKey,
+    key: StageKey,
     events: mpsc::UnboundedReceiver<Result<Option<Event>>>,
 }
 
-impl Work {
-    /// Nothing once every split is complete.
+impl StageHandle {
+    /// Waits for the next event. Returns `None` once every split is complete.
     pub async fn next(&mut self) -> Result<Option<Event>> {
         self.events.recv().await.unwrap_or_else(|| Err(Error::internal("the job was dropped by the scheduler")))
     }
 }
 
-impl Drop for Work {
+impl Drop for StageHandle {
     fn drop(&mut self) {
         self.dispatcher.update(|state, _| {
-            state.scheduler.remove_job(self.key);
-            state.jobs.remove(&self.key);
+            state.scheduler.remove_stage(self.key);
+            state.stages.remove(&self.key);
         });
     }
 }
 
-/// Which attempt a pump serves.
-struct Pump {
+/// Runs one attempt on its worker, and relays the chunks to the stage's queue.
+struct AttemptRelay {
     dispatcher: Weak<Shared>,
     attempt: AttemptId,
-    job: JobKey,
+    stage: StageKey,
     split: u32,
     worker: Arc<str>,
     room: Arc<Semaphore>,
@@ -109,7 +109,7 @@ impl Dispatcher {
         let state = State {
             scheduler,
             members: BTreeMap::new(),
-            jobs: HashMap::new(),
+            stages: HashMap::new(),
             attempts: HashMap::new(),
             timelines: Timelines::default(),
             keys_made: 0,
@@ -124,27 +124,27 @@ impl Dispatcher {
         Self(shared)
     }
 
-    /// `rows_wanted` ends the job after exactly that many rows.
-    pub fn run(&self, name: &str, shape: JobShape, rows_wanted: Option<u64>, make_task: TaskMaker) -> Work {
+    /// Starts a stage's tasks. If `rows_wanted` is set, the stage ends after exactly that many rows.
+    pub fn run(&self, name: &str, spec: StageSpec, rows_wanted: Option<u64>, make_task: TaskMaker) -> StageHandle {
         let (sender, events) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(QUEUE_BYTES as usize));
         let running =
             Running { name: name.to_owned(), make_task, events: sender, room, rows_wanted, waiting_for_room: None };
         let key = self.update(|state, _| {
             state.keys_made += 1;
-            let key = JobKey(state.keys_made);
+            let key = StageKey(state.keys_made);
             if rows_wanted == Some(0) {
                 _ = running.events.send(Ok(None));
             } else {
-                state.jobs.insert(key, running);
-                state.scheduler.add_job(key, shape);
+                state.stages.insert(key, running);
+                state.scheduler.add_stage(key, spec);
             }
             key
         });
-        Work { dispatcher: self.clone(), key, events }
+        StageHandle { dispatcher: self.clone(), key, events }
     }
 
-    /// Makes the membership `workers`, and calls `connect` for those that are new.
+    /// Replaces the cluster's workers with `workers`, and calls `connect` for each new one.
     pub fn set_workers(&self, workers: Vec<WorkerInfo>, connect: impl Fn(&WorkerInfo) -> Result<Arc<dyn WorkerApi>>) {
         let mut wanted: BTreeMap<_, _> = workers.into_iter().map(|info| (info.id.clone(), info)).collect();
         self.update(|State { scheduler, members, keys_made, .. }, now| {
@@ -226,12 +226,12 @@ impl Dispatcher {
 
     fn perform(&self, state: &mut State, effect: Effect) {
         let dispatcher = Arc::downgrade(&self.0);
-        let mut end = |key: JobKey, outcome| state.jobs.remove(&key).map(|job| job.events.send(outcome));
+        let mut end = |key: StageKey, outcome| state.stages.remove(&key).map(|stage| stage.events.send(outcome));
         match effect {
-            Effect::JobDone(key) => _ = end(key, Ok(None)),
-            Effect::JobFailed(key, error) => _ = end(key, Err(error)),
-            Effect::JobLethal { job, split, deaths } => {
-                let Some(Running { name, events, .. }) = state.jobs.remove(&job) else { return };
+            Effect::StageDone(key) => _ = end(key, Ok(None)),
+            Effect::StageFailed(key, error) => _ = end(key, Err(error)),
+            Effect::StageLethal { stage, split, deaths } => {
+                let Some(Running { name, events, .. }) = state.stages.remove(&stage) else { return };
                 _ = events.send(Err(Error::internal(format_args!(
                     "{deaths} workers died while they ran job {name}, the last with nothing but its split {split}, so it \
                      is not tried again. See why in their logs; if they ran out of memory, give them more or lower {MEMORY}"
@@ -241,34 +241,34 @@ impl Dispatcher {
                 state.attempts.remove(&attempt);
                 state.timelines.end(attempt, "stopped", None);
             }
-            Effect::Start { attempt, worker, job: key, split, cursor } => {
-                let (Some(job), Some(member)) = (state.jobs.get(&key), state.members.get(&worker)) else { return };
-                state.timelines.start(attempt, &job.name, split, &member.info.address);
-                let mut task = Task { cursor: Some(cursor), ..(job.make_task)(split) };
-                task.limit = task.limit.or(job.rows_wanted);
-                let pump = Pump {
+            Effect::Start { attempt, worker, stage: key, split, cursor } => {
+                let (Some(stage), Some(member)) = (state.stages.get(&key), state.members.get(&worker)) else { return };
+                state.timelines.start(attempt, &stage.name, split, &member.info.address);
+                let mut task = Task { cursor: Some(cursor), ..(stage.make_task)(split) };
+                task.limit = task.limit.or(stage.rows_wanted);
+                let relay = AttemptRelay {
                     dispatcher,
                     attempt,
-                    job: key,
+                    stage: key,
                     split,
                     worker: member.info.address.as_str().into(),
-                    room: job.room.clone(),
+                    room: stage.room.clone(),
                 };
                 state
                     .attempts
-                    .insert(attempt, AbortOnDropHandle::new(tokio::spawn(pump.run(member.api.clone(), task))));
+                    .insert(attempt, AbortOnDropHandle::new(tokio::spawn(relay.run(member.api.clone(), task))));
             }
-            Effect::Retrying { job, split, worker, reason } => {
-                let Some(job) = state.jobs.get(&job) else { return };
+            Effect::Retrying { stage, split, worker, reason } => {
+                let Some(stage) = state.stages.get(&stage) else { return };
                 let worker = state.members.get(&worker).map(|member| member.info.address.as_str());
-                state.timelines.blame(&job.name, split, &reason);
-                tracing::warn!(job = job.name, split, worker, %reason, "retrying a split");
-                _ = job.events.send(Ok(Some(Event::Retrying)));
+                state.timelines.record_failure(&stage.name, split, &reason);
+                tracing::warn!(job = stage.name, split, worker, %reason, "retrying a split");
+                _ = stage.events.send(Ok(Some(Event::Retrying)));
             }
             Effect::Paused(key) => {
-                let Some(job) = state.jobs.get_mut(&key) else { return };
-                let room = job.room.clone();
-                job.waiting_for_room = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                let Some(stage) = state.stages.get_mut(&key) else { return };
+                let room = stage.room.clone();
+                stage.waiting_for_room = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                     drop(room.acquire_many(QUEUE_BYTES / 2).await);
                     if let Some(shared) = dispatcher.upgrade() {
                         Self(shared).update(|state, _| state.scheduler.unblock(key));
@@ -279,7 +279,7 @@ impl Dispatcher {
     }
 }
 
-impl Pump {
+impl AttemptRelay {
     async fn run(self, worker: Arc<dyn WorkerApi>, task: Task) {
         if let Err(error) = self.relay(&*worker, task).await {
             self.update(|state, now| {
@@ -292,7 +292,7 @@ impl Pump {
     async fn relay(&self, worker: &dyn WorkerApi, task: Task) -> Result<()> {
         let mut chunks = worker.run(task).await?;
         self.update(|state, _| state.scheduler.accepted(self.attempt));
-        // Many short waits hold a slot as surely as one long one.
+        // Add up the waits for the client, since many short ones hold a slot as surely as one long one.
         let mut unreported = Duration::ZERO;
         loop {
             let chunk = chunks.next().await.ok_or_else(|| Error::unreachable("the worker's stream ended early"))??;
@@ -309,7 +309,7 @@ impl Pump {
                     self.update(|state, now| state.scheduler.blocked(self.attempt, lately, since.elapsed(), now));
                 }
                 if let Ok(room) = room {
-                    break room.map_err(Error::internal)?;
+                    break room.fail_as(FailureKind::Internal)?;
                 }
             };
             if self.update(|state, now| self.deliver(state, chunk, room, now)) != Some(true) {
@@ -318,11 +318,11 @@ impl Pump {
         }
     }
 
-    /// Returns whether the attempt goes on.
+    /// Queues a chunk for the stage if the scheduler accepts it. Returns whether the attempt goes on.
     fn deliver(&self, state: &mut State, chunk: Chunk, room: OwnedSemaphorePermit, now: Time) -> bool {
-        let State { scheduler, jobs, timelines, .. } = state;
-        let Some(job) = jobs.get_mut(&self.job) else { return false };
-        if job.rows_wanted.is_some_and(|wanted| chunk.rows > wanted) {
+        let State { scheduler, stages, timelines, .. } = state;
+        let Some(stage) = stages.get_mut(&self.stage) else { return false };
+        if stage.rows_wanted.is_some_and(|wanted| chunk.rows > wanted) {
             // Encoded rows cannot be cut here, so the worker is asked again for just the rest.
             scheduler.requeue(self.attempt);
             return false;
@@ -334,18 +334,18 @@ impl Pump {
         if last {
             timelines.end(self.attempt, "done", None);
         }
-        job.rows_wanted = job.rows_wanted.map(|wanted| wanted - chunk.rows);
+        stage.rows_wanted = stage.rows_wanted.map(|wanted| wanted - chunk.rows);
         if last || cursor.is_some() || chunk.counters.is_some() {
-            _ = job.events.send(Ok(Some(Event::Chunk {
+            _ = stage.events.send(Ok(Some(Event::Chunk {
                 split: self.split,
                 worker: self.worker.clone(),
                 chunk: Box::new(chunk),
                 _room: room,
             })));
         }
-        if job.rows_wanted == Some(0) {
-            _ = job.events.send(Ok(None));
-            scheduler.remove_job(self.job);
+        if stage.rows_wanted == Some(0) {
+            _ = stage.events.send(Ok(None));
+            scheduler.remove_stage(self.stage);
         }
         !last
     }

@@ -7,18 +7,18 @@
 mod decisions;
 mod dispatch;
 mod ids;
-mod job;
 mod pool;
 mod quarantine;
 #[cfg(test)]
 mod simulation;
+mod stage;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
 pub use decisions::{Effect, Policy, Scheduler};
 pub use deltasplit_common::task::Delivery;
-pub use dispatch::{Dispatcher, Event, READY, Work};
-pub use ids::{AttemptId, JobKey, Time};
-pub use job::JobShape;
+pub use dispatch::{Dispatcher, Event, READY, StageHandle};
+pub use ids::{AttemptId, StageKey, Time};
 pub use pool::{Load, WorkerId};
+pub use stage::StageSpec;

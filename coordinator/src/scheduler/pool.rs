@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::ids::Time;
 
 const FAILURES_IN_A_ROW: u32 = 3;
-/// Doubles each time that a worker is set aside without a success in between.
-const FIRST_REST: Duration = Duration::from_secs(1);
+/// How long a worker is first set aside. The time doubles whenever that happens again without a success in between.
+const FIRST_SET_ASIDE: Duration = Duration::from_secs(1);
 const MAX_REST: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,14 +27,14 @@ struct Worker {
     load: Load,
     failures: u32,
     rests: u32,
-    /// Kept for a split in quarantine.
+    /// Whether the worker is kept free for a split in quarantine.
     is_reserved: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Pool {
     workers: BTreeMap<WorkerId, Worker>,
-    /// Neither draining, set aside nor reserved.
+    /// The workers that are neither draining, set aside nor reserved.
     usable: BTreeSet<WorkerId>,
     /// The usable workers that have a free slot, emptiest first.
     free: BTreeSet<(u64, WorkerId)>,
@@ -102,13 +102,14 @@ impl Pool {
         }
     }
 
-    /// A worker that is `absent` is set aside at once. The last one that answers never is.
+    /// Records a failure on a worker. An `absent` worker is set aside at once. Any other is set aside after several
+    /// failures in a row, unless it is the last usable one.
     pub fn failed(&mut self, id: WorkerId, absent: bool, now: Time) {
         let has_stand_in = self.has_worker_besides(&[id]);
         let Some(worker) = self.workers.get_mut(&id).filter(|worker| !worker.load.set_aside) else { return };
         worker.failures += 1;
         if absent || (worker.failures >= FAILURES_IN_A_ROW && has_stand_in) {
-            self.resting.insert((now + (FIRST_REST * (1 << worker.rests.min(10))).min(MAX_REST), id));
+            self.resting.insert((now + (FIRST_SET_ASIDE * (1 << worker.rests.min(10))).min(MAX_REST), id));
             worker.rests += 1;
             self.change(id, |worker| worker.load.set_aside = true);
         }
@@ -121,7 +122,7 @@ impl Pool {
         }
     }
 
-    /// Keeps `usable` and `free` true to the worker.
+    /// Applies `change` to a worker, and updates `usable` and `free` to match.
     fn change(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         self.free.remove(&(worker.load.fullness(), id));

@@ -31,7 +31,7 @@ struct SimulatedJob {
 struct Task {
     attempt: AttemptId,
     worker: WorkerId,
-    job: usize,
+    stage: usize,
     split: u32,
     first_row: u64,
     next_row: u64,
@@ -41,15 +41,15 @@ struct World {
     random: StdRng,
     now: Time,
     scheduler: Scheduler,
-    jobs: Vec<SimulatedJob>,
+    stages: Vec<SimulatedJob>,
     tasks: Vec<Task>,
-    /// Each worker's slots, and when it thaws.
+    /// Each worker's slots, and the time until which it is frozen.
     workers: BTreeMap<WorkerId, (u32, Time)>,
     workers_made: u64,
     seen: Seen,
 }
 
-/// Proof that the schedules reach the cases that matter.
+/// Counts of rare events, which prove that the schedules reach the cases that matter.
 #[derive(Debug, Default)]
 struct Seen {
     refused: u64,
@@ -62,7 +62,7 @@ struct Seen {
 }
 
 impl SimulatedJob {
-    fn shape(&self) -> JobShape {
+    fn spec(&self) -> StageSpec {
         let splits = 0..self.split_rows.len() as u32;
         let (done, cursors) = match self.delivery {
             Delivery::Stream => {
@@ -70,9 +70,9 @@ impl SimulatedJob {
             }
             Delivery::Staged => (self.recorded.clone(), BTreeMap::new()),
         };
-        JobShape {
+        StageSpec {
             delivery: self.delivery,
-            done,
+            seen: done,
             cursors,
             max_running: None,
             max_attempts: None,
@@ -91,7 +91,7 @@ impl SimulatedJob {
 impl World {
     fn new(seed: u64, seen: Seen) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
-        let mut job = |_| {
+        let mut stage = |_| {
             let split_rows: Vec<u64> = (0..random.random_range(0..25)).map(|_| random.random_range(0..30)).collect();
             SimulatedJob {
                 delivery: if random.random() { Delivery::Stream } else { Delivery::Staged },
@@ -103,13 +103,13 @@ impl World {
                 done: false,
             }
         };
-        let jobs = (0..3).map(&mut job).collect();
+        let stages = (0..3).map(&mut stage).collect();
         let scheduler = Scheduler::new(Policy::default());
         let mut world = Self {
             random,
             now: Time::ZERO,
             scheduler,
-            jobs,
+            stages,
             tasks: Vec::new(),
             workers: BTreeMap::new(),
             workers_made: 0,
@@ -125,9 +125,9 @@ impl World {
         self.scheduler = Scheduler::new(Policy { max_attempts: 1000, stall_timeout: Duration::from_secs(20) });
         self.tasks.clear();
         self.workers.iter().for_each(|(id, (slots, _))| self.scheduler.add_worker(*id, *slots));
-        for (index, job) in self.jobs.iter_mut().enumerate().filter(|(_, job)| !job.done) {
-            job.unrecorded.clear();
-            self.scheduler.add_job(JobKey(index as u64), job.shape());
+        for (index, stage) in self.stages.iter_mut().enumerate().filter(|(_, stage)| !stage.done) {
+            stage.unrecorded.clear();
+            self.scheduler.add_stage(StageKey(index as u64), stage.spec());
         }
     }
 
@@ -141,34 +141,42 @@ impl World {
     fn apply_effects(&mut self) {
         while let Some(effect) = self.scheduler.poll_effect(self.now) {
             match effect {
-                Effect::Start { attempt, worker, job, split, cursor } => {
+                Effect::Start { attempt, worker, stage, split, cursor } => {
                     let load = self.scheduler.load(worker).unwrap();
                     assert!(load.running <= load.slots + 1 && !load.draining, "{load:?}");
                     self.seen.spare += u64::from(load.running > load.slots);
                     self.scheduler.accepted(attempt);
-                    let job = job.0 as usize;
-                    let rival =
-                        |task: &Task| (task.job, task.split) == (job, split) && self.scheduler.is_live(task.attempt);
+                    let stage = stage.0 as usize;
+                    let rival = |task: &Task| {
+                        (task.stage, task.split) == (stage, split) && self.scheduler.is_live(task.attempt)
+                    };
                     self.seen.raced += u64::from(self.tasks.iter().any(rival));
                     self.seen.continued += u64::from(cursor.row > 0);
-                    self.tasks.push(Task { attempt, worker, job, split, first_row: cursor.row, next_row: cursor.row });
+                    self.tasks.push(Task {
+                        attempt,
+                        worker,
+                        stage,
+                        split,
+                        first_row: cursor.row,
+                        next_row: cursor.row,
+                    });
                 }
                 Effect::Stop(attempt) if self.random.random() => self.tasks.retain(|task| task.attempt != attempt),
                 Effect::Stop(_) | Effect::Retrying { .. } => {}
                 Effect::Paused(_) => self.seen.paused += 1,
-                Effect::JobDone(key) => {
-                    let job = &mut self.jobs[key.0 as usize];
-                    job.record_winners();
-                    assert!(!std::mem::replace(&mut job.done, true));
+                Effect::StageDone(key) => {
+                    let stage = &mut self.stages[key.0 as usize];
+                    stage.record_winners();
+                    assert!(!std::mem::replace(&mut stage.done, true));
                 }
-                // As its user would, with `jobs retry`.
-                Effect::JobLethal { job: key, .. } => {
+                // Run the job again, as its user would.
+                Effect::StageLethal { stage: key, .. } => {
                     self.seen.lethal += 1;
-                    let job = &mut self.jobs[key.0 as usize];
-                    job.unrecorded.clear();
-                    self.scheduler.add_job(key, job.shape());
+                    let stage = &mut self.stages[key.0 as usize];
+                    stage.unrecorded.clear();
+                    self.scheduler.add_stage(key, stage.spec());
                 }
-                Effect::JobFailed(_, error) => panic!("{error}"),
+                Effect::StageFailed(_, error) => panic!("{error}"),
             }
         }
     }
@@ -179,8 +187,8 @@ impl World {
             .filter(|at| self.workers.get(&self.tasks[*at].worker).is_none_or(|(_, thaws)| *thaws <= self.now));
         let Some(at) = awake.choose(&mut self.random) else { return };
         let task = &mut self.tasks[at];
-        let job = &mut self.jobs[task.job];
-        let total = job.split_rows[task.split as usize];
+        let stage = &mut self.stages[task.stage];
+        let total = stage.split_rows[task.split as usize];
         let rows = task.next_row..total.min(task.next_row + self.random.random_range(0..8));
         task.next_row = rows.end;
         let cursor = (rows.end < total).then_some(Cursor { file: 0, row: rows.end });
@@ -188,19 +196,19 @@ impl World {
             Some(_) => self.scheduler.advance(task.attempt, cursor, self.now),
             None => self.scheduler.finish(task.attempt, self.now),
         };
-        match job.delivery {
+        match stage.delivery {
             _ if !accepted => self.seen.refused += 1,
             Delivery::Stream => {
-                job.position.advance(&Rows {
+                stage.position.advance(&Rows {
                     split: task.split,
                     cursor,
                     rows: rows.end - rows.start,
                     ..Rows::default()
                 });
-                job.received[task.split as usize].extend(rows);
+                stage.received[task.split as usize].extend(rows);
             }
             Delivery::Staged if cursor.is_none() => {
-                job.unrecorded.push((task.split, (task.first_row..total).collect()))
+                stage.unrecorded.push((task.split, (task.first_row..total).collect()))
             }
             Delivery::Staged => {}
         }
@@ -211,7 +219,7 @@ impl World {
 
     fn fault(&mut self) {
         let worker = self.workers.keys().copied().choose(&mut self.random);
-        let task = self.tasks.choose(&mut self.random).map(|task| (task.attempt, self.jobs[task.job].delivery));
+        let task = self.tasks.choose(&mut self.random).map(|task| (task.attempt, self.stages[task.stage].delivery));
         let pause = Duration::from_secs(self.random.random_range(1..40));
         match (self.random.random_range(0..20), worker, task) {
             (0, ..) => self.elect(),
@@ -239,17 +247,17 @@ impl World {
     fn run(&mut self) {
         for step in 0..STEPS {
             self.apply_effects();
-            if self.jobs.iter().all(|job| job.done) {
+            if self.stages.iter().all(|stage| stage.done) {
                 return;
             }
             self.now += Duration::from_millis(self.random.random_range(0..100));
-            let job = self.random.random_range(0..self.jobs.len());
+            let stage = self.random.random_range(0..self.stages.len());
             match self.random.random_range(0..100) {
                 _ if step == STEPS_WITH_FAULTS => self.add_worker(),
                 0..15 if step < STEPS_WITH_FAULTS => self.fault(),
                 15..30 => self.scheduler.tick(self.now),
-                30..35 => self.scheduler.unblock(JobKey(job as u64)),
-                35..45 => self.jobs[job].record_winners(),
+                30..35 => self.scheduler.unblock(StageKey(stage as u64)),
+                35..45 => self.stages[stage].record_winners(),
                 _ => self.work(),
             }
         }
@@ -263,8 +271,8 @@ fn no_fault_schedule_loses_or_repeats_a_row() {
     for seed in 0..SCHEDULES {
         let mut world = World::new(seed, seen);
         world.run();
-        for job in &world.jobs {
-            for (received, total) in job.received.iter().zip(&job.split_rows) {
+        for stage in &world.stages {
+            for (received, total) in stage.received.iter().zip(&stage.split_rows) {
                 assert_eq!(*received, (0..*total).collect::<Vec<_>>(), "seed {seed}");
             }
         }

@@ -13,7 +13,7 @@ const SECOND: Duration = Duration::from_secs(1);
 struct Started {
     attempt: AttemptId,
     worker: u64,
-    job: u64,
+    stage: u64,
     cursor: Cursor,
 }
 
@@ -23,10 +23,10 @@ fn cluster(slots: &[u32]) -> Scheduler {
     scheduler
 }
 
-fn shape(delivery: Delivery, splits: usize) -> JobShape {
-    JobShape {
+fn spec(delivery: Delivery, splits: usize) -> StageSpec {
+    StageSpec {
         delivery,
-        done: vec![false; splits],
+        seen: vec![false; splits],
         cursors: BTreeMap::new(),
         max_running: None,
         max_attempts: None,
@@ -40,8 +40,8 @@ fn effects(scheduler: &mut Scheduler, now: Time) -> Vec<Effect> {
 
 fn started(scheduler: &mut Scheduler, now: Time) -> Vec<Started> {
     let start = |effect| match effect {
-        Effect::Start { attempt, worker, job, cursor, .. } => {
-            Some(Started { attempt, worker: worker.0, job: job.0, cursor })
+        Effect::Start { attempt, worker, stage, cursor, .. } => {
+            Some(Started { attempt, worker: worker.0, stage: stage.0, cursor })
         }
         _ => None,
     };
@@ -55,13 +55,13 @@ fn transient() -> Error {
 #[test]
 fn jobs_share_slots_evenly() {
     let mut scheduler = cluster(&[2, 2]);
-    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 100));
+    scheduler.add_stage(StageKey(1), spec(Delivery::Staged, 100));
     let first = started(&mut scheduler, SECOND);
-    scheduler.add_job(JobKey(2), shape(Delivery::Staged, 100));
+    scheduler.add_stage(StageKey(2), spec(Delivery::Staged, 100));
     let mut next = Vec::new();
     for done in first {
         assert!(scheduler.finish(done.attempt, SECOND));
-        next.extend(started(&mut scheduler, SECOND).iter().map(|start| start.job));
+        next.extend(started(&mut scheduler, SECOND).iter().map(|start| start.stage));
     }
     assert_eq!(next, [2, 2, 1, 1]);
 }
@@ -69,7 +69,7 @@ fn jobs_share_slots_evenly() {
 #[test]
 fn a_retry_backs_off_and_continues_elsewhere() {
     let mut scheduler = cluster(&[1, 1]);
-    scheduler.add_job(JobKey(1), shape(Delivery::Stream, 1));
+    scheduler.add_stage(StageKey(1), spec(Delivery::Stream, 1));
     let first = started(&mut scheduler, SECOND).remove(0);
     let cursor = Cursor { file: 0, row: 7 };
     assert!(scheduler.advance(first.attempt, Some(cursor), SECOND));
@@ -87,14 +87,14 @@ fn a_retry_backs_off_and_continues_elsewhere() {
 fn passing_faults_fail_the_job_in_the_end_and_permanent_ones_at_once() {
     for (error, expected_attempts) in [(transient(), 5), (Error::table("gone"), 1)] {
         let mut scheduler = cluster(&[1]);
-        scheduler.add_job(JobKey(1), shape(Delivery::Staged, 1));
+        scheduler.add_stage(StageKey(1), spec(Delivery::Staged, 1));
         let (mut attempts, mut failed) = (0, false);
         for now in (1..100).map(|second| second * SECOND) {
             scheduler.tick(now);
             for start in started(&mut scheduler, now) {
                 attempts += 1;
                 scheduler.fail(start.attempt, error.clone(), now);
-                failed |= effects(&mut scheduler, now).iter().any(|effect| matches!(effect, Effect::JobFailed(..)));
+                failed |= effects(&mut scheduler, now).iter().any(|effect| matches!(effect, Effect::StageFailed(..)));
             }
         }
         assert_eq!((attempts, failed), (expected_attempts, true));
@@ -104,7 +104,7 @@ fn passing_faults_fail_the_job_in_the_end_and_permanent_ones_at_once() {
 #[test]
 fn a_worker_that_keeps_failing_is_set_aside() {
     let mut scheduler = cluster(&[3, 1]);
-    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 100));
+    scheduler.add_stage(StageKey(1), spec(Delivery::Staged, 100));
     for start in started(&mut scheduler, SECOND).iter().filter(|start| start.worker == 0) {
         scheduler.fail(start.attempt, transient(), SECOND);
     }
@@ -115,7 +115,7 @@ fn a_worker_that_keeps_failing_is_set_aside() {
 #[test]
 fn a_slow_split_is_raced_and_has_one_winner() {
     let mut scheduler = cluster(&[1, 1]);
-    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 2));
+    scheduler.add_stage(StageKey(1), spec(Delivery::Staged, 2));
     let both = started(&mut scheduler, Time::ZERO);
     assert!(scheduler.finish(both[0].attempt, SECOND));
     scheduler.tick(5 * SECOND);
@@ -128,33 +128,33 @@ fn a_slow_split_is_raced_and_has_one_winner() {
 #[test]
 fn a_blocked_stream_yields_its_slot_only_to_a_job_that_wants_it() {
     let mut scheduler = cluster(&[1]);
-    scheduler.add_job(JobKey(1), shape(Delivery::Stream, 5));
+    scheduler.add_stage(StageKey(1), spec(Delivery::Stream, 5));
     let stalled = started(&mut scheduler, SECOND).remove(0);
     scheduler.blocked(stalled.attempt, SECOND, SECOND, 2 * SECOND);
     assert_eq!(effects(&mut scheduler, 2 * SECOND), []);
 
-    scheduler.add_job(JobKey(2), shape(Delivery::Stream, 1));
+    scheduler.add_stage(StageKey(2), spec(Delivery::Stream, 1));
     scheduler.blocked(stalled.attempt, SECOND, 2 * SECOND, 3 * SECOND);
     let small = started(&mut scheduler, 3 * SECOND).remove(0);
-    assert_eq!(small.job, 2);
+    assert_eq!(small.stage, 2);
     assert!(scheduler.finish(small.attempt, 3 * SECOND));
     assert!(started(&mut scheduler, 3 * SECOND).is_empty());
-    scheduler.unblock(JobKey(1));
-    assert_eq!(started(&mut scheduler, 3 * SECOND)[0].job, 1);
+    scheduler.unblock(StageKey(1));
+    assert_eq!(started(&mut scheduler, 3 * SECOND)[0].stage, 1);
 }
 
 #[test]
 fn a_small_job_runs_beside_a_large_one_that_holds_every_slot() {
     let mut scheduler = cluster(&[2]);
-    scheduler.add_job(JobKey(1), shape(Delivery::Staged, 100));
+    scheduler.add_stage(StageKey(1), spec(Delivery::Staged, 100));
     assert_eq!(started(&mut scheduler, SECOND).len(), 2);
-    for job in [2, 3] {
-        scheduler.add_job(JobKey(job), JobShape { is_small: true, ..shape(Delivery::Stream, 1) });
+    for stage in [2, 3] {
+        scheduler.add_stage(StageKey(stage), StageSpec { is_small: true, ..spec(Delivery::Stream, 1) });
     }
-    scheduler.add_job(JobKey(4), shape(Delivery::Stream, 1));
-    for job in [2, 3] {
+    scheduler.add_stage(StageKey(4), spec(Delivery::Stream, 1));
+    for stage in [2, 3] {
         let [only] = &started(&mut scheduler, SECOND)[..] else { panic!("one slot is spare") };
-        assert_eq!(only.job, job);
+        assert_eq!(only.stage, stage);
         assert!(scheduler.finish(only.attempt, SECOND));
     }
     assert!(started(&mut scheduler, SECOND).is_empty());
@@ -163,17 +163,17 @@ fn a_small_job_runs_beside_a_large_one_that_holds_every_slot() {
 /// Job 1 kills every worker that it runs on, and job 2 only keeps its worker busy. Returns how each ended.
 fn run_beside_a_lethal_job(is_accepted: bool) -> (u64, Vec<Effect>) {
     let mut scheduler = cluster(&[2]);
-    [1, 2].into_iter().for_each(|job| scheduler.add_job(JobKey(job), shape(Delivery::Staged, 1)));
+    [1, 2].into_iter().for_each(|stage| scheduler.add_stage(StageKey(stage), spec(Delivery::Staged, 1)));
     let (mut deaths, mut ends) = (0, Vec::new());
     while ends.len() < 2 {
         let (mut attempts, mut is_doomed) = (Vec::new(), false);
         for effect in effects(&mut scheduler, SECOND) {
             match effect {
-                Effect::Start { attempt, job, .. } => {
+                Effect::Start { attempt, stage, .. } => {
                     attempts.push(attempt);
-                    is_doomed |= job == JobKey(1);
+                    is_doomed |= stage == StageKey(1);
                 }
-                Effect::JobDone(_) | Effect::JobFailed(..) | Effect::JobLethal { .. } => ends.push(effect),
+                Effect::StageDone(_) | Effect::StageFailed(..) | Effect::StageLethal { .. } => ends.push(effect),
                 _ => {}
             }
         }
@@ -191,14 +191,14 @@ fn run_beside_a_lethal_job(is_accepted: bool) -> (u64, Vec<Effect>) {
 
 #[test]
 fn a_job_that_kills_workers_fails_and_its_neighbour_does_not() {
-    let lethal = Effect::JobLethal { job: JobKey(1), split: 0, deaths: 3 };
-    assert_eq!(run_beside_a_lethal_job(true), (3, vec![lethal, Effect::JobDone(JobKey(2))]));
+    let lethal = Effect::StageLethal { stage: StageKey(1), split: 0, deaths: 3 };
+    assert_eq!(run_beside_a_lethal_job(true), (3, vec![lethal, Effect::StageDone(StageKey(2))]));
 }
 
 #[test]
 fn a_worker_that_never_took_a_split_did_not_die_of_it() {
     let (_, ends) = run_beside_a_lethal_job(false);
     assert!(
-        ends.iter().all(|end| matches!(end, Effect::JobFailed(_, error) if error.kind == FailureKind::Unreachable))
+        ends.iter().all(|end| matches!(end, Effect::StageFailed(_, error) if error.kind == FailureKind::Unreachable))
     );
 }

@@ -36,7 +36,7 @@ impl Timelines {
         self.running.insert(id, job.to_owned());
     }
 
-    /// Only the first word on an attempt counts.
+    /// Records how an attempt ended. Only the first call for an attempt counts.
     pub fn end(&mut self, id: AttemptId, outcome: &str, error: Option<&Error>) {
         if let Some(attempt) = self.running.remove(&id).and_then(|job| self.jobs.get_mut(&job)?.get_mut(&id)) {
             attempt.ended_ms = Some(Utc::now().timestamp_millis());
@@ -45,7 +45,7 @@ impl Timelines {
     }
 
     /// Says why the scheduler stopped a split's latest attempt.
-    pub fn blame(&mut self, job: &str, split: u32, error: &Error) {
+    pub fn record_failure(&mut self, job: &str, split: u32, error: &Error) {
         let latest = self.jobs.get_mut(job).and_then(|attempts| {
             attempts.values_mut().rfind(|attempt| attempt.split == split && attempt.ended_ms.is_some())
         });

@@ -16,23 +16,23 @@ pub struct Accumulator {
     aggregation: Aggregation,
     /// Whether each group has had a value.
     seen: Vec<bool>,
-    /// Whether any row has been null, so that `seen` must be kept row by row.
+    /// Whether any row has been null, after which `seen` must be updated row by row.
     has_had_nulls: bool,
     /// Whether any value has been NaN or -0.0, which a plain comparison gets wrong.
-    has_had_oddities: bool,
+    has_nan_or_negative_zero: bool,
     states: States,
-    /// Held by picked strings.
+    /// The bytes of the strings that first or last keeps.
     text_bytes: usize,
 }
 
 enum States {
     Longs(Vec<i64>),
-    /// Floats too, whose sums then round once instead of at every row.
+    /// Also used for floats, whose sums are then rounded once instead of at every row.
     Doubles(Vec<f64>),
     Picked(Vec<(i64, Picked)>),
 }
 
-/// As Java's `Math.min` has it: NaN wins, and -0.0 is below 0.0.
+/// The smaller of two doubles, as in Java's `Math.min`: NaN wins, and -0.0 is below 0.0.
 #[inline]
 fn least(a: f64, b: f64) -> f64 {
     either((a < b) | a.is_nan() | ((a == b) & a.is_sign_negative()), a, b)
@@ -43,13 +43,13 @@ fn greatest(a: f64, b: f64) -> f64 {
     either((a > b) | a.is_nan() | ((a == b) & a.is_sign_positive()), a, b)
 }
 
-/// Without a branch, which small groups would often mispredict.
+/// Returns `a` if `first` is set, and otherwise `b`. It avoids a branch, which small groups would often mispredict.
 #[inline]
 fn either(first: bool, a: f64, b: f64) -> f64 {
     f64::from_bits(std::hint::select_unpredictable(first, a.to_bits(), b.to_bits()))
 }
 
-/// `seen` is left alone if there are no nulls.
+/// Combines each value into its group's state. Updates `seen` only if `values` has nulls; otherwise the caller does.
 #[inline]
 fn fold<T: ArrowPrimitiveType, S: Copy>(
     values: &PrimitiveArray<T>,
@@ -74,15 +74,15 @@ fn fold_doubles<T: ArrowPrimitiveType<Native: Into<f64>>>(
     groups: &[u32],
     states: &mut [f64],
     seen: &mut [bool],
-    has_had_oddities: &mut bool,
+    has_nan_or_negative_zero: &mut bool,
 ) {
     if aggregation == Aggregation::Sum {
         return fold(values, groups, states, seen, |state, value| state + value.into());
     }
     let is_odd = |value: f64| value.is_nan() | (value.to_bits() == (-0.0f64).to_bits());
-    *has_had_oddities |= values.values().iter().fold(false, |found, value| found | is_odd((*value).into()));
+    *has_nan_or_negative_zero |= values.values().iter().fold(false, |found, value| found | is_odd((*value).into()));
     let first_if = |first: bool, a: f64, b: f64| if first { a } else { b };
-    match (aggregation, *has_had_oddities) {
+    match (aggregation, *has_nan_or_negative_zero) {
         (Aggregation::Min, true) => fold(values, groups, states, seen, |state, value| least(state, value.into())),
         (_, true) => fold(values, groups, states, seen, |state, value| greatest(state, value.into())),
         (Aggregation::Min, _) => fold(values, groups, states, seen, |a, b| first_if(a < b.into(), a, b.into())),
@@ -91,7 +91,7 @@ fn fold_doubles<T: ArrowPrimitiveType<Native: Into<f64>>>(
 }
 
 impl Accumulator {
-    /// One for each of the grouping's metrics.
+    /// Makes one accumulator for each of the grouping's metrics.
     pub fn all_of(grouping: &Grouping) -> Vec<Self> {
         let metrics = grouping.keys_and_metrics().1.iter().zip(&grouping.aggregations);
         metrics.map(|(field, aggregation)| Self::new(field, *aggregation)).collect()
@@ -112,13 +112,13 @@ impl Accumulator {
             aggregation,
             seen: Vec::new(),
             has_had_nulls: false,
-            has_had_oddities: false,
+            has_nan_or_negative_zero: false,
             states,
             text_bytes: 0,
         }
     }
 
-    /// New groups start from what changes nothing.
+    /// Sets the number of groups. New groups start from the aggregation's identity, such as 0 for a sum.
     pub fn resize(&mut self, groups: usize) {
         let (long, double) = match self.aggregation {
             Aggregation::Min => (i64::MAX, f64::INFINITY),
@@ -141,11 +141,12 @@ impl Accumulator {
         self.seen.len() * (each + 1) + self.text_bytes
     }
 
-    /// Gives row `i` of `values` to the group `groups[i]`. Each new group of the `count` must be among those.
+    /// Adds row `i` of `values` to the group `groups[i]`. `count` is the new number of groups, and each new group must
+    /// appear in `groups`.
     pub fn add(&mut self, values: &ArrayRef, times: Option<&Int64Array>, groups: &[u32], count: usize) {
         let known = self.seen.len();
         self.resize(count);
-        let (seen, odd) = (&mut self.seen, &mut self.has_had_oddities);
+        let (seen, odd) = (&mut self.seen, &mut self.has_nan_or_negative_zero);
         self.has_had_nulls |= values.null_count() > 0;
         match self.has_had_nulls {
             _ if self.aggregation.picks() || values.null_count() > 0 => {}
@@ -176,7 +177,8 @@ impl Accumulator {
         }
     }
 
-    /// Offers come in the table's order, so on a tie first keeps what it has and last takes the new.
+    /// Offers a value to first or last. Offers come in the table's order, so on a tie in time, first keeps its value
+    /// and last takes the new one.
     fn pick(&mut self, group: usize, time: i64, value: impl FnOnce() -> Picked) {
         let States::Picked(states) = &mut self.states else { return };
         let better =
@@ -202,7 +204,8 @@ impl Accumulator {
         }
     }
 
-    /// Takes one state, as `write` wrote it, off the front of `state`. Nothing if it is cut short.
+    /// Takes one state that `write` wrote off the front of `state`, and merges it into `group`. Returns `None` if the
+    /// state is cut short.
     pub fn merge(&mut self, group: usize, state: &mut &[u8]) -> Option<()> {
         if state.try_get_u8().ok()? == 0 {
             return Some(());
@@ -225,7 +228,7 @@ impl Accumulator {
         Some(())
     }
 
-    /// The results, leaving no groups.
+    /// Returns each group's result, and removes all groups.
     pub fn finish(&mut self) -> Result<ArrayRef> {
         let nulls = Some(NullBuffer::from(self.seen.as_slice())).filter(|nulls| nulls.null_count() > 0);
         let results: ArrayRef = match &mut self.states {

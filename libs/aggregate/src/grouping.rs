@@ -1,5 +1,6 @@
 //! What is aggregated, and how its rows are laid out before and after.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
@@ -8,6 +9,8 @@ use deltasplit_common::{Error, Result};
 
 /// The key, in the input schema's metadata, under which the aggregations are listed.
 const AGGREGATIONS: &str = "deltasplit.aggregations";
+/// Present in that metadata unless the grouping `repeats_keys`.
+const DISTINCT_KEYS: &str = "deltasplit.distinct_keys";
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Aggregation {
@@ -30,14 +33,16 @@ impl Aggregation {
 /// A metric is a long, a double or a float. First and last also take strings.
 #[derive(Debug, PartialEq)]
 pub struct Grouping {
-    /// That of the results.
+    /// The schema of the results.
     pub schema: SchemaRef,
     pub aggregations: Vec<Aggregation>,
+    /// False if nearly every row has a key of its own, so that looking for known keys first would only cost memory.
+    pub repeats_keys: bool,
 }
 
 impl Grouping {
     pub fn new(schema: SchemaRef, aggregations: Vec<Aggregation>) -> Self {
-        Self { schema, aggregations }
+        Self { schema, aggregations, repeats_keys: true }
     }
 
     /// The schema of the rows that go in: that of the results, and then a time for each first and last.
@@ -49,17 +54,20 @@ impl Grouping {
         let times = picks.map(|_| Arc::new(Field::new("time", DataType::Int64, true)));
         let fields: Vec<_> = self.schema.fields().iter().cloned().chain(times).collect();
         let listed = serde_json::json!(self.aggregations).to_string();
-        Arc::new(Schema::new(fields).with_metadata([(AGGREGATIONS.to_owned(), listed)]))
+        let distinct = (!self.repeats_keys).then(|| (DISTINCT_KEYS.to_owned(), String::new()));
+        let metadata: HashMap<_, _> = distinct.into_iter().chain([(AGGREGATIONS.to_owned(), listed)]).collect();
+        Arc::new(Schema::new(fields).with_metadata(metadata))
     }
 
-    /// Undoes `input_schema`.
+    /// Recovers the grouping from a schema that `input_schema` made.
     pub fn of_input(input: &Schema) -> Result<Self> {
         let listed = input.metadata().get(AGGREGATIONS).and_then(|listed| serde_json::from_str(listed).ok());
         let aggregations: Vec<Aggregation> =
             listed.ok_or_else(|| Error::request("the task's rows do not say how they are to be aggregated"))?;
         let times = aggregations.iter().filter(|aggregation| aggregation.picks()).count();
         let fields = input.fields()[..input.fields().len() - times].to_vec();
-        Ok(Self::new(Arc::new(Schema::new(fields)), aggregations))
+        let repeats_keys = !input.metadata().contains_key(DISTINCT_KEYS);
+        Ok(Self { schema: Arc::new(Schema::new(fields)), aggregations, repeats_keys })
     }
 
     pub(crate) fn keys_and_metrics(&self) -> (&[FieldRef], &[FieldRef]) {
@@ -72,7 +80,7 @@ impl Grouping {
     }
 }
 
-/// A key's first bytes, as a number in the same order.
+/// A key's first 16 bytes as a number, which sorts as those bytes do and is cheaper to compare.
 #[inline]
 pub(crate) fn head(key: &[u8]) -> u128 {
     let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));

@@ -31,10 +31,10 @@
 
 mod accumulator;
 mod grouping;
+mod key_cache;
 mod merge;
 mod picked;
 mod scratch;
-mod shortcut;
 mod table;
 
 pub use grouping::{Aggregation, Grouping};

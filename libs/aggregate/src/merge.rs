@@ -18,9 +18,10 @@ const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 4 << 20;
 const HEADER_BYTES: usize = 8;
 
-/// A segment's bytes, cut anywhere.
+/// The bytes of a segment, which is one bucket's part of one run, in blocks that may end within a record.
 pub type Blocks = Box<dyn Iterator<Item = Result<Bytes>>>;
 
+/// Merges one bucket's segments into its final rows, in key order.
 pub struct Merger {
     schema: SchemaRef,
     converter: RowConverter,
@@ -28,7 +29,7 @@ pub struct Merger {
     segments: BinaryHeap<Box<Segment>>,
 }
 
-/// Stands at one record.
+/// A reader of one segment, positioned at a record.
 struct Segment {
     rank: usize,
     blocks: Blocks,
@@ -49,7 +50,7 @@ impl Segment {
         &self.buffer[self.key.clone()]
     }
 
-    /// Returns false at the end.
+    /// Moves to the next record. Returns false at the segment's end.
     fn advance(&mut self) -> Result<bool> {
         loop {
             let mut rest = &self.buffer[self.record_end..];
@@ -73,7 +74,7 @@ impl Segment {
 }
 
 impl Ord for Segment {
-    /// Reversed, since the heap gives its greatest.
+    /// The order is reversed, since `BinaryHeap` gives its greatest element and the merge needs the least key.
     fn cmp(&self, other: &Self) -> Ordering {
         other.head.cmp(&self.head).then_with(|| other.key().cmp(self.key())).then(other.rank.cmp(&self.rank))
     }

@@ -11,7 +11,7 @@ use deltasplit_common::Result;
 pub enum Picked {
     Null,
     Long(i64),
-    /// Floats too.
+    /// Also holds floats.
     Double(f64),
     Text(String),
 }
@@ -44,7 +44,7 @@ impl Picked {
         out.extend_from_slice(self.text().unwrap_or_default().as_bytes());
     }
 
-    /// Takes what `write` wrote off the front of `state`. Nothing if it is cut short.
+    /// Takes a value that `write` wrote off the front of `state`. Returns `None` if it is cut short.
     pub fn read(state: &mut &[u8]) -> Option<Self> {
         Some(match (state.try_get_u8().ok()?, state.try_get_u64_le().ok()?) {
             (0, _) => Self::Null,

@@ -1,4 +1,4 @@
-//! The place where a job's runs wait when they outgrow memory.
+//! The place where a job's sorted runs wait when they outgrow memory.
 
 use std::time::Duration;
 
@@ -8,13 +8,14 @@ use deltasplit_storage::Object;
 use deltasplit_storage::retry::while_transient;
 use futures::{StreamExt, TryStreamExt};
 
-/// Where one run of a job spills.
+/// The folder and the file names that one run of a job spills to.
 pub struct Scratch {
     folder: Option<Object>,
-    /// Starts the names of the files of every run of this job, and of this run.
+    /// Starts the file names of every run of this job. `run_prefix` starts only those of this run.
     job_prefix: String,
     run_prefix: String,
-    /// Without a cluster, runs elsewhere may share the job's id, and their files must be left alone.
+    /// Whether the job's other files are an earlier leader's, and may be removed. Without a cluster they must be left
+    /// alone, since a run elsewhere may have the same job id.
     may_have_predecessor: bool,
     used: bool,
 }
@@ -31,7 +32,7 @@ impl Scratch {
         }
     }
 
-    /// If this fails, the files stay until the job is run again.
+    /// Removes this run's files. A failure is only logged, and leaves the files behind.
     pub async fn clear(&self) {
         if self.used
             && let Err(error) = self.remove(&self.run_prefix).await
@@ -40,7 +41,7 @@ impl Scratch {
         }
     }
 
-    /// The folder's URL, with its slash. Nothing if there is nowhere to spill.
+    /// The folder's URL, ending in a slash. Returns `None` if there is nowhere to spill.
     pub fn folder_url(&self) -> Option<String> {
         self.folder.as_ref().map(|folder| format!("{}/", folder.url.as_str().trim_end_matches('/')))
     }
@@ -50,11 +51,12 @@ impl Scratch {
         self.folder_url().map(|folder| folder + &self.run_prefix)
     }
 
-    /// Call before anything spills. It also clears away what a leader that died has left.
+    /// Creates the folder, and removes the files that a dead leader has left. Call it before anything spills.
     pub async fn prepare(&mut self) -> Result<()> {
         if let Some(path) = self.folder.as_ref().and_then(Object::local_path) {
-            std::fs::create_dir_all(&path)
-                .map_err(|error| Error::output(format_args!("cannot use {} for scratch: {error}", path.display())))?;
+            std::fs::create_dir_all(&path).map_err(|error| {
+                Error::output(format_args!("cannot use {} for scratch: {error}", path.display())).caused_by(error)
+            })?;
         }
         self.used = true;
         self.remove(if self.may_have_predecessor { &self.job_prefix } else { &self.run_prefix }).await
@@ -71,7 +73,7 @@ impl Scratch {
         let mut paths: Vec<_> = listed.objects.into_iter().map(|meta| meta.location).collect();
         paths.retain(|path| path.filename().is_some_and(|name| name.starts_with(prefix)));
         let deleted = folder.store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
-        // A stopped attempt removes its own files at the same time.
+        // Ignore files that are already gone, since a stopped attempt may be removing its own at the same time.
         let faults =
             deleted.filter(|deleted| std::future::ready(!matches!(deleted, Err(object_store::Error::NotFound { .. }))));
         faults.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(failure)

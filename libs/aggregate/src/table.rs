@@ -11,11 +11,11 @@ use twox_hash::XxHash3_64;
 
 use crate::accumulator::Accumulator;
 use crate::grouping::{Grouping, head};
-use crate::shortcut::Shortcut;
+use crate::key_cache::KeyCache;
 
 /// A run leaves in pieces of this size, so that draining does not double the memory.
 const PIECE_BYTES: usize = 1 << 20;
-/// For each group: its slot in the index, where its key ends, and its place when sorted.
+/// The overhead of a group, in bytes: its slot in the index, the end of its key, and its entry when sorted.
 const GROUP_BYTES: usize = 12 + 8 + 32;
 
 pub struct GroupTable {
@@ -24,7 +24,7 @@ pub struct GroupTable {
     hasher: RandomState,
     keys: Keys,
     index: HashTable<u32>,
-    shortcut: Option<Shortcut>,
+    key_cache: Option<KeyCache>,
     accumulators: Vec<Accumulator>,
 }
 
@@ -51,7 +51,7 @@ impl GroupTable {
             hasher: RandomState::default(),
             keys: Keys::default(),
             index: HashTable::new(),
-            shortcut: Some(Shortcut::default()),
+            key_cache: grouping.repeats_keys.then(KeyCache::default),
             accumulators: Accumulator::all_of(grouping),
         })
     }
@@ -60,13 +60,13 @@ impl GroupTable {
         self.keys.ends.is_empty()
     }
 
-    /// Including what draining will need.
+    /// The table's memory, including what draining it will need.
     pub fn size_bytes(&self) -> usize {
         let states: usize = self.accumulators.iter().map(Accumulator::size_bytes).sum();
         self.keys.bytes.len()
             + self.keys.ends.len() * GROUP_BYTES
             + states
-            + self.shortcut.as_ref().map_or(0, Shortcut::size_bytes)
+            + self.key_cache.as_ref().map_or(0, KeyCache::size_bytes)
     }
 
     /// Takes rows of the grouping's input schema, and returns each one's group.
@@ -75,11 +75,11 @@ impl GroupTable {
     pub fn add(&mut self, rows: &RecordBatch) -> Result<Vec<u32>> {
         let (keys, rest) = rows.columns().split_at(self.key_count);
         let (metrics, times) = rest.split_at(self.accumulators.len());
-        let groups = match self.shortcut.take() {
+        let groups = match self.key_cache.take() {
             None => self.find(keys)?,
-            Some(mut shortcut) => {
-                let groups = shortcut.find(keys, |keys| self.find(keys))?;
-                self.shortcut = shortcut.pays().then_some(shortcut);
+            Some(mut key_cache) => {
+                let groups = key_cache.find(keys, |keys| self.find(keys))?;
+                self.key_cache = key_cache.is_worthwhile().then_some(key_cache);
                 groups
             }
         };
@@ -142,12 +142,12 @@ impl GroupTable {
         self.keys.bytes.clear();
         self.keys.ends.clear();
         self.index.clear();
-        self.shortcut = self.shortcut.as_ref().map(|_| Shortcut::default());
+        self.key_cache = self.key_cache.as_ref().map(|_| KeyCache::default());
         self.accumulators.iter_mut().for_each(|accumulator| accumulator.resize(0));
         Ok(ends)
     }
 
-    /// Each group's metrics, for a table that has seen every row.
+    /// Returns each group's final metrics, without a merge. The table must have seen every row.
     pub fn into_metrics(mut self) -> Result<Vec<ArrayRef>> {
         self.accumulators.iter_mut().map(Accumulator::finish).collect()
     }

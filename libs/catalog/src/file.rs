@@ -33,7 +33,7 @@ fn first_version() -> u32 {
     1
 }
 
-/// A map would silently keep the last of two entries.
+/// Reads the tables, and refuses a repeated name. A plain map would silently keep the last entry.
 fn distinct_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
     struct Entries;
     impl<'de> Visitor<'de> for Entries {
@@ -82,7 +82,7 @@ impl CatalogFile {
         Error::request(format_args!("the catalog file {}: {what}", self.0.display()))
     }
 
-    /// Nothing if there is no file.
+    /// Reads and parses the file. Returns `None` if it does not exist.
     fn read(&self) -> Result<Option<Contents>> {
         let mut bytes = Vec::new();
         match File::open(&self.0).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
@@ -103,7 +103,9 @@ impl CatalogFile {
             )));
         }
         let form = r#"{"format_version": 1, "tables": {"NAME": "LOCATION"}}"#;
-        serde_json::from_str(&text).map(Some).map_err(|error| self.problem(format_args!("{error}; write it as {form}")))
+        serde_json::from_str(&text)
+            .map(Some)
+            .map_err(|error| self.problem(format_args!("{error}; write it as {form}")).caused_by(error))
     }
 
     fn existing(&self) -> Result<Contents> {
@@ -159,7 +161,8 @@ impl CatalogFile {
     }
 
     fn change(&self, change: impl FnOnce(&mut Contents) -> Result<()>) -> Result<()> {
-        let unwritable = |error: io::Error| self.problem(format_args!("it cannot be written: {error}"));
+        let unwritable =
+            |error: io::Error| self.problem(format_args!("it cannot be written: {error}")).caused_by(error);
         let folder = self.0.parent().unwrap_or(&self.0);
         // The file itself is replaced, so the lock is on its folder.
         let lock = durable::create_folder(folder, folder).and_then(|()| File::open(folder)).map_err(unwritable)?;

@@ -134,7 +134,7 @@ impl Hive {
     }
 }
 
-/// Or else what the table is.
+/// Returns a Delta table's location. For any other table, the error says what it is instead.
 fn delta_location(table: &Value) -> Result<&str, &str> {
     let parameter = |key| table.field(9).entry(key).text();
     let provider = parameter("spark.sql.sources.provider").or(parameter("table_type"));
@@ -159,7 +159,7 @@ impl Connection {
             output.write_field_stop()?;
             output.write_field_stop()
         })?;
-        // Field 2 is NoSuchObjectException.
+        // Field 0 is the result. A missing table has field 2 instead, a NoSuchObjectException.
         Ok(match reply.remove(&0) {
             Some(Value::Struct(mut result)) => result.remove(&1),
             _ => None,
@@ -172,7 +172,7 @@ impl Connection {
         Ok(names.iter().filter_map(Value::text).map(String::from).collect())
     }
 
-    /// The reply's fields: 0 is the result, and the others are exceptions.
+    /// Calls `method`, and returns the reply's fields: 0 is the result, and the others are exceptions.
     fn call(
         &mut self,
         method: &str,
@@ -194,7 +194,7 @@ impl Connection {
     }
 }
 
-/// As the fields 1, 2 and so on.
+/// Writes `strings` as the Thrift fields 1, 2 and so on.
 fn write_strings(output: &mut dyn TOutputProtocol, strings: &[&str]) -> thrift::Result<()> {
     (1..).zip(strings).try_for_each(|(id, text): (i16, _)| {
         output.write_field_begin(&TFieldIdentifier::new("", TType::String, id))?;

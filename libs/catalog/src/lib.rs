@@ -40,12 +40,14 @@ pub enum Catalog {
 }
 
 impl Catalog {
-    /// Contacts nobody.
+    /// Chooses the kind of catalog by its address. It makes no connection yet.
     pub fn new(address: &str, token: Option<&str>) -> Result<Self> {
         let address = address.trim();
         let scheme = address.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-        let url =
-            || Url::parse(address).map_err(|error| Error::request(format_args!("{CATALOG} is not a URL: {error}")));
+        let url = || {
+            Url::parse(address)
+                .map_err(|error| Error::request(format_args!("{CATALOG} is not a URL: {error}")).caused_by(error))
+        };
         match scheme.as_deref() {
             Some("thrift") => Hive::new(&url()?).map(Self::Hive),
             Some("http" | "https") => Unity::new(url()?, token).map(Self::Unity),
@@ -56,7 +58,7 @@ impl Catalog {
         }
     }
 
-    /// Nothing if there is no table of this name. One that is not Delta is an error.
+    /// Returns a table's location, or `None` if there is no table of this name. One that is not Delta is an error.
     pub async fn find(&self, name: &str) -> Result<Option<Url>> {
         match self {
             Self::File(file) => file.find(name),
@@ -76,11 +78,12 @@ impl Catalog {
         Ok(tables)
     }
 
-    /// Nothing for a catalog that vends no credentials.
+    /// The catalog as a source of vended credentials. Returns `None` unless it is Unity Catalog.
     pub fn vendor(&self) -> Option<Arc<dyn CredentialVendor>> {
         if let Self::Unity(unity) = self { Some(Arc::new(unity.clone())) } else { None }
     }
 
+    /// The error for a name that `find` did not find, with a hint for this kind of catalog.
     pub fn unknown(&self, name: &str) -> Error {
         match self {
             Self::File(file) => file.unknown(name),

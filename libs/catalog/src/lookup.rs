@@ -19,7 +19,7 @@ pub(crate) fn not_delta(name: &str, what: &str) -> Error {
     Error::request(format_args!("{name} is not a Delta table: the catalog lists it as {what}; name a Delta table"))
 }
 
-/// A location as a metastore gives it.
+/// Parses the location that a catalog lists for the table `name`.
 pub(crate) fn listed_location(name: &str, location: &str) -> Result<Url> {
     storage::parse_listed(location).map_err(|error| error.context(format_args!("the catalog's location for {name}")))
 }

@@ -16,7 +16,7 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 const BASE_PATH: &str = "/api/2.1/unity-catalog";
-/// For credentials that name no end.
+/// How long credentials are assumed to last if the catalog gives no expiry time.
 const DEFAULT_LIFE_MS: i64 = 600_000;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -64,7 +64,7 @@ impl Unity {
         self.get(&["tables", name], &[]).await
     }
 
-    /// Nothing for "not found".
+    /// Makes a GET request, and returns the reply's JSON. Returns `None` for "not found".
     pub async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<Json>> {
         self.send(|client| client.get(self.url(path)).query(query)).await
     }
@@ -101,7 +101,7 @@ impl Unity {
         let is_unconfigured = body.as_ref().is_some_and(|body| body["error_code"] == "FAILED_PRECONDITION");
         let (kind, remedy) = match status {
             StatusCode::NOT_FOUND => return Ok(None),
-            // How the open-source server says that it has no credentials for a bucket.
+            // This is how the open-source server says that it has no credentials for a bucket.
             StatusCode::BAD_REQUEST if is_unconfigured => return Ok(None),
             _ if status.is_success() && body.is_some() => return Ok(body),
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {

@@ -49,7 +49,7 @@ async fn all(unity: &Unity, kind: &str, query: &[(&str, &str)]) -> Result<Vec<Js
     }
 }
 
-/// Or else what the table is.
+/// Returns a Delta table's location. For any other table, the error says what it is instead.
 fn delta_location(table: &Json) -> Result<&str, &str> {
     let (kind, format) = (table["table_type"].as_str().unwrap_or("a table"), table["data_source_format"].as_str());
     match format {

@@ -13,7 +13,8 @@ use url::Url;
 const MAGIC: u32 = 1_681_511_377;
 const ENCODED_UUID_LEN: usize = 20;
 
-/// The rows of `file` that are not to be read. Nothing if it has no vector.
+/// The rows of `file` that are not to be read: those that are deleted, and those outside its `only_rows`. Returns
+/// `None` if it has neither vector.
 pub async fn hidden_rows(storage: &Storage, root: &Url, file: &ScanFile) -> Result<Option<DeletedRows>> {
     let deleted = match &file.deletion_vector {
         Some(vector) => Some(load(storage, root, vector).await?),
@@ -50,7 +51,7 @@ fn relative_path(encoded: &str) -> Result<String> {
     let decoded =
         parts.and_then(|(prefix, uuid)| Some((prefix, uuid::Uuid::from_slice(&z85::decode(uuid).ok()?).ok()?)));
     let (prefix, uuid) = decoded.ok_or_else(|| damaged("name").context("its deletion vector"))?;
-    // The prefix is a plain name, and the result is read as a URI.
+    // The prefix is a plain name but the result is read as a URI, so `%` must be escaped.
     let folder = if prefix.is_empty() { String::new() } else { format!("{}/", prefix.replace('%', "%25")) };
     Ok(format!("{folder}deletion_vector_{uuid}.bin"))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltasplit_common::panics::{self, catch_bug};
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{FailAs, FailureKind, Result};
 use deltasplit_storage::retry::while_transient;
 use tokio::sync::Semaphore;
 
@@ -27,7 +27,7 @@ impl LogPool {
     pub async fn run<T: Send + 'static>(&self, work: impl Fn() -> Result<T> + Send + Sync + 'static) -> Result<T> {
         let work = Arc::new(work);
         while_transient(Duration::from_millis(500), || async {
-            let (turn, work) = (self.turns.clone().acquire_owned().await.map_err(Error::internal)?, work.clone());
+            let (turn, work) = (self.turns.clone().acquire_owned().await.fail_as(FailureKind::Internal)?, work.clone());
             let work = move || {
                 let _turn = turn;
                 catch_bug(|| {

@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::terms::VERSION;
 use deltasplit_common::{Error, FailureKind, Result, panics};
-use deltasplit_formats::read::{Chunks, CopyTarget, OpenFile, Scan};
+use deltasplit_formats::read::{ColumnChunks, CopyTarget, OpenFile, Scan};
 use deltasplit_proto::{Cursor, ScanFile};
 use deltasplit_storage::{self as storage, Storage};
 use tokio::runtime::Handle;
@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::deletion_vector;
 
-/// Enough to hide a store's latency even when every file is tiny.
+/// How many remote files may be opened ahead. It is enough to hide a store's latency even when every file is tiny.
 const MAX_FILES_AHEAD: usize = 48;
 
 pub struct SplitReader {
@@ -62,7 +62,8 @@ impl SplitReader {
         self.bytes_before_current + self.current.as_ref().map_or(0, OpenFile::bytes_done)
     }
 
-    /// Does a bounded amount of work, so a batch may be empty without being the last.
+    /// Returns the next batch, or `None` at the split's end. Each call does a bounded amount of work, so a batch may be
+    /// empty without being the last.
     pub fn read_batch(&mut self) -> Result<Option<RecordBatch>> {
         let scan = self.scan.clone();
         let Some(file) = scan.files.get(self.cursor.file as usize) else { return Ok(None) };
@@ -72,8 +73,9 @@ impl SplitReader {
         Ok(Some(batch.unwrap_or_else(|| RecordBatch::new_empty(scan.output_schema.clone()))))
     }
 
-    /// Gives the next row group to `write` without decoding it, if it can go that way, and returns its rows.
-    pub fn copy_group(&mut self, write: impl FnOnce(Chunks, u64) -> Result<()>) -> Result<Option<u64>> {
+    /// Passes the next row group to `write` without decoding it, and returns its number of rows. Returns `None` if the
+    /// group cannot be copied, and must be read with `read_batch`.
+    pub fn copy_group(&mut self, write: impl FnOnce(ColumnChunks, u64) -> Result<()>) -> Result<Option<u64>> {
         let scan = self.scan.clone();
         let Some(file) = scan.files.get(self.cursor.file as usize).filter(|_| scan.copy_to.is_some()) else {
             return Ok(None);

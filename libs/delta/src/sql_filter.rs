@@ -1,4 +1,4 @@
-//! SQL conditions, with Spark's meaning.
+//! Parses a SQL condition and binds it to a predicate, with the meaning that Spark gives it.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
-/// Names, keywords and operators. It bounds how deep a tree the parser can build without nesting.
+/// The most names, keywords and operators in a filter. It bounds the depth of the tree for a long flat chain.
 const MAX_WORDS: usize = 300_000;
 
 /// Plain SQL, with names in backticks or double quotes.
@@ -48,7 +48,7 @@ pub fn tokenize(text: &str, unescape: bool) -> Result<Vec<TokenWithSpan>, String
         .with_unescape(unescape)
         .tokenize_with_location()
         .map_err(|error| error.to_string())?;
-    // Spark ends a comment there, and the tokenizer would drop the conditions after it.
+    // Spark ends a comment at a lone carriage return. The tokenizer does not, and would drop the conditions after it.
     let runs_on = |token: &TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'));
     if tokens.iter().any(runs_on) {
         return Err("a -- comment ends in a carriage return without a line feed".to_owned());
@@ -63,7 +63,7 @@ fn parse(text: &str) -> Result<Expr> {
     let mut tokens = tokenize(text, true).map_err(|why| invalid(&why))?;
     let (mut words, mut depth) = (0, 0usize);
     for token in &mut tokens {
-        // There are no subqueries for these to introduce, so they can be columns.
+        // Filters have no subqueries, so ALL, ANY and SOME can be the names of columns.
         if let Token::Word(Word { keyword: keyword @ (Keyword::ALL | Keyword::ANY | Keyword::SOME), .. }) =
             &mut token.token
         {
@@ -105,13 +105,13 @@ struct Binder<'a> {
 }
 
 impl Binder<'_> {
-    /// The rows for which `expr` has the truth value `outcome`. Where it is unknown, it has neither.
+    /// The predicate that passes the rows where `expr` is `outcome`. A row where it is unknown passes for neither.
     fn when(&self, expr: &Expr, outcome: bool, depth: usize) -> Result<Predicate> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
         let operand = |expr: &Expr| self.operand(expr, depth);
-        // For the tests that are never unknown.
+        // A test that is never unknown, such as IS NULL, is false exactly where it is not true.
         let decided = |holds: Predicate, wanted: bool| if wanted == outcome { holds } else { complement(&holds) };
         let is = |inner: &Expr, value: bool, wanted: bool| Ok(decided(self.when(inner, value, depth + 1)?, wanted));
         let facing = |op: Op, holds: bool| if holds { op } else { op.negated() };
@@ -368,7 +368,7 @@ fn same(left: &Operand, right: &Operand) -> Result<Predicate> {
     Ok(Predicate::or([relate(left, Op::Eq, right)?, Predicate::and([is_null(left), is_null(right)])]))
 }
 
-/// Nothing for null.
+/// The text of a pattern's operand. Returns `None` for NULL.
 fn text(operand: &Operand) -> Result<Option<String>> {
     match operand {
         Operand::Literal(Literal::Text(text)) => Ok(Some(text.clone())),

@@ -1,4 +1,4 @@
-//! Symlink manifests: lists of a table's live files, for Presto and Athena. Blocks.
+//! Symlink manifests: lists of a table's live files, for Presto and Athena. The functions here block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -46,7 +46,7 @@ pub fn write(table: &Table, touched: Option<&BTreeSet<Vec<String>>>) -> Result<J
             Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
             Err(error) => return Err(failure(error)),
         }
-        // This fails, as it should, at the first folder that still holds something.
+        // Remove the local folders that are now empty. This stops at the first one that still holds something.
         let folders = manifest.local_path().unwrap_or_default();
         _ = folders.ancestors().skip(1).take(path.matches('/').count()).try_for_each(std::fs::remove_dir);
     }

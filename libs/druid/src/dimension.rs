@@ -25,7 +25,7 @@ pub enum Kind {
     Long,
     Float,
     Double,
-    /// With its `castToType`.
+    /// An `auto` or `json` dimension, with its `castToType` if it has one.
     Auto(Option<Type>),
 }
 
@@ -75,7 +75,7 @@ impl Dimension {
         Ok(Self { name: node.text_at("name")?, kind })
     }
 
-    /// `input` is the mapped type of what it is made from.
+    /// The dimension's output field. `input` is the `mapped_type` of the column or transform that it is made from.
     pub fn field(&self, input: &Type) -> Field {
         let kind = match (&self.kind, input) {
             (Kind::String(_), Type::Array(_) | Type::Variant) => Type::Array(Box::new(Type::String)),
@@ -88,7 +88,8 @@ impl Dimension {
         output_field(&self.name, &kind)
     }
 
-    /// Converts the `kept` rows; the others are arbitrary. Calls `failed` for each that becomes null instead.
+    /// Converts the `kept` rows to `field`'s type, and leaves the others arbitrary. Calls `failed` for each row that
+    /// cannot be converted and so becomes null.
     pub fn convert(
         &self,
         input: &Vector,

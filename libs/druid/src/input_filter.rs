@@ -7,7 +7,7 @@ use deltasplit_common::predicate::compare::{compare, junction};
 use deltasplit_common::predicate::literal::Literal;
 use deltasplit_common::predicate::{MAX_DEPTH, Op, Predicate};
 use deltasplit_common::schema::{Column, Schema};
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, names};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -17,7 +17,7 @@ struct Filter {
     #[serde(rename = "type")]
     kind: String,
     column: Option<String>,
-    /// Raw, so that a JSON number keeps its digits.
+    /// Kept unparsed, so that a JSON number keeps its digits.
     value: Option<Box<RawValue>>,
     filters: Option<Vec<Filter>>,
     filter: Option<Box<Filter>>,
@@ -85,7 +85,7 @@ impl Filter {
                     return Err(needs("a \"column\" and a \"value\" that is not null"));
                 };
                 let text = match value.get().as_bytes()[0] {
-                    b'"' => serde_json::from_str(value.get()).map_err(Error::request)?,
+                    b'"' => serde_json::from_str(value.get()).fail_as(FailureKind::Request)?,
                     b'[' | b'{' => return Err(needs("a \"column\" and one plain \"value\"")),
                     _ => value.get().to_owned(),
                 };
@@ -95,7 +95,7 @@ impl Filter {
     }
 }
 
-/// Druid knows only top-level columns, so a name with dots is one of those if it can be.
+/// Finds a column. Druid knows only top-level columns, so a name with dots is tried as one of those first.
 fn find(schema: &Schema, name: &str) -> Result<Arc<Column>> {
     let nested =
         |error| if name.contains('.') { schema.column(&name.split('.').collect::<Vec<_>>()) } else { Err(error) };

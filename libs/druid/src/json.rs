@@ -1,17 +1,17 @@
-//! JSON as people save it, and walking it so that every complaint has a path.
+//! Parses JSON leniently, as people write it, and walks it so that every error and warning names its path.
 
 use std::cell::RefCell;
 use std::fmt::Display;
 
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, names};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 pub const MAX_SPEC_BYTES: usize = 4 << 20;
-/// Objects and arrays. Each two-operand `and` takes two.
+/// How deeply objects and arrays may nest. Each level of a nested `and` filter takes two.
 const MAX_DEPTH: usize = 420;
 
-/// Accepts comments and trailing commas.
+/// Parses a spec's JSON, accepting comments and trailing commas.
 pub fn parse(text: &str) -> Result<Json> {
     parse_strict(&strict(text)?)
 }
@@ -27,7 +27,8 @@ pub(crate) fn parse_strict<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     })
 }
 
-/// Blanks out what JSON does not allow, so that lines and columns stay where they were.
+/// Turns lenient JSON into strict JSON. Comments and trailing commas become spaces, so that errors keep their lines and
+/// columns.
 pub fn strict(text: &str) -> Result<String> {
     if text.len() > MAX_SPEC_BYTES {
         return Err(Error::request("the spec is larger than the limit of 4 MiB; divide it into several"));
@@ -72,10 +73,10 @@ pub fn strict(text: &str) -> Result<String> {
         loose_comma = (token == b',' && !b"{[,".contains(&last_token)).then_some(at);
         (last_token, at) = (token, at + 1);
     }
-    String::from_utf8(bytes).map_err(Error::internal)
+    String::from_utf8(bytes).fail_as(FailureKind::Internal)
 }
 
-/// What reading a spec has to say, short of refusing it.
+/// The warnings that are collected while a spec is read.
 #[derive(Default)]
 pub(crate) struct Notes {
     warnings: RefCell<Vec<String>>,
@@ -97,6 +98,7 @@ impl Notes {
     }
 }
 
+/// A value in a spec, with its JSON path for errors and warnings.
 #[derive(Clone)]
 pub(crate) struct Node<'a> {
     pub json: &'a Json,
@@ -137,7 +139,7 @@ impl<'a> Node<'a> {
         Ok(())
     }
 
-    /// Null counts as absent, as it does for Druid.
+    /// The member under `key`. Null counts as absent, as it does for Druid.
     pub fn get(&self, key: &str) -> Option<Self> {
         let json = self.json.get(key).filter(|json| !json.is_null())?;
         Some(Self { json, path: format!("{}.{key}", self.path), notes: self.notes })
@@ -156,7 +158,7 @@ impl<'a> Node<'a> {
         self.get(key).map(|node| read(&node)).transpose()
     }
 
-    /// The items of the list under `key`, if there is one.
+    /// Reads each item of the list under `key`. An absent list counts as empty.
     pub fn list<T>(&self, key: &str, read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
         let Some(list) = self.get(key) else { return Ok(Vec::new()) };
         let items = list.json.as_array().ok_or_else(|| list.error("must be a list"))?.iter().enumerate();
@@ -166,7 +168,7 @@ impl<'a> Node<'a> {
             .collect()
     }
 
-    /// Like Druid, these three take one another's spellings.
+    /// The value as text. As in Druid, `text`, `integer` and `boolean` accept a value with or without quotes.
     pub fn text(&self) -> Result<String> {
         match self.json {
             Json::String(text) => Ok(text.clone()),
@@ -207,7 +209,7 @@ impl<'a> Node<'a> {
         self.require(key)?.text()
     }
 
-    /// Refuses a `type` that we do not have.
+    /// The error for a `type` that we do not support, which suggests the nearest supported one.
     pub fn unsupported<'k>(&self, what: &str, kind: &str, supported: impl IntoIterator<Item = &'k str>) -> Error {
         let hint = suggestion(kind, supported);
         self.error(format_args!(

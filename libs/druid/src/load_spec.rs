@@ -24,7 +24,8 @@ impl Ingestion {
         Some(why.to_owned())
     }
 
-    /// `parts` are paths in the folder at the URL `folder`. An `increment` joins what Druid already has.
+    /// The spec that loads `parts`, which are paths in the folder at the URL `folder`. If `increment` is set, it
+    /// appends to what Druid already has.
     pub fn load_spec(&self, folder: &str, format: Format, parts: &[String], increment: bool) -> Json {
         let dimension =
             |(dimension, field): (&crate::dimension::Dimension, &arrow::datatypes::FieldRef)| match dimension.kind {
@@ -84,6 +85,6 @@ fn input_source(folder: &str, parts: &[String]) -> Json {
         "az" => ("azure", host, path),
         _ => ("azureStorage", host.split('.').next().unwrap_or(host), format!("{}/{path}", url.username())),
     };
-    // Objects take names as they are, where URIs would need escapes.
+    // List `objects`, which take names as they are. `uris` would need escapes.
     json!({"type": kind, "objects": parts.iter().map(|part| json!({"bucket": bucket, "path": format!("{prefix}{part}")})).collect::<Json>()})
 }

@@ -37,7 +37,7 @@ pub struct Metric {
     pub max_string_bytes: u64,
     input: Input,
     time_column: Option<String>,
-    /// All must hold.
+    /// The filters of enclosing `filtered` aggregators. A row counts only if it passes them all.
     filters: Vec<Filter>,
 }
 
@@ -50,9 +50,9 @@ enum Input {
 
 /// What each row of a batch gives a metric.
 pub struct Contribution {
-    /// In the metric's type. Null gives nothing to a sum, a minimum or a maximum.
+    /// The values, in the metric's type. Sums, minima and maxima skip the nulls.
     pub values: ArrayRef,
-    /// For first and last, which take nulls too: each row's time, or null if it gives nothing.
+    /// Only for first and last, which can pick a null value: each row's time, or null if the row is to be skipped.
     pub times: Option<Int64Array>,
 }
 
@@ -130,7 +130,8 @@ impl Metric {
         names
     }
 
-    /// Rows that are not `kept` are arbitrary. Calls `failed` with each value that is skipped.
+    /// Computes what the `kept` rows give this metric, and leaves the others arbitrary. Calls `failed` with each value
+    /// that cannot be converted and is skipped.
     pub fn contribution(
         &self,
         frame: Frame,

@@ -4,7 +4,7 @@ use deltasplit_common::predicate::Pattern;
 use deltasplit_common::{Error, Result, names};
 use fancy_regex::Regex;
 
-/// Java's classes are ASCII unless it is asked otherwise. The capital letter is each one's complement.
+/// Java's character classes, which are ASCII by default. With a capital letter, each names its complement.
 const CLASSES: [(&str, &str); 18] = [
     ("d", "0-9"),
     ("w", "0-9A-Za-z_"),
@@ -25,9 +25,10 @@ const CLASSES: [(&str, &str); 18] = [
     ("p{Upper}", "A-Z"),
     ("p{XDigit}", "0-9A-Fa-f"),
 ];
-/// Java's `$` also matches before a last line break.
+/// The translation of Java's `$`, which also matches before a final line break.
 const END: &str = r"(?:$|(?=(?:\r\n|[\n\r\x85\x{2028}\x{2029}])\z))";
 
+/// Compiles a regex that is written in Java's syntax.
 pub fn regex(java: &str) -> Result<Regex> {
     let (mut ours, mut chars, mut open_classes) = (String::new(), java.chars(), 0usize);
     while let Some(c) = chars.next() {
@@ -40,8 +41,9 @@ pub fn regex(java: &str) -> Result<Regex> {
             }
         }
     }
-    Regex::new(&ours)
-        .map_err(|error| Error::request(format_args!("the regex '{}' cannot be used: {error}", names::excerpt(java))))
+    Regex::new(&ours).map_err(|error| {
+        Error::request(format_args!("the regex '{}' cannot be used: {error}", names::excerpt(java))).caused_by(error)
+    })
 }
 
 /// Translates what follows a backslash, and returns the rest.
@@ -67,7 +69,7 @@ fn escape<'a>(escaped: &'a str, ours: &mut String) -> &'a str {
     rest
 }
 
-/// Unlike Rust's, Java's search takes an empty match that touches the match before it.
+/// Replaces every match as Java does. Unlike Rust's search, Java's accepts an empty match right after another match.
 pub fn replace_all(regex: &Regex, text: &str, replacement: &str) -> Result<String> {
     let (mut replaced, mut copied, mut from) = (String::new(), 0, 0);
     while from <= text.len()
@@ -83,12 +85,12 @@ pub fn replace_all(regex: &Regex, text: &str, replacement: &str) -> Result<Strin
     Ok(replaced + &text[copied..])
 }
 
-/// A search gives up when it has backtracked too long.
+/// The error for a search that gave up because it backtracked too long.
 pub fn gave_up(error: fancy_regex::Error) -> Error {
     Error::request(format_args!("a regex was stopped ({error}); simplify it"))
 }
 
-/// Unlike Spark's, Druid's escape may precede any character, and there is none by default.
+/// Parses a Druid `LIKE` pattern. Unlike in Spark, the escape may precede any character, and there is none by default.
 pub fn like(pattern: &str, escape: Option<&str>) -> Result<Pattern> {
     let (escape, mut chars, mut ours) =
         (escape.and_then(|escape| escape.chars().next()), pattern.chars(), String::new());

@@ -13,9 +13,9 @@ use crate::filter::Filter;
 use crate::filter::test::{Bound, Order, Test};
 use crate::{DataSchema, TIME};
 
-/// Beyond every long, and safe to scale.
+/// Stands for an open end of a range. It is beyond every long, yet can be scaled without overflow.
 const FAR: i128 = 1 << 70;
-/// Past this, one range around all the values costs far less than it loses.
+/// More ranges than this are replaced by one around them all, which prunes less but is far cheaper to test.
 const MAX_RANGES: usize = 1000;
 
 type Ranges = Vec<RangeInclusive<i128>>;
@@ -26,7 +26,7 @@ struct Pruner<'a> {
 }
 
 impl DataSchema {
-    /// Passes at least the rows that are kept, so a file that it rules out need not be read.
+    /// A predicate that passes at least the rows that the spec keeps, so a file that it rules out need not be read.
     pub fn pruning(&self, table: &Schema) -> Predicate {
         let pruner = Pruner { spec: self, table };
         let by_time = (!self.intervals.is_empty()).then(|| pruner.during(&self.intervals));
@@ -42,9 +42,9 @@ impl Pruner<'_> {
     /// At least the rows for which `filter` has the truth value `outcome`.
     pub fn when(&self, filter: &Filter, outcome: bool) -> Predicate {
         match filter {
-            Filter::Junction { decisive, operands } => {
+            Filter::Junction { is_or, operands } => {
                 let operands = operands.iter().map(|operand| self.when(operand, outcome));
-                if *decisive == outcome { Predicate::or(operands) } else { Predicate::and(operands) }
+                if *is_or == outcome { Predicate::or(operands) } else { Predicate::and(operands) }
             }
             Filter::Not(inner) => self.when(inner, !outcome),
             Filter::IsTrue(inner) if outcome => self.when(inner, true),
@@ -79,7 +79,7 @@ impl Pruner<'_> {
                 negated: !outcome,
             }),
             (Test::Between { order: Order::Lexicographic | Order::OwnType, lower, upper }, Type::String) => {
-                // UTF-16 and UTF-8 order every string alike against one without high characters.
+                // Druid orders strings by UTF-16 and we by UTF-8. They agree if the bound has nothing from U+E000 up.
                 let side = |bound: &Bound, open: Op, closed: Op| {
                     let op = if bound.strict { open } else { closed };
                     let test = predicate::Test::Compare(
@@ -120,7 +120,7 @@ fn half_open(intervals: &[Range<i64>]) -> Ranges {
     intervals.iter().map(|interval| interval.start.into()..=i128::from(interval.end) - 1).collect()
 }
 
-/// Exactly the longs that pass.
+/// The ranges of exactly the longs that pass `test`. Returns `None` if they cannot be worked out.
 fn matching_longs(test: &Test) -> Option<Ranges> {
     match test {
         Test::In(set) => Some(set.longs.iter().map(|long| i128::from(*long)..=i128::from(*long)).collect()),

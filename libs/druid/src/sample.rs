@@ -9,7 +9,8 @@ use serde_json::{Value as Json, json};
 use crate::shape::Columns;
 use crate::{Ingestion, Spec};
 
-/// `batch` has all the columns of `table`. Intervals do not apply.
+/// Builds the sampler's reply for `batch`, which must have all the columns of `table`. The spec's intervals are
+/// ignored.
 pub fn sample(mut spec: Spec, table: &Schema, batch: &RecordBatch, now_micros: i64) -> Result<Json> {
     let inputs = Columns::new(batch);
     let mut data = Vec::new();

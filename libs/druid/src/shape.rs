@@ -29,7 +29,7 @@ const MAX_SAVED_INPUT_BYTES: usize = 1000;
 pub struct Ingestion {
     pub data: DataSchema,
     pub tuning: Tuning,
-    /// Listed, then discovered.
+    /// The dimensions that the spec lists, followed by those that were discovered.
     pub(crate) dimensions: Vec<Dimension>,
     schema: SchemaRef,
     this_year: i64,
@@ -41,7 +41,7 @@ pub struct Shaped {
     pub(crate) keys: Vec<ArrayRef>,
     pub(crate) metrics: Vec<Contribution>,
     pub(crate) kept: BooleanBuffer,
-    /// By input row.
+    /// The error messages of the rows without a usable time, by input row.
     pub(crate) unparseable: BTreeMap<usize, String>,
     pub counters: Counters,
     pub parse_errors: Vec<ParseError>,
@@ -58,7 +58,7 @@ impl Shaped {
 }
 
 impl Ingestion {
-    /// `table` must have at least the columns that `DataSchema::columns` chose from the whole table.
+    /// Binds `spec` to `table`, which must have at least the columns that `DataSchema::columns` chose.
     pub fn new(spec: Spec, table: &Schema, now_micros: i64) -> Result<Self> {
         let data = spec.data.ok_or_else(|| Error::request("the spec has no dataSchema"))?;
         let kind = if matches!(data.discovery, Some(Discovery::Auto)) {
@@ -83,12 +83,12 @@ impl Ingestion {
         Ok(Self { data, tuning: spec.tuning, dimensions, schema, this_year })
     }
 
-    /// `__time`, the dimensions, then the metrics.
+    /// The output's schema: `__time`, the dimensions, then the metrics.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    /// Without rollup, each row is aggregated alone.
+    /// The output rows of a spec without rollup, in which each row is aggregated alone.
     pub fn rows(&self, shaped: Shaped) -> Result<RecordBatch> {
         let columns = shaped.keys.into_iter().chain(shaped.metrics.into_iter().map(|metric| metric.values));
         Ok(RecordBatch::try_new(self.schema.clone(), columns.collect())?)
@@ -99,6 +99,7 @@ impl Ingestion {
         Grouping::new(self.schema.clone(), self.data.metrics.iter().map(|metric| metric.aggregation).collect())
     }
 
+    /// Applies the spec to one batch of the table's rows, short of any rollup.
     pub fn shape(&self, batch: &RecordBatch) -> Result<Shaped> {
         let (data, len, mut saw_zone_name) = (&self.data, batch.num_rows(), false);
         let columns = Columns::new(batch);
@@ -184,7 +185,7 @@ impl Ingestion {
             .filter(|interval| interval.contains(&at))
     }
 
-    /// The later of the floored time and its chunk's start.
+    /// Each row's `__time`: its time floored to the query granularity, but no earlier than its time chunk's start.
     fn floored(&self, time: &Int64Array, kept: &BooleanBuffer) -> TimestampMicrosecondArray {
         let micros: Vec<i64> = if matches!(self.data.query_granularity, Granularity::Fixed { millis: 1, .. }) {
             time.values().iter().map(|millis| millis.wrapping_mul(1000)).collect()
@@ -193,7 +194,8 @@ impl Ingestion {
             && chunk % millis == 0
             && (start - origin) % millis == 0
         {
-            // No bucket starts before its chunk. What a null time holds is arbitrary.
+            // The buckets line up with the chunks, so none starts before its chunk. A null time may hold any number,
+            // hence the clamp.
             let floor = floor_to(*millis, *origin);
             let start = |at: &i64| floor((*at).clamp(RANGE.start, RANGE.end));
             time.values().iter().map(start).map(|start| if start > RANGE.start { start * 1000 } else { 0 }).collect()
@@ -250,7 +252,7 @@ struct Transformed<'a> {
     data: &'a DataSchema,
     raw: Frame<'a>,
     time: &'a Int64Array,
-    /// With the rows that each holds for.
+    /// Each transform's result so far, with the rows for which it has been evaluated.
     results: RefCell<HashMap<String, (Vector, BooleanBuffer)>>,
 }
 

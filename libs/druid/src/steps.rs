@@ -24,9 +24,9 @@ impl Ingestion {
 /// Turns a table's rows into those that Druid would ingest.
 pub struct Shaping {
     ingestion: Ingestion,
-    /// Set if the rows go on to a rollup: the schema in which that takes them.
+    /// The rollup's input schema, if the rows go on to a rollup.
     rollup_input: Option<SchemaRef>,
-    /// In this task so far.
+    /// The number of parse errors in this task so far.
     parse_errors: u64,
 }
 
@@ -39,7 +39,7 @@ impl Shaping {
         Self { rollup_input: Some(ingestion.grouping().input_schema()), ..Self::new(ingestion) }
     }
 
-    /// Keeps a batch's counters and complaints for the coordinator. Fails once there are too many.
+    /// Adds a batch's counters and parse errors to `notes`, for the coordinator. Fails once there are too many errors.
     fn take_notes(&mut self, shaped: &mut Shaped, notes: &mut Chunk) -> Result<()> {
         let tuning = &self.ingestion.tuning;
         Counters::add(&mut notes.counters, Some(shaped.counters));
@@ -52,7 +52,7 @@ impl Shaping {
             let room = MAX_LOGGED_PARSE_ERRORS.saturating_sub(notes.warnings.len());
             notes.warnings.extend(shaped.parse_errors.iter().take(room).map(|error| error.message.clone()));
         }
-        // One is always kept, to show with the counts.
+        // At least one error is always kept, to show with the counts.
         let room = tuning.saved_parse_errors.max(1).saturating_sub(notes.parse_errors.len());
         notes.parse_errors.extend(shaped.parse_errors.drain(..).take(room));
         if shaped.saw_zone_name && !notes.warnings.iter().any(|warning| warning == IGNORED_ZONE) {
@@ -81,7 +81,7 @@ impl Step for Shaping {
     }
 }
 
-/// For rows that go to CSV, which Druid reads a line at a time whatever is quoted.
+/// A step that warns of line breaks in values that go to CSV, since Druid splits CSV at each line even within quotes.
 pub struct LineBreakWarning {
     schema: SchemaRef,
     has_warned: bool,

@@ -19,7 +19,7 @@ pub struct TimestampSpec {
 enum Format {
     Auto,
     Iso,
-    /// A number of these units is multiplied by the first and divided by the second.
+    /// A number since 1970, which becomes milliseconds when multiplied by the first and divided by the second.
     Epoch(i64, i64),
     Ruby,
     Pattern(JodaPattern),
@@ -55,7 +55,7 @@ impl TimestampSpec {
         Ok(Self { column, missing, format: format.unwrap_or(Format::Auto) })
     }
 
-    /// How a whole number becomes milliseconds, if the format takes it as one.
+    /// The multiplier and divisor that turn a whole number into milliseconds, if the format takes numbers that way.
     pub fn scaling(&self) -> Option<(i64, i64)> {
         match self.format {
             Format::Auto => Some((1, 1)),
@@ -65,10 +65,10 @@ impl TimestampSpec {
         }
     }
 
-    /// At least the whole numbers that give times in `millis`.
+    /// A range that holds at least the whole numbers whose times lie in `millis`.
     pub fn numbers_for(&self, millis: RangeInclusive<i128>) -> Option<RangeInclusive<i128>> {
         let (times, over) = self.scaling().map(|(times, over)| (i128::from(times), i128::from(over)))?;
-        // Dividing toward zero gives a whole `over` of numbers on either side the same result.
+        // Division truncates toward zero, so up to `over - 1` numbers beyond either end give the same time.
         let slack = over - 1;
         Some(
             (millis.start() * over - slack + times - 1).div_euclid(times)
@@ -76,7 +76,8 @@ impl TimestampSpec {
         )
     }
 
-    /// Null where a row is unparseable. Sets `saw_zone_name` if it had to ignore one.
+    /// Parses each row's time into milliseconds, or null if it is unparseable. Sets `saw_zone_name` if a zone's name
+    /// had to be ignored.
     pub fn parse(&self, input: &Vector, len: usize, this_year: i64, saw_zone_name: &mut bool) -> Int64Array {
         let in_range = |millis: Option<i64>| millis.filter(|millis| RANGE.contains(millis));
         match (input, self.scaling()) {
@@ -84,7 +85,7 @@ impl TimestampSpec {
                 let scaled = |number: i64| {
                     in_range(number.checked_mul(times).map(|number| if over == 1 { number } else { number / over }))
                 };
-                // No number's magnitude is above this, which is quicker to find than the least and the most.
+                // ORing the magnitudes bounds them all, and is quicker than finding the least and the greatest.
                 let bound = numbers.values().iter().fold(0, |bound, number| bound | number.unsigned_abs());
                 let all_fit = over == 1 && i64::try_from(bound).is_ok_and(|bound| scaled(bound).is_some());
                 match self.missing {

@@ -39,7 +39,7 @@ impl Value {
         Self::Long(holds.into())
     }
 
-    /// Nothing for null.
+    /// Whether Druid takes the value as true. Returns `None` for null.
     pub fn as_truth(&self) -> Option<bool> {
         match self {
             Self::Null => None,
@@ -49,7 +49,7 @@ impl Value {
         }
     }
 
-    /// As an expression sees it.
+    /// The value as an expression sees it: booleans, floats and decimals become longs or doubles.
     pub fn widened(self) -> Self {
         match self {
             Self::Boolean(value) => Self::truth(value),
@@ -60,7 +60,7 @@ impl Value {
         }
     }
 
-    /// Nothing for null, and for what is no number.
+    /// The value as a double. Returns `None` for null, and for anything that is not a number.
     pub fn as_double(&self) -> Option<f64> {
         match self {
             Self::Long(value) => Some(*value as f64),
@@ -73,7 +73,7 @@ impl Value {
         }
     }
 
-    /// Cuts a fraction off.
+    /// The value as a long, with any fraction cut off.
     pub fn as_long(&self) -> Option<i64> {
         match self {
             Self::Long(value) => Some(*value),
@@ -83,7 +83,7 @@ impl Value {
         }
     }
 
-    /// As Java prints it. Nothing for null.
+    /// The value as Java prints it. Returns `None` for null.
     pub fn as_text(&self) -> Option<Cow<'_, str>> {
         let inner = |value: &Self| value.as_text().map_or("null".to_owned(), Cow::into_owned);
         Some(Cow::Owned(match self {
@@ -136,7 +136,7 @@ impl Value {
     }
 }
 
-/// Those that are exact as doubles.
+/// The powers of ten that are exact as doubles.
 const POWERS: [f64; 23] = [
     1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20,
     1e21, 1e22,
@@ -166,7 +166,7 @@ pub fn decimals_as_doubles(all: &[i128], scale: u8) -> Vec<f64> {
     doubles
 }
 
-/// Java's syntax: it allows `1.5f`, and spells the special values in one way only.
+/// Parses a double in Java's syntax, which allows `1.5f` and spells the special values only `NaN` and `Infinity`.
 pub fn parse_double(text: &str) -> Option<f64> {
     match text.strip_prefix(['+', '-']).unwrap_or(text) {
         "NaN" | "Infinity" => text.parse().ok(),
@@ -177,12 +177,12 @@ pub fn parse_double(text: &str) -> Option<f64> {
     }
 }
 
-/// `42` and `42.0`, but not `42.5`.
+/// Parses a whole number, such as `42` or `42.0` but not `42.5`.
 pub fn parse_exact_long(text: &str) -> Option<i64> {
     text.parse().ok().or_else(|| Place::of_number(text, 0).filter(|place| place.exact)?.floor.try_into().ok())
 }
 
-/// `scientific` is Rust's shortest `{:e}` form of `value`.
+/// Prints a float as Java does. `scientific` is Rust's shortest `{:e}` form of `value`.
 fn java_text(value: f64, scientific: String) -> String {
     let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific.replace("inf", "Infinity") };
     let (sign, digits) = (if value.is_sign_negative() { "-" } else { "" }, mantissa.replace(['-', '.'], ""));
@@ -197,7 +197,7 @@ fn java_text(value: f64, scientific: String) -> String {
     }
 }
 
-/// By UTF-16 code units, as Java orders strings.
+/// Compares strings by their UTF-16 code units, as Java does.
 pub fn compare_text(a: &str, b: &str) -> Ordering {
     if a.is_ascii() || b.is_ascii() { a.cmp(b) } else { a.encode_utf16().cmp(b.encode_utf16()) }
 }

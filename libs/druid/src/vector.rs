@@ -9,7 +9,7 @@ use arrow::compute::cast;
 use arrow::datatypes::*;
 use deltasplit_common::schema::{Field as TableField, Type, is_json, is_variant};
 use deltasplit_common::text::json::plain_text;
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 
 use crate::value::{Value, decimals_as_doubles};
 
@@ -70,7 +70,7 @@ impl Vector {
         }
     }
 
-    /// As expressions see it.
+    /// The column as expressions see it: booleans, floats and decimals become longs or doubles.
     pub fn widened(&self, active: &BooleanBuffer) -> Result<Self> {
         Ok(match self {
             Self::Boolean(array) => Self::Long(array.iter().map(|value| value.map(i64::from)).collect()),
@@ -90,7 +90,7 @@ impl Vector {
         })
     }
 
-    /// For numbers only.
+    /// The column as an array of doubles. Returns `None` unless it is numeric.
     pub fn doubles(&self, len: usize) -> Option<Float64Array> {
         Some(match self {
             Self::Long(array) => array.unary(|value| value as f64),
@@ -107,7 +107,7 @@ impl Vector {
         })
     }
 
-    /// For longs only.
+    /// The column as an array of longs. Returns `None` unless it already holds longs.
     pub fn longs(&self, len: usize) -> Option<Int64Array> {
         match self {
             Self::Long(array) => Some(array.clone()),
@@ -116,7 +116,7 @@ impl Vector {
         }
     }
 
-    /// For the numbers that always become a long, by cutting their fraction off.
+    /// The column as longs, with fractions cut off. Returns `None` unless it is of a type for which that cannot fail.
     pub fn truncated(&self, len: usize) -> Option<Int64Array> {
         match self {
             Self::Double(array) => Some(array.unary(|value| value as i64)),
@@ -130,7 +130,7 @@ impl Vector {
     }
 }
 
-/// Gives the value in a row that is not null.
+/// Returns a function that gives a nested column's value in a row, which must not be null.
 fn nested_values<'a>(field: &Field, array: &'a ArrayRef) -> Result<Box<dyn Fn(usize) -> Result<Value> + 'a>> {
     let entries = |offsets: &'a [i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
     Ok(match array.data_type() {
@@ -139,7 +139,7 @@ fn nested_values<'a>(field: &Field, array: &'a ArrayRef) -> Result<Box<dyn Fn(us
             Box::new(move |row| {
                 let mut json = Vec::new();
                 render(row, &mut json);
-                serde_json::from_slice(&json).map(|json| Value::from_json(&json)).map_err(Error::table)
+                serde_json::from_slice(&json).map(|json| Value::from_json(&json)).fail_as(FailureKind::Table)
             })
         }
         DataType::Struct(fields) => {
@@ -189,7 +189,7 @@ pub fn any_scalar() -> Type {
     Type::Unsupported("scalar".to_owned())
 }
 
-/// The output field for a mapped type. JSON of no fixed shape is marked text.
+/// The output field for a mapped type. JSON of no fixed shape becomes a string field that is marked as JSON.
 pub fn output_field(name: &str, kind: &Type) -> Field {
     let nested = match kind {
         Type::Variant | Type::Unsupported(_) => return deltasplit_common::schema::json_field(name),

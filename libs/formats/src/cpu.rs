@@ -4,8 +4,8 @@
 #[derive(Clone, Copy)]
 pub struct Avx2(());
 
-/// Runs `work` compiled for the best instructions here. That reaches only what is inlined into it, so mark
-/// the closure and its loops `#[inline(always)]`.
+/// Runs `work`, compiled for the best instructions that this processor has. Only code that is inlined into it gains, so
+/// mark the closure and its loops `#[inline(always)]`.
 #[inline(always)]
 pub fn fastest<R>(work: impl FnOnce(Option<Avx2>) -> R) -> R {
     #[cfg(target_arch = "x86_64")]
@@ -17,7 +17,7 @@ pub fn fastest<R>(work: impl FnOnce(Option<Avx2>) -> R) -> R {
             work(Some(Avx2(())))
         }
         if has!("avx2") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
-            // SAFETY: those are the features that it needs.
+            // SAFETY: every feature that `with_avx2` enables has just been detected.
             return unsafe { with_avx2(work) };
         }
     }

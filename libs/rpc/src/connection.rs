@@ -11,28 +11,29 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 
 use crate::token::Token;
 
-/// One row can be this large.
+/// The largest message of rows. It is this high because one row can be this large.
 pub const MAX_ROWS_MESSAGE_BYTES: usize = i32::MAX as usize;
-/// For jobs and splits.
+/// The largest request, such as a job or a split.
 pub const MAX_REQUEST_BYTES: usize = 256 << 20;
 
 /// Large frames double the throughput on fast links.
 const FRAME_BYTES: u32 = 1 << 20;
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-/// Far above the streams' sum, so that streams whose readers stall cannot block the others.
+/// Far above the sum of the streams' windows, so that streams whose readers stall cannot block the others.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a frozen server goes unnoticed.
 const SERVER_SILENCE: Duration = Duration::from_secs(5);
-/// Longer, since a client may be a laptop or sit behind Ctrl-Z; its streams park meanwhile.
+/// How long a silent client is kept. It may be a sleeping laptop or stopped with Ctrl-Z, and its streams pause
+/// meanwhile.
 const CLIENT_SILENCE: Duration = Duration::from_secs(60);
 
 pub type Connection = InterceptedService<Channel, Token>;
 
-/// PEM text.
+/// The certificates and keys for TLS, as PEM text.
 #[derive(Clone, Default)]
 pub struct Tls {
-    /// Whom to trust, in place of the system's roots.
+    /// The certificate authorities to trust, in place of the system's roots.
     pub ca: Option<Vec<u8>>,
     /// Our certificate chain and key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
@@ -40,6 +41,7 @@ pub struct Tls {
     pub client_ca: Option<Vec<u8>>,
 }
 
+/// The token and the TLS settings with which a process serves and connects.
 #[derive(Clone, Default)]
 pub struct Security {
     pub token: Token,
@@ -60,7 +62,7 @@ impl Tls {
 }
 
 impl Security {
-    /// Dials on first use, and again after every break.
+    /// Makes a connection to `url`, which dials on first use and again after every break.
     pub fn connect(&self, url: &str) -> Result<Connection> {
         Ok(InterceptedService::new(self.endpoint(url)?.connect_lazy(), self.token.clone()))
     }
@@ -104,7 +106,8 @@ impl Security {
     }
 }
 
-/// For the sender, since HTTP/2 would only break off a larger message, which looks like a fault worth retrying.
+/// Refuses a message of rows that is too large. The sender checks, because HTTP/2 would only break the stream off,
+/// which looks like a fault worth retrying.
 pub fn check_rows_fit(message_bytes: usize) -> Result<()> {
     let why = "a row is larger than the limit of 2 GiB for a stream; leave out its largest columns, or write a folder";
     if message_bytes > MAX_ROWS_MESSAGE_BYTES { Err(Error::request(why)) } else { Ok(()) }

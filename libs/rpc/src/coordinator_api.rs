@@ -23,7 +23,7 @@ pub trait CoordinatorApi: Send + Sync {
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>>;
     async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>>;
 
-    /// All of it or an error, so that half of one is never taken for all.
+    /// Collects all of a report's documents, or fails, so that part of a report is never taken for the whole.
     async fn whole_report(&self, request: InspectRequest) -> Result<Vec<String>> {
         self.inspect(request).await?.map_ok(|page| page.json).try_concat().await
     }

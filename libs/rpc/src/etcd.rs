@@ -33,10 +33,10 @@ pub struct Etcd {
     lease_ttl: Duration,
 }
 
-/// etcd refuses a JWT token from before any change to its users, and tells that only by these words.
+/// etcd refuses a JWT token from before any change to its users. Only these words in its message tell of that.
 const STALE_TOKEN: [&str; 2] = ["revision in header is old", "revision of auth store is old"];
 
-/// Gives a call a deadline, and sorts its error.
+/// Gives a call a deadline, and classifies its error.
 async fn call<T>(request: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
     use etcd_client::Error::{GRpcStatus, InvalidArgs, InvalidUri, TransportError};
     let error = match timeout(CALL_TIMEOUT, request).await {
@@ -58,7 +58,7 @@ async fn call<T>(request: impl Future<Output = Result<T, etcd_client::Error>>) -
 }
 
 /// Repeats a call until it succeeds, and logs once that it had to.
-pub async fn persist<T, F: Future<Output = Result<T>>>(what: &str, mut attempt: impl FnMut() -> F) -> T {
+pub async fn retry_forever<T, F: Future<Output = Result<T>>>(what: &str, mut attempt: impl FnMut() -> F) -> T {
     let mut logged = false;
     loop {
         match attempt().await {
@@ -89,7 +89,7 @@ impl Etcd {
             // Connections are lazy, so only a call proves anything.
             call(client.get(prefix.as_str(), None)).await.map(|_| client)
         };
-        let client = persist("reach etcd", || async {
+        let client = retry_forever("reach etcd", || async {
             match attempt().await {
                 Err(error) if error.kind == FailureKind::Unreachable => Err(error),
                 settled => Ok(settled),
@@ -98,7 +98,7 @@ impl Etcd {
         Ok(Self { client: client.await?, prefix, lease_ttl: config.lease_ttl })
     }
 
-    /// Gives a call a deadline. If its token has gone stale, it fails in a way that passes, and the next call has a new one.
+    /// Gives a call a deadline. If the token has gone stale, it gets a new one and returns an error that is retried.
     pub async fn call<T>(&self, request: impl Future<Output = Result<T, etcd_client::Error>>) -> Result<T> {
         match call(request).await {
             Err(error) if STALE_TOKEN.iter().any(|words| error.to_string().contains(words)) => {
@@ -123,10 +123,10 @@ impl Etcd {
 
     pub async fn grant_lease(&self) -> i64 {
         let seconds = self.lease_ttl.as_secs() as i64;
-        persist("get a lease", || async { self.call(self.client().lease_grant(seconds, None)).await }).await.id()
+        retry_forever("get a lease", || async { self.call(self.client().lease_grant(seconds, None)).await }).await.id()
     }
 
-    /// If etcd cannot be told, the lease runs out by itself.
+    /// Revokes a lease. If etcd cannot be reached, the lease runs out by itself.
     pub async fn revoke_lease(&self, lease: i64) {
         if let Err(error) = self.call(self.client().lease_revoke(lease)).await {
             tracing::debug!(%error, "the lease was not revoked");

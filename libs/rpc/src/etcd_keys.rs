@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use crate::MAX_REQUEST_BYTES;
 use crate::etcd::{Etcd, RETRY_DELAY};
 
-/// A watch on a member that has been cut off goes silent instead of failing.
+/// The keys are read again this often, since a watch on an etcd member that is cut off goes silent instead of failing.
 const REREAD_INTERVAL: Duration = Duration::from_secs(2);
 const PAGE_KEYS: i64 = 500;
 

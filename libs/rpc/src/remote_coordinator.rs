@@ -59,7 +59,8 @@ impl RemoteCoordinator {
         request
     }
 
-    /// For a client, waiting cannot mend a failed handshake. A standby's client may try another coordinator.
+    /// Converts a failed call's status. For a client, a failed TLS handshake is permanent. A standby leaves it
+    /// retryable, since its client may try another coordinator.
     fn failure(&self, status: Status) -> Error {
         crate::tls_failure(&status).filter(|_| !self.forwarding).unwrap_or_else(|| status.into())
     }

@@ -3,7 +3,7 @@
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::capabilities::first_missing;
 use deltasplit_proto::worker_client::WorkerClient;
-use deltasplit_proto::{Chunk, Task, TaskV1, WorkerInfo};
+use deltasplit_proto::{Chunk, KINDS_OF_FIRST_RELEASE, Task, TaskV1, WorkerInfo};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::upgrade::NeedsUpgrade;
@@ -25,19 +25,24 @@ fn form_for(worker: &WorkerInfo, task: Task) -> Result<Form, NeedsUpgrade> {
     let needs = task.needs();
     let Some(missing) = first_missing(&needs, &worker.capabilities) else { return Ok(Form::Current(task)) };
     task.to_first_release().map(Form::FirstRelease).ok_or_else(|| {
-        // The first release announces nothing, so the user is told which part its form has no room for.
+        // A worker of the first release announces no capabilities, so look for the step that its form cannot hold, to
+        // name that in the error.
         let is_to_blame = |at: &usize| {
             let mut without = task.clone();
             without.steps.remove(*at);
             without.to_first_release().is_some()
         };
         let step = (0..task.steps.len()).find(is_to_blame).and_then(|at| needs.get(1 + at).copied());
-        NeedsUpgrade { role: "worker", address: worker.address.clone(), capability: step.unwrap_or(missing) }
+        let is_lacking = |need: &&str| {
+            !KINDS_OF_FIRST_RELEASE.contains(need) && !worker.capabilities.iter().any(|offered| offered == need)
+        };
+        let capability = needs.iter().copied().find(is_lacking).or(step).unwrap_or(missing);
+        NeedsUpgrade { role: "worker", address: worker.address.clone(), capability }
     })
 }
 
 impl RemoteWorker {
-    /// Nothing is dialled until a task is run.
+    /// Makes a client for the worker. It does not connect until a task is run.
     pub fn new(info: &WorkerInfo, security: &Security) -> Result<Self> {
         Ok(Self { info: info.clone(), connection: security.connect(&info.address)? })
     }

@@ -24,15 +24,15 @@ use tower::util::BoxCloneService;
 
 use crate::connection::{Connection, MAX_ROWS_MESSAGE_BYTES, check_rows_fit};
 
-/// Whether a message is compressed, and its length.
+/// The length of gRPC's message prefix: a byte that says whether it is compressed, and four for its length.
 const HEADER_BYTES: usize = 5;
 
 pub type Messages<T> = BoxStream<'static, Result<T, Status>>;
-pub type Tapped = BoxCloneService<http::Request<Body>, http::Response<Body>, tonic::transport::Error>;
+pub type BypassConnection = BoxCloneService<http::Request<Body>, http::Response<Body>, tonic::transport::Error>;
 type Segments = SegmentedBuf<Bytes>;
 
-/// A message with rows in it. Where their pieces end means nothing.
-pub trait Carrier: Message + Default + 'static {
+/// A message that carries rows as pieces of bytes. The boundaries between the pieces mean nothing.
+pub trait RowsMessage: Message + Default + 'static {
     /// The number of the message's only field, if `data` is inside that.
     const OUTER_FIELD: Option<u32>;
     const DATA_FIELD: u32;
@@ -40,7 +40,7 @@ pub trait Carrier: Message + Default + 'static {
     fn data(&mut self) -> Option<&mut Vec<Bytes>>;
 }
 
-impl Carrier for Chunk {
+impl RowsMessage for Chunk {
     const OUTER_FIELD: Option<u32> = None;
     const DATA_FIELD: u32 = 1;
 
@@ -49,7 +49,7 @@ impl Carrier for Chunk {
     }
 }
 
-impl Carrier for StreamEvent {
+impl RowsMessage for StreamEvent {
     const OUTER_FIELD: Option<u32> = Some(2);
     const DATA_FIELD: u32 = 4;
 
@@ -58,7 +58,7 @@ impl Carrier for StreamEvent {
     }
 }
 
-/// A body on its way past tonic.
+/// Carries an HTTP body past tonic, so that tonic neither encodes nor decodes it.
 #[derive(Clone, Default)]
 struct Bypass(Arc<Mutex<Option<Body>>>);
 
@@ -68,22 +68,24 @@ impl Bypass {
     }
 }
 
-/// The reply for a server that maps its responses through `with_own_body`.
-pub fn send<T: Carrier>(messages: Messages<T>) -> Response<Messages<T>> {
+/// Makes a streaming reply of `messages`. The server must map its responses through `with_own_body`.
+pub fn send<T: RowsMessage>(messages: Messages<T>) -> Response<Messages<T>> {
     let mut response = Response::new(stream::empty().boxed());
     response.extensions_mut().insert(Bypass(Arc::new(Mutex::new(Some(body_of(messages))))));
     response
 }
 
+/// Replaces the body of a response that `send` made with the real one. Other responses are unchanged.
 pub fn with_own_body(mut response: http::Response<Body>) -> http::Response<Body> {
     let own = response.extensions_mut().remove::<Bypass>().and_then(|bypass| bypass.swap(None));
     response.map(|body| own.unwrap_or(body))
 }
 
-/// `call` is to make a generated client of the connection that it gets, and call it once.
-pub async fn receive<T: Carrier, F>(
+/// Makes a streaming call, and decodes its replies without copying the rows. `call` must build a generated client on
+/// the connection that it is given, and call it once.
+pub async fn receive<T: RowsMessage, F>(
     connection: &Connection,
-    call: impl FnOnce(Tapped) -> F,
+    call: impl FnOnce(BypassConnection) -> F,
 ) -> Result<Messages<T>, Status>
 where
     F: Future<Output = Result<Response<Streaming<T>>, Status>>,
@@ -92,7 +94,7 @@ where
     let taken = bypass.clone();
     let tapped = connection.map_response(move |response| {
         let mut response = response.map(Body::new);
-        // Refusals are for tonic to explain.
+        // Take the body only of a successful reply, and leave errors for tonic to decode.
         if response.status() == http::StatusCode::OK && !response.headers().contains_key(Status::GRPC_STATUS) {
             taken.swap(Some(std::mem::take(response.body_mut())));
         }
@@ -102,7 +104,7 @@ where
     Ok(bypass.swap(None).map_or_else(|| plain.boxed(), messages_of))
 }
 
-fn body_of<T: Carrier>(messages: Messages<T>) -> Body {
+fn body_of<T: RowsMessage>(messages: Messages<T>) -> Body {
     let frames = stream::unfold(Some(messages), |messages| async move {
         let mut messages = messages?;
         let status = match messages.next().await.map(|message| encode(message?)) {
@@ -111,14 +113,14 @@ fn body_of<T: Carrier>(messages: Messages<T>) -> Body {
             None => Status::ok(""),
         };
         let mut trailers = http::HeaderMap::new();
-        // Without a status, the stream counts as broken.
+        // If this fails, the client sees no status and takes the stream for broken.
         _ = status.add_header(&mut trailers);
         Some((vec![Frame::trailers(trailers)], None))
     });
     Body::new(StreamBody::new(frames.flat_map(stream::iter).map(Ok::<_, Infallible>)))
 }
 
-/// What precedes a field's `len` bytes.
+/// The key and the length that precede a protobuf field of `len` bytes.
 fn field_head(field: u32, len: usize) -> Vec<u8> {
     let mut head = Vec::new();
     encode_key(field, WireType::LengthDelimited, &mut head);
@@ -126,14 +128,15 @@ fn field_head(field: u32, len: usize) -> Vec<u8> {
     head
 }
 
-/// Passes over such a head, and gives its length. Nothing if another field is next, or it is cut short.
+/// Skips the key and the length of `field`, and returns that length. Returns `None` if another field is next, or if it
+/// is cut short.
 fn enter_field(field: u32, bytes: &mut impl Buf) -> Option<usize> {
     (decode_key(bytes).ok()? == (field, WireType::LengthDelimited)).then_some(())?;
     decode_varint(bytes).ok()?.try_into().ok().filter(|len| *len <= bytes.remaining())
 }
 
-/// The rows come first, as one value.
-fn encode<T: Carrier>(mut message: T) -> Result<Vec<Bytes>, Status> {
+/// Encodes a gRPC message as pieces that share the rows' bytes. The rows come first, as one value.
+fn encode<T: RowsMessage>(mut message: T) -> Result<Vec<Bytes>, Status> {
     let data = message.data().map(std::mem::take).unwrap_or_default();
     let (data_bytes, mut rest) = (data.iter().map(Bytes::len).sum::<usize>(), Bytes::from(message.encode_to_vec()));
     let mut keys = if data_bytes > 0 { field_head(T::DATA_FIELD, data_bytes) } else { Vec::new() };
@@ -149,7 +152,7 @@ fn encode<T: Carrier>(mut message: T) -> Result<Vec<Bytes>, Status> {
     Ok([head.into()].into_iter().chain(data).chain([rest]).filter(|piece: &Bytes| !piece.is_empty()).collect())
 }
 
-fn messages_of<T: Carrier>(body: Body) -> Messages<T> {
+fn messages_of<T: RowsMessage>(body: Body) -> Messages<T> {
     let messages = stream::try_unfold((body, Segments::new()), |(mut body, mut held)| async move {
         let cut_short = || Status::internal("the stream ended inside a message");
         if !fill(&mut body, &mut held, HEADER_BYTES).await? {
@@ -168,7 +171,7 @@ fn messages_of<T: Carrier>(body: Body) -> Messages<T> {
     messages.into_stream().boxed()
 }
 
-/// False if the stream ends, with success, before `len` bytes are held.
+/// Reads from `body` until `held` has `len` bytes. Returns false if the stream ends successfully before that.
 async fn fill(body: &mut Body, held: &mut Segments, len: usize) -> Result<bool, Status> {
     while held.remaining() < len {
         let no_status = || Status::unknown("the stream ended without a status");
@@ -193,8 +196,8 @@ fn take(segments: &mut Segments, mut len: usize) -> Vec<Bytes> {
     pieces
 }
 
-/// A message that is not laid out as `encode` does it is copied.
-fn decode<T: Carrier>(whole: Segments) -> Result<T, prost::DecodeError> {
+/// Decodes a message without copying its rows if it is laid out as `encode` does it, and otherwise with a copy.
+fn decode<T: RowsMessage>(whole: Segments) -> Result<T, prost::DecodeError> {
     let in_place = |mut rest: Segments| {
         if let Some(outer) = T::OUTER_FIELD {
             enter_field(outer, &mut rest).filter(|len| *len == rest.remaining())?;
@@ -217,7 +220,7 @@ mod tests {
 
     use super::*;
 
-    fn joined<T: Carrier>(mut message: T) -> (Vec<u8>, T) {
+    fn joined<T: RowsMessage>(mut message: T) -> (Vec<u8>, T) {
         (message.data().map(std::mem::take).unwrap_or_default().concat(), message)
     }
 
@@ -231,7 +234,7 @@ mod tests {
         Body::new(StreamBody::new(stream::iter(frames).map(Ok::<_, Infallible>)))
     }
 
-    fn agrees_with_prost<T: Carrier + Clone + PartialEq + std::fmt::Debug>(message: T, random: &mut StdRng) {
+    fn agrees_with_prost<T: RowsMessage + Clone + PartialEq + std::fmt::Debug>(message: T, random: &mut StdRng) {
         let ours = Bytes::from(encode(message.clone()).unwrap().concat());
         let expected = joined(message.clone());
         assert_eq!(joined(T::decode(&ours[HEADER_BYTES..]).unwrap()), expected);

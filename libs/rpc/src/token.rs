@@ -6,7 +6,7 @@ use subtle::ConstantTimeEq;
 use tonic::metadata::{Ascii, MetadataValue};
 use tonic::{Request, Status};
 
-/// Without a secret it sends nothing and admits everyone.
+/// The secret that a cluster's servers and clients share. Without one, it sends nothing and admits everyone.
 #[derive(Clone, Default)]
 pub struct Token {
     header: Option<MetadataValue<Ascii>>,
@@ -50,12 +50,12 @@ impl Token {
         }
     }
 
-    /// Takes the same time however much of `secret` is right.
+    /// Whether `secret` is accepted. The comparison takes the same time however much of it is right.
     pub fn is(&self, secret: &[u8]) -> bool {
         self.secret().is_none_or(|ours| ours.ct_eq(secret).into())
     }
 
-    /// An interceptor for servers.
+    /// An interceptor for servers, which refuses calls without the token.
     pub fn guard(&self) -> impl Fn(Request<()>) -> Result<Request<()>, Status> + Clone + use<> {
         let token = self.clone();
         move |request| {

@@ -59,7 +59,10 @@ pub trait Committer: KeepAlive {
     /// Prepares for the rows of a plan, and says how the tasks of its last stage are to write them.
     async fn begin(&mut self, planned: &Planned, host: &dyn Host) -> Result<Begun>;
 
-    /// Takes a chunk of the last stage. With staged delivery, only a task's winning attempt has a `last` one.
+    /// Takes a chunk of the last stage.
+    ///
+    /// With streamed delivery that is every chunk whose rows count. With staged delivery it is one for each task: the
+    /// winner's last. Its `rows` are only progress, so the writer puts a result into `staged` or `data`.
     async fn accept(&mut self, task: u32, chunk: Chunk, host: &dyn Host) -> Result<()>;
 
     /// Makes the output visible, once every task has won. It is not interrupted.
@@ -86,8 +89,8 @@ pub trait Host: Send + Sync {
     /// Returns once the job is on record and this coordinator still leads. Fails if the job is stopped first.
     async fn confirm_leadership(&self) -> Result<()>;
 
-    /// Runs work that can take more memory than a leader has, so that a job which kills its leaders is given up.
-    async fn at_own_risk(&self, work: BoxFuture<'_, ()>);
+    /// Runs work that can take more memory than a leader has. If leaders keep dying in it, the job is given up.
+    async fn counting_leader_deaths(&self, work: BoxFuture<'_, ()>);
 }
 
 #[derive(Clone)]
@@ -136,6 +139,8 @@ pub struct Planned {
 }
 
 /// Another system that is to load a folder's parts, and wants a file beside them that tells it how.
+///
+/// The coordinator implements it for an ingestion spec.
 pub trait Loader: Send + Sync {
     /// A warning, if it cannot load such a folder. `lacks_columns` says that some are only in the subfolders' names.
     fn objection(&self, format: Format, lacks_columns: bool) -> Option<String>;

@@ -30,6 +30,8 @@ pub fn sink_for(output: &Output, storage: Arc<Storage>, logs: LogPool) -> Result
     // The request has always called a Delta table a format. It is told from a folder here, and nowhere else.
     Ok(match output.format() {
         Format::Delta => Box::new(delta::TableSink::new(output, storage, logs)?),
-        _ => Box::new(folder::FolderSink::new(output, storage)?),
+        Format::Arrow | Format::Ndjson | Format::Csv | Format::CsvExcel | Format::Parquet => {
+            Box::new(folder::FolderSink::new(output, storage)?)
+        }
     })
 }

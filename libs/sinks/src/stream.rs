@@ -67,7 +67,7 @@ impl SinkWriter for CountWriter {
 
 /// The coordinator's end of a client's connection.
 #[derive(Clone)]
-pub struct Client {
+pub struct ClientChannel {
     pub events: Sender<Result<StreamEvent>>,
     /// What it has received before, if it is reconnecting.
     pub resume: Position,
@@ -83,14 +83,14 @@ pub fn status_event(status: JobStatus) -> StreamEvent {
 
 #[derive(Clone)]
 pub struct StreamSink {
-    client: Client,
+    client: ClientChannel,
     writer: sink::Kind,
     scratch: Option<Object>,
 }
 
 impl StreamSink {
     /// Sends the rows in the format of `output`.
-    pub fn of_rows(client: Client, output: &Output, scratch: Option<Object>) -> Self {
+    pub fn of_rows(client: ClientChannel, output: &Output, scratch: Option<Object>) -> Self {
         let Output { format, compression, .. } = *output;
         Self {
             client,
@@ -99,7 +99,7 @@ impl StreamSink {
         }
     }
 
-    pub fn of_count(client: Client, scratch: Option<Object>) -> Self {
+    pub fn of_count(client: ClientChannel, scratch: Option<Object>) -> Self {
         Self { client, writer: sink::Kind::Count(CountSink {}), scratch }
     }
 }

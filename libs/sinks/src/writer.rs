@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::task::Delivery;
 use deltasplit_common::{Error, Result};
-use deltasplit_formats::read::{Chunks, CopyTarget};
+use deltasplit_formats::read::{ColumnChunks, CopyTarget};
 use deltasplit_proto::sink;
 use deltasplit_storage::Storage;
 
@@ -26,7 +26,7 @@ pub trait SinkWriter {
     }
 
     /// Takes a row group as it is stored.
-    fn copy(&mut self, _chunks: Chunks, _rows: u64, _outbox: &mut Outbox) -> Result<()> {
+    fn copy(&mut self, _chunks: ColumnChunks, _rows: u64, _outbox: &mut Outbox) -> Result<()> {
         Err(Error::internal("this sink takes no row groups"))
     }
 

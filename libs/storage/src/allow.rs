@@ -6,7 +6,7 @@ use url::{Position, Url};
 
 use super::location::{display, local_path, object_path, real_path};
 
-/// Folders, with all that lies in them. An empty list allows everything.
+/// The folders that may be used, with everything in them. An empty list allows everything.
 #[derive(Debug, Default)]
 pub struct Allowed(pub Vec<Url>);
 
@@ -21,7 +21,8 @@ impl Allowed {
     }
 }
 
-/// Follows links and compares whole segments, so `/data` does not contain `/data-private`.
+/// Whether `url` lies in `folder`. It follows links and compares whole segments, so `/data` does not contain
+/// `/data-private`.
 pub fn contains(folder: &Url, url: &Url) -> bool {
     if let (Some(folder), Some(path)) = (local_path(folder), local_path(url)) {
         return real_path(&path).starts_with(real_path(&folder));

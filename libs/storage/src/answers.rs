@@ -1,7 +1,7 @@
 //! Reads a store's answers where `object_store` would misjudge them.
 //!
-//! It sorts errors by status alone, and those of a listing not at all. So a missing bucket would be
-//! retried for ever, and a conflict that asks for a retry would pass for a rival's file.
+//! That crate classifies errors by HTTP status alone, and those of a listing not at all. So a missing bucket would be
+//! retried for ever, and a conflict that asks for a retry would be taken for another writer's file.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) enum Refusal {
 pub(super) enum Connector {
     S3 {
         region: Arc<Region>,
-        /// Keys that are renewed may be good again at the next try.
+        /// If so, an expired token is permanent. Keys that are renewed may be good again at the next try.
         has_fixed_keys: bool,
     },
     Azure(Arc<BlobBatches>),

@@ -1,4 +1,4 @@
-//! The files that one attempt creates. They go again unless the coordinator has been told of them.
+//! The files that one attempt creates. They are deleted again unless the coordinator has been told of them.
 
 use deltasplit_common::{Error, Result};
 use object_store::ObjectStoreExt;
@@ -13,7 +13,7 @@ pub struct AttemptFiles {
 }
 
 impl AttemptFiles {
-    /// `prefix` is a folder's URL and the start of a name.
+    /// Prepares to create files under `prefix`, which is a folder's URL followed by the start of a name.
     pub fn open(storage: &Storage, prefix: &str) -> Result<Self> {
         let (folder, name_prefix) = (prefix.rsplit_once('/').filter(|(_, name)| name.starts_with('_')))
             .ok_or_else(|| Error::request("the names of staged files must start with an underscore"))?;
@@ -21,7 +21,7 @@ impl AttemptFiles {
         Ok(Self { folder, name_prefix: name_prefix.to_owned(), created: Vec::new() })
     }
 
-    /// A name that has not been used, and its place.
+    /// Reserves the next unused name, and returns it with its object.
     pub fn new_file(&mut self) -> Result<(String, Object)> {
         let name = format!("{}{}", self.name_prefix, self.created.len());
         let object = self.folder.child(&name)?;
@@ -33,14 +33,15 @@ impl AttemptFiles {
         &self.folder
     }
 
+    /// Keeps the files that were created so far, since the coordinator is now responsible for them.
     pub fn hand_over(&mut self) {
         self.created.clear();
     }
 }
 
 impl Drop for AttemptFiles {
-    /// Gives the space back at once, which matters most when the disk is full. What this misses,
-    /// the coordinator removes later.
+    /// Deletes the files at once, which matters most when the disk is full. The coordinator later removes any that this
+    /// misses.
     fn drop(&mut self) {
         for object in &self.created {
             match Handle::current().block_on(object.store.delete(&object.path)) {

@@ -46,7 +46,7 @@ async fn builder(url: &Url, options: &Options) -> AmazonS3Builder {
     let mut builder =
         AmazonS3Builder::new().with_url(url.as_str()).with_retry(retry_config()).with_client_options(client_options());
     for (key, value) in environment("AWS_").for_store() {
-        // An option must not be mixed with, or lose to, the environment's way of saying the same.
+        // Skip an environment variable that an option replaces, so that the two are not mixed and the option wins.
         let replaced = match key {
             Key::AccessKeyId | Key::SecretAccessKey | Key::Token => profile.is_some() || given(&[Key::AccessKeyId]),
             Key::S3Endpoint => given(&[Key::Endpoint]),
@@ -145,7 +145,7 @@ impl CredentialProvider for SdkCredentials {
         let found = match (refreshed, cached.as_mut()) {
             (Ok(found), _) => found,
             (Err(error), None) => return Err(missing(with_causes(&error))),
-            // What we have still works, so the source gets time to come back.
+            // The cached keys still work, so use them and give the provider time to come back.
             (Err(error), Some(keys)) if keys.expires.is_none_or(|end| now < end) => {
                 tracing::warn!(
                     error = with_causes(&error),
@@ -154,7 +154,7 @@ impl CredentialProvider for SdkCredentials {
                 keys.refresh_at = now + half_life(keys.expires).min(REFRESH_RETRY);
                 return Ok(keys.credential.clone());
             }
-            // A source that has worked may work again.
+            // The provider has worked before and may again, so this error is one that is retried.
             (Err(error), Some(_)) => {
                 let source =
                     format!("the credentials expired, and cannot be refreshed: {}", with_causes(&error)).into();

@@ -56,7 +56,8 @@ fn deletes_of(batch: &HttpRequest) -> Result<Vec<HttpRequest>, http::Error> {
     body.split("\r\nDELETE ").skip(1).map(delete).collect()
 }
 
-/// `target` starts somewhere in the container's path, which for an emulator also has the account.
+/// The URL of the blob that a batch's part names. Its `target` starts somewhere in the container's path, which for an
+/// emulator also has the account.
 fn blob_url(container: &Uri, target: &str) -> String {
     let (path, target) = (container.path().trim_end_matches('/'), target.split('?').next().unwrap_or_default());
     let mut starts = path.match_indices('/').map(|(at, _)| at);

@@ -32,7 +32,9 @@ pub(super) async fn connect(
         "gs" => build!(google(url, options).with_http_connector(Connector::Google)),
         _ => build!(azure(url, options)?.with_http_connector(Connector::Azure(Arc::default()))),
     };
-    store.map_err(|error| Error::request(format_args!("the storage settings for {url} are wrong: {error}")))
+    store.map_err(|error| {
+        Error::request(format_args!("the storage settings for {url} are wrong: {error}")).caused_by(error)
+    })
 }
 
 fn google(url: &Url, options: &Options) -> GoogleCloudStorageBuilder {
@@ -92,12 +94,13 @@ fn azure(url: &Url, options: &Options) -> Result<MicrosoftAzureBuilder> {
     Ok(builder)
 }
 
-/// An endpoint serves one account, whose blobs must not pass for those of the account that a URL names.
+/// Refuses a URL that names another account than the endpoint serves, so that one account's blobs are not taken for
+/// another's.
 fn check_account(wanted: &str, endpoint: &str, configured: Option<String>) -> Result<()> {
     let in_endpoint = Url::parse(endpoint).ok().and_then(|endpoint| {
         let in_host = endpoint.domain().and_then(|host| host.split_once(".blob.").or(host.split_once(".dfs.")));
         let in_host = in_host.and_then(|(start, _)| start.split('.').next());
-        // An emulator has it in the path.
+        // An emulator has the account in its path.
         let in_path = endpoint.path_segments()?.next().filter(|first| !first.is_empty());
         in_host.or(in_path).map(str::to_owned)
     });

@@ -1,4 +1,4 @@
-//! Flushes that make local writes survive a power cut. They block.
+//! Flushes that make local writes survive a power cut. The functions here block.
 //!
 //! The order is always the same: a file's data, then the name that publishes it, then that name's
 //! folder, and only then is anything reported as done. An object store keeps this promise by itself.
@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, mpsc};
 
-/// Disks join flushes that come together. This also bounds the files that are open only to be flushed.
+/// The most flushes at once. Disks merge flushes that come together, and this bounds the files that are open only to be
+/// flushed.
 pub const MAX_FLUSHERS: usize = 8;
 const FLUSHER_STACK_BYTES: usize = 256 << 10;
 
 static IS_ENABLED: AtomicBool = AtomicBool::new(true);
 
-/// For the whole process. Call it before any storage is opened.
+/// Turns flushing off for the whole process. Call it before any storage is opened.
 pub fn disable() {
     IS_ENABLED.store(false, Ordering::Relaxed);
 }
@@ -36,13 +37,13 @@ pub fn flush(file: &File) -> io::Result<()> {
     }
 }
 
-/// Makes the names in these folders last, those that were removed included.
+/// Flushes `folders`, so that the names that were made or removed in them survive a power cut.
 pub fn flush_folders(folders: impl IntoIterator<Item = PathBuf>) -> io::Result<()> {
     let mut flushes = Flushes::default();
     for folder in folders.into_iter().filter(|_| is_enabled()).collect::<BTreeSet<_>>() {
         match File::open(folder) {
             Ok(folder) => flushes.start(folder),
-            // One that is gone has no names, and one that we may only write to cannot be opened.
+            // A folder that is gone needs no flush, and one that we may only write to cannot be opened.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {}
             Err(error) => return Err(error),
         }
@@ -57,7 +58,7 @@ pub fn folders_above<'a>(path: &'a Path, root: &'a Path) -> impl Iterator<Item =
 
 /// Makes `folder`, which is `root` or lies in it, and flushes the names that lead to it.
 ///
-/// Those from `root` down are flushed even if they exist, since a killed process may have made them.
+/// The folders from `root` down are flushed even if they exist, since a killed process may have made them.
 pub fn create_folder(folder: &Path, root: &Path) -> io::Result<()> {
     let existing = root.ancestors().skip(1).find(|above| above.exists()).unwrap_or(root);
     std::fs::create_dir_all(folder)?;
@@ -83,7 +84,7 @@ static HAS_WORK: Condvar = Condvar::new();
 static HAS_ROOM: Condvar = Condvar::new();
 
 impl Flushes {
-    /// Waits only if every flushing thread is busy.
+    /// Starts flushing `file` in the background. Blocks only if every flushing thread is busy.
     pub fn start(&mut self, file: File) {
         if !is_enabled() {
             return;

@@ -1,4 +1,4 @@
-//! The few storage operations that a folder needs, by relative path, retried while their faults may pass.
+//! The few storage operations that a folder needs, by relative path, with retries for transient faults.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -41,6 +41,7 @@ fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     durable::flush(&File::open(to)?)
 }
 
+/// A folder in any store, whose files are named by relative paths.
 #[derive(Clone)]
 pub struct Folder {
     root: Object,
@@ -61,7 +62,7 @@ impl Folder {
         self.root.child(STAGED)
     }
 
-    /// Nothing in an object store.
+    /// The local path of `path`. Returns `None` if the folder is in an object store.
     pub fn local_path(&self, path: &str) -> Result<Option<PathBuf>> {
         Ok(self.root.child(path)?.local_path())
     }
@@ -100,7 +101,8 @@ impl Folder {
         .await
     }
 
-    /// Returns whether the file is now ours. `bytes` must be unlike what anyone else would write.
+    /// Creates a file only if it is absent, and returns whether it is now ours. `bytes` must differ from what anyone
+    /// else would write, since that is how we recognise it.
     pub async fn create(&self, path: &str, bytes: Bytes) -> Result<bool> {
         let created = self.attempt("write", path, |object| {
             let bytes = bytes.clone();
@@ -181,20 +183,21 @@ impl Folder {
             .await
     }
 
-    /// Makes it last that these files are there, or gone. An object store needs nothing.
+    /// Flushes the folders that hold `paths`, so that their creation or removal is durable. Does nothing in an object
+    /// store.
     pub async fn flush_folders_of(&self, paths: impl Iterator<Item = &str>) -> Result<()> {
         let Some(root) = self.root.local_path().filter(|_| durable::is_enabled()) else { return Ok(()) };
         let above = |path: &str| durable::folders_above(&root.join(path), &root).collect::<Vec<_>>();
         let folders: BTreeSet<_> = paths.flat_map(above).collect();
         let flushed = tokio::task::spawn_blocking(|| durable::flush_folders(folders)).await?;
-        flushed.map_err(|error| Error::output(format_args!("cannot flush {self}: {error}")))
+        flushed.map_err(|error| Error::output(format_args!("cannot flush {self}: {error}")).caused_by(error))
     }
 
-    /// Gives files that were staged in `staged_in`, a folder of the same store, their visible names for good.
+    /// Durably publishes files that were staged in `staged_in`, a folder of the same store, under their visible names.
     ///
-    /// Repeating this is harmless, and once the staged files have been cleared away it cannot put
-    /// anything in view, however late it comes.
-    pub async fn reveal(&self, staged_in: &Self, files: &[Move]) -> Result<()> {
+    /// Repeating this is harmless. Once the staged files have been cleared away, a late call cannot make anything
+    /// visible.
+    pub async fn publish(&self, staged_in: &Self, files: &[Move]) -> Result<()> {
         let sources = files
             .iter()
             .map(|file| staged_in.root.child(&staged_path(&file.staged_name)))
@@ -222,7 +225,7 @@ impl Folder {
         self.flush_folders_of(paths()).await
     }
 
-    /// Gives files of the same store second names in this folder, for good.
+    /// Durably copies files of the same store into this folder. Local ones are hard-linked where possible.
     pub async fn copy_all(&self, copies: Vec<(Object, String)>) -> Result<()> {
         let found = self.transfer(copies.clone(), link_or_copy).await?;
         if let Some(((missing, _), _)) = copies.iter().zip(found).find(|(_, found)| !found) {
@@ -265,7 +268,7 @@ impl Folder {
         stream::iter(files).map(copy).buffered(IN_FLIGHT).try_collect().await
     }
 
-    /// Azure may answer before a copy is complete.
+    /// Waits until a copy has its full size, since Azure may answer before it is complete.
     async fn await_copy(&self, path: &str, size_bytes: u64) -> Result<()> {
         let whole = || async {
             let incomplete = || Error::new(FailureKind::Transient, format_args!("{self}/{path} is not complete yet"));
@@ -280,8 +283,9 @@ fn transfer_locally(
     pairs: &[[PathBuf; 2]],
     transfer: fn(&Path, &Path) -> io::Result<()>,
 ) -> Result<Vec<bool>> {
-    let failure =
-        |path: &Path, error: io::Error| Error::output(format_args!("cannot write {}: {error}", path.display()));
+    let failure = |path: &Path, error: io::Error| {
+        Error::output(format_args!("cannot write {}: {error}", path.display())).caused_by(error)
+    };
     let folders: BTreeSet<_> = pairs.iter().filter_map(|[_, to]| to.parent()).collect();
     folders.iter().try_for_each(|folder| fs::create_dir_all(folder).map_err(|error| failure(folder, error)))?;
     // A power cut could otherwise keep a move, and lose the folder that it went to.

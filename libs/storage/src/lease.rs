@@ -16,23 +16,25 @@ use crate::numbered_log::{Holder, NumberedLog};
 const LEASE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(2);
 
+/// Whether the owner should write an entry now to keep its lease. A local log has a lock instead.
 pub fn needs_renewal(log: &NumberedLog) -> bool {
-    !log.store.is_local() && log.renewed.elapsed() >= RENEWAL
+    !log.folder.is_local() && log.renewed.elapsed() >= RENEWAL
 }
 
-/// Each claim has a lock file of its own, because a frozen owner keeps its lock.
-fn lock_path(store: &Folder, holder: &Holder) -> Result<Option<PathBuf>> {
-    store.local_path(&format!("{PRIVATE}/_lock-{}", holder.token))
+/// The path of `holder`'s lock file. Each claim has its own, because a frozen owner keeps its lock.
+fn lock_path(folder: &Folder, holder: &Holder) -> Result<Option<PathBuf>> {
+    folder.local_path(&format!("{PRIVATE}/_lock-{}", holder.token))
 }
 
+/// Waits until `next` may take over the log. Fails as busy if its owner is alive.
 pub async fn wait_until_free(log: &NumberedLog, next: &Holder) -> Result<()> {
-    let (store, Some(holder)) = (&log.store, &log.holder) else { return Ok(()) };
+    let (folder, Some(holder)) = (&log.folder, &log.holder) else { return Ok(()) };
     if holder.job_id == next.job_id && holder.term.is_some() && holder.term < next.term {
         return Ok(());
     }
-    if let Some(path) = lock_path(store, holder)? {
+    if let Some(path) = lock_path(folder, holder)? {
         if let Ok(Err(TryLockError::WouldBlock)) = File::open(&path).map(|file| file.try_lock_shared()) {
-            return Err(busy(store, Some(holder)));
+            return Err(busy(folder, Some(holder)));
         }
         _ = fs::remove_file(path);
         return Ok(());
@@ -42,20 +44,20 @@ pub async fn wait_until_free(log: &NumberedLog, next: &Holder) -> Result<()> {
     let deadline = Instant::now() + LEASE.saturating_sub(age).max(RENEWAL * 2);
     while Instant::now() < deadline {
         sleep(RENEWAL / 4).await;
-        if log.has_moved().await? {
-            return Err(busy(store, Some(holder)));
+        if log.has_new_entries().await? {
+            return Err(busy(folder, Some(holder)));
         }
     }
     Ok(())
 }
 
-/// Held while this process lives.
+/// The file lock that shows a local log's owner to be alive. It is released on drop, or when the process dies.
 pub struct Lock(Option<(File, PathBuf)>);
 
 impl Lock {
-    /// Also makes `subfolder`, one of our private ones, and makes the folders that lead to it last.
-    pub async fn take(store: &Folder, holder: &Holder, subfolder: &str) -> Result<Self> {
-        let (Some(path), Some(subfolder)) = (lock_path(store, holder)?, store.local_path(subfolder)?) else {
+    /// Takes `holder`'s lock, and durably creates the private `subfolder`. Does nothing in an object store.
+    pub async fn take(folder: &Folder, holder: &Holder, subfolder: &str) -> Result<Self> {
+        let (Some(path), Some(subfolder)) = (lock_path(folder, holder)?, folder.local_path(subfolder)?) else {
             return Ok(Self(None));
         };
         let take = move || {
@@ -64,7 +66,7 @@ impl Lock {
             lock.0.iter().try_for_each(|(file, _)| file.lock()).map(|()| lock)
         };
         let taken = tokio::task::spawn_blocking(take).await?;
-        taken.map_err(|error| Error::output(format_args!("cannot write to {store}: {error}")))
+        taken.map_err(|error| Error::output(format_args!("cannot write to {folder}: {error}")).caused_by(error))
     }
 }
 

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::path::{Component, PathBuf};
 
 use deltasplit_common::terms::STORAGE_OPTION;
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, names};
 use object_store::path::Path;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use url::{Position, Url};
 
-/// What a plain name may hold that a URL's path would take for something else.
+/// The characters of a plain name that must be escaped in a URL's path.
 const RESERVED: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'?').add(b'\\');
 
 /// Reads a folder as a user types it: a path, relative to here or to `~`, or a URL.
@@ -24,7 +24,7 @@ pub fn parse_location(text: &str) -> Result<Url> {
     };
     let invalid = || Error::request(format_args!("\"{}\" is not a path or a URL", names::excerpt(text)));
     let mut path = std::path::absolute(path).map_err(|_| invalid())?;
-    // After a link, `..` is not what dropping a segment from a URL would give.
+    // Resolve `..` on disk, since after a link it does not simply drop the segment before it.
     if path.components().any(|part| part == Component::ParentDir) {
         path = real_path(&path);
     }
@@ -42,8 +42,9 @@ pub fn parse_folder_url(text: &str) -> Result<Url> {
         return Err(Error::request(format_args!("a location cannot have a query; give tokens with {STORAGE_OPTION}")));
     }
     let escaped = text.replace('#', "%23").replace('?', "%3F");
-    let mut url = Url::parse(&escaped)
-        .map_err(|error| Error::request(format_args!("\"{}\" is not a URL: {error}", names::excerpt(text))))?;
+    let mut url = Url::parse(&escaped).map_err(|error| {
+        Error::request(format_args!("\"{}\" is not a URL: {error}", names::excerpt(text))).caused_by(error)
+    })?;
     let segments: String = url.path().split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect();
     url.set_path(&format!("/{segments}"));
     let url = normalize(url)?;
@@ -81,7 +82,7 @@ pub(super) fn normalize(url: Url) -> Result<Url> {
     if url[..Position::BeforePath] == start {
         return Ok(url);
     }
-    Url::parse(&format!("{start}{}", url.path())).map_err(Error::request)
+    Url::parse(&format!("{start}{}", url.path())).fail_as(FailureKind::Request)
 }
 
 /// Finds a file that a log or a split names, by a URI that is absolute or relative to `root`.
@@ -90,7 +91,9 @@ pub fn resolve(root: &Url, uri: &str) -> Result<Url> {
     // Some writers leave the colons of a relative path unescaped; a scheme is always followed by a slash.
     let absolute = uri.starts_with('/') || uri.split_once(":/").is_some_and(|(scheme, _)| !scheme.contains(['/', '=']));
     let url = root.join(&if absolute { escaped } else { format!("./{escaped}") });
-    url.map_err(|error| Error::table(format_args!("the path \"{}\" is not a URI: {error}", names::excerpt(uri))))
+    url.map_err(|error| {
+        Error::table(format_args!("the path \"{}\" is not a URI: {error}", names::excerpt(uri))).caused_by(error)
+    })
 }
 
 /// The same bytes for every URI with which a log can name one file of the table at `root`.
@@ -113,13 +116,15 @@ pub fn canonical_path<'a>(root: &Url, uri: &'a str) -> Cow<'a, [u8]> {
 
 /// The URL of `relative`, a plain name and no URI, below a folder.
 pub fn append(folder: &Url, relative: &str) -> Result<Url> {
-    Path::parse(relative).map_err(|error| Error::request(format_args!("{relative:?} cannot name a file: {error}")))?;
-    folder.join(&format!("./{}", utf8_percent_encode(relative, RESERVED))).map_err(Error::request)
+    Path::parse(relative)
+        .map_err(|error| Error::request(format_args!("{relative:?} cannot name a file: {error}")).caused_by(error))?;
+    folder.join(&format!("./{}", utf8_percent_encode(relative, RESERVED))).fail_as(FailureKind::Request)
 }
 
-/// Decodes exactly once, and refuses the `..` that decoding may reveal.
+/// The path of `url` within its store. It decodes exactly once, and refuses any `..` that decoding reveals.
 pub(super) fn object_path(url: &Url) -> Result<Path> {
-    Path::from_url_path(url.path()).map_err(|error| Error::request(format_args!("{url} cannot be used: {error}")))
+    Path::from_url_path(url.path())
+        .map_err(|error| Error::request(format_args!("{url} cannot be used: {error}")).caused_by(error))
 }
 
 pub(super) fn local_path(url: &Url) -> Option<PathBuf> {
@@ -144,7 +149,7 @@ pub(super) fn real_path(path: &std::path::Path) -> PathBuf {
     })
 }
 
-/// `display` for a folder's URL as a request has it. Empty if it is none.
+/// Like `display`, for a folder's URL as text. Returns the empty string if that is not a valid URL.
 pub fn display_folder(url: &str) -> String {
     parse_folder_url(url).map_or(String::new(), |url| display(&url))
 }

@@ -11,7 +11,7 @@ use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 
 pub(super) const AWS_PROFILE_KEYS: [&str; 2] = ["aws_profile", "profile"];
 pub(super) const AZURE_CONNECTION_KEYS: [&str; 2] = ["azure_storage_connection_string", "connection_string"];
-/// Has no `Debug`, because the values are secrets.
+/// The `KEY=VALUE` settings for cloud stores. The type has no `Debug`, because the values may be secrets.
 #[derive(Clone, Default)]
 pub struct Options(Vec<(String, String)>);
 
@@ -59,19 +59,19 @@ pub(super) fn environment(prefix: &str) -> Options {
     Options(set.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect())
 }
 
-/// Brief, because the scheduler retries too, and can do so on another worker.
+/// The stores' own retries. They are brief, because the scheduler retries too, and can do so on another worker.
 pub(super) fn retry_config() -> RetryConfig {
     let backoff =
         BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(2), base: 3.0 };
     RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(90) }
 }
 
-/// Times out on silence, since a large checkpoint can take minutes to arrive.
+/// Times out mainly on silence rather than on total time, since a large checkpoint can take minutes to arrive.
 pub(super) fn client_options() -> ClientOptions {
     ClientOptions::new().with_timeout(Duration::from_secs(3600)).with_read_timeout(Duration::from_secs(60))
 }
 
-/// Whoever names an `http://` endpoint means it.
+/// Whether the endpoint is `http://`. Whoever sets such an endpoint means to allow plain HTTP.
 pub(super) fn is_plain_http(endpoint: Option<String>) -> bool {
     endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"))
 }

@@ -9,9 +9,9 @@ use object_store::client::{HttpClient, HttpError, HttpErrorKind, HttpRequest, Ht
 #[derive(Debug, Default)]
 pub(super) struct Region {
     configured: String,
-    /// The bucket's, once S3 has named one that differs.
+    /// The bucket's real region, once S3 has named one that differs from `configured`.
     actual: OnceLock<String>,
-    /// The store's own, for signing its requests again. Set once the store is built.
+    /// The store's credentials, for signing a redirected request again. They are set once the store is built.
     pub credentials: OnceLock<AwsCredentialProvider>,
 }
 
@@ -36,10 +36,11 @@ impl Region {
         client.execute(self.redirect(request, region).await?).await
     }
 
-    /// S3 answers 301 at another region's host, and 400 to a signature for another region.
+    /// The region that `response` redirects to. S3 answers 301 at another region's host, and 400 to a signature for
+    /// another region.
     fn named_by<'a>(&self, response: &'a HttpResponse) -> Option<&'a str> {
         let region = response.headers().get("x-amz-bucket-region")?.to_str().ok()?;
-        // It becomes part of a host's name.
+        // Accept only a plain name, since it becomes part of a host name.
         let is_plain = !region.is_empty() && region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         (matches!(response.status().as_u16(), 301 | 400) && is_plain && region != self.configured).then_some(region)
     }
@@ -57,7 +58,7 @@ impl Region {
     }
 }
 
-/// Only AWS's own hosts are changed. Any other endpoint stays as its operator set it.
+/// Moves `url` to the `new` region. Only AWS's own hosts change; any other endpoint stays as its operator set it.
 fn in_region(url: &str, old: &str, new: &str) -> String {
     let (host, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at));
     host.replace(&format!(".{old}.amazonaws.com"), &format!(".{new}.amazonaws.com")) + path

@@ -6,7 +6,7 @@ use deltasplit_common::{FailureKind, Result};
 
 const RETRIES: u32 = 3;
 
-/// Waits `delay`, then twice as long each time.
+/// Runs `attempt`, and retries it a few times after transient errors. It waits `delay`, then twice as long each time.
 pub async fn while_transient<T, F: Future<Output = Result<T>>>(delay: Duration, attempt: impl Fn() -> F) -> Result<T> {
     for retry in 0..RETRIES {
         match attempt().await {

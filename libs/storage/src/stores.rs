@@ -21,24 +21,25 @@ use crate::options::Options;
 use crate::vended_credentials::{CredentialVendor, TableCredentials};
 use crate::{cloud, durable};
 
-/// A catalog that has no credentials for a table is not asked once for each split.
+/// How long to remember that the catalog had no credentials for a table, so that it is not asked for each split.
 const ASK_AGAIN: Duration = Duration::from_secs(60);
 type VendedStore = (Arc<TableCredentials>, Arc<dyn ObjectStore>);
 
+/// Opens URLs with one set of storage options, within the allowed locations.
 #[derive(Default)]
 pub struct Storage {
     options: Options,
     allowed: Arc<Allowed>,
-    /// By bucket, because a client owns a connection pool and cached credentials.
+    /// One client for each bucket, because a client owns a connection pool and cached credentials.
     stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
     vendor: Option<Arc<dyn CredentialVendor>>,
     /// The tables that are read with credentials from the catalog.
     vended: std::sync::Mutex<Vec<VendedStore>>,
-    /// By table, when the catalog had nothing to vend.
+    /// For each table that the catalog had no credentials for, when it was asked.
     declined: std::sync::Mutex<HashMap<Url, Instant>>,
 }
 
-/// Tables and output may be in different accounts.
+/// The storage for tables and that for output, which are separate because they may be in different accounts.
 #[derive(Clone, Default)]
 pub struct Stores {
     pub tables: Arc<Storage>,
@@ -142,12 +143,12 @@ impl Object {
         location::local_path(&self.url)
     }
 
-    /// Sorts a storage error into passing, denied or `permanent`.
+    /// Classifies a storage error as transient or denied, or else gives it the kind `permanent`.
     pub fn failure(&self, error: object_store::Error, permanent: FailureKind) -> Error {
         self.explain(&error, permanent).caused_by(error)
     }
 
-    /// Like `failure`, for an error that cannot be kept.
+    /// Like `failure`, but for a borrowed error, which cannot be kept as the source.
     pub fn explain(&self, error: &object_store::Error, permanent: FailureKind) -> Error {
         use object_store::Error::{Generic, NotFound, PermissionDenied, Unauthenticated};
         let cause = without_queries(&with_causes(error));
@@ -176,7 +177,7 @@ impl fmt::Display for Object {
     }
 }
 
-/// Errors quote the request's URL, whose query may be a SAS token.
+/// Removes the queries from the URLs in an error's text, since a query may hold a SAS token.
 fn without_queries(text: &str) -> String {
     let word = |word: &str| match word.split_once('?') {
         Some((url, _)) if url.contains("://") => url.to_owned(),

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 
 use crate::Object;
 
-/// S3 takes 10,000 parts of at least 5 MiB.
+/// The size of a multipart upload's parts. S3 takes up to 10,000 parts of at least 5 MiB.
 const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 2;
 
@@ -57,7 +57,8 @@ impl Write for Local {
 struct Remote(Option<Box<buffered::BufWriter>>);
 
 impl Upload {
-    /// Makes no folder: one that is missing is one that this worker does not share with the coordinator.
+    /// Starts a new file. It creates no folder, since a missing one means that this worker does not share it with the
+    /// coordinator.
     pub fn create(object: &Object) -> io::Result<Self> {
         let target = match object.local_path() {
             Some(path) => {
@@ -76,14 +77,14 @@ impl Upload {
         self.size_bytes
     }
 
-    /// Gives a local file's descriptor back until the next write.
+    /// Closes a local file's descriptor until the next write.
     pub fn pause(&mut self) {
         if let Target::Local(local) = &mut self.target {
             local.get_mut().file = None;
         }
     }
 
-    /// Returns the size, and a local file so that it can be flushed.
+    /// Completes the file. Returns its size and, if it is local, the open file so that it can be flushed.
     pub fn finish(mut self) -> io::Result<(u64, Option<File>)> {
         match &mut self.target {
             Target::Local(local) => {
@@ -125,7 +126,7 @@ impl Write for Upload {
 }
 
 impl Drop for Remote {
-    /// An unfinished multipart upload is invisible, but billed.
+    /// Aborts an unfinished multipart upload, which would be invisible but still billed.
     fn drop(&mut self) {
         if let Some(mut writer) = self.0.take() {
             _ = Handle::current().block_on(writer.abort());
@@ -133,7 +134,7 @@ impl Drop for Remote {
     }
 }
 
-/// Says what to do about a fault in writing `object`, and whether it may pass.
+/// Converts a fault in writing `object` into an error that gives the remedy and says whether to retry.
 pub fn write_error(object: &Object, error: io::Error) -> Error {
     use io::ErrorKind::{FileTooLarge, NotFound, QuotaExceeded, StorageFull};
     let cause = match (error.get_ref().and_then(|inner| inner.downcast_ref()), error.kind()) {

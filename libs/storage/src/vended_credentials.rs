@@ -17,14 +17,14 @@ use url::Url;
 /// A catalog that hands out credentials for its tables.
 #[async_trait::async_trait]
 pub trait CredentialVendor: Send + Sync {
-    /// For reading the table `name`, which must be at `root`. Nothing if the catalog has none for it.
+    /// Asks for credentials to read the table `name`, which must be at `root`. Returns `None` if there are none.
     async fn vend(&self, name: &str, root: &Url) -> Result<Option<VendedCredentials>>;
 
     /// How messages refer to the catalog.
     fn label(&self) -> String;
 }
 
-/// What a catalog vends. It fills in the kind of store that holds the table.
+/// The credentials that a catalog vends. Only the field for the kind of store that holds the table is set.
 pub struct VendedCredentials {
     pub aws: Option<Arc<AwsCredential>>,
     pub azure: Option<Arc<AzureCredential>>,
@@ -37,7 +37,7 @@ pub struct TableCredentials {
     vendor: Arc<dyn CredentialVendor>,
     pub name: String,
     pub root: Url,
-    /// With the time at which they are to be renewed.
+    /// The latest credentials, and the time in milliseconds at which they are to be renewed.
     current: Mutex<(VendedCredentials, i64)>,
     /// Set once the catalog will not renew, as after the table was dropped.
     refused: AtomicBool,
@@ -48,7 +48,7 @@ fn halfway_to(expires_ms: i64) -> i64 {
 }
 
 impl TableCredentials {
-    /// Nothing if the catalog has no credentials for the table.
+    /// Fetches a table's first credentials. Returns `None` if the catalog has none for it.
     pub async fn new(vendor: Arc<dyn CredentialVendor>, name: &str, root: &Url) -> Result<Option<Arc<Self>>> {
         let Some(vended) = vendor.vend(name, root).await? else { return Ok(None) };
         let renew_ms = halfway_to(vended.expires_ms);
@@ -71,7 +71,7 @@ impl TableCredentials {
             };
             match self.vendor.vend(&self.name, &self.root).await.and_then(|renewed| renewed.ok_or_else(withdrawn)) {
                 Ok(renewed) => *vended = renewed,
-                // What we have still works, so the catalog gets time to come back.
+                // The current credentials still work, so use them and give the catalog time to come back.
                 Err(_) if now < vended.expires_ms => {}
                 Err(error) => {
                     self.refused.store(error.kind != FailureKind::Transient, Ordering::Relaxed);

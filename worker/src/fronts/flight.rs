@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use arrow_flight::{FlightData, SchemaAsIpc};
 use bytes::Bytes;
 use deltasplit_common::split::DEFAULT_MEMORY_BYTES;
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_formats::encode;
 use deltasplit_proto::{StreamSink, Task, sink, source};
 use deltasplit_rpc::Replies;
@@ -71,7 +71,7 @@ impl Flights {
     async fn send_all(&self, task: Task, mut position: TicketCursor, client: &Client) -> Result<()> {
         while let Some(held) = self.send_while_read(&task, &mut position, client).await? {
             // Waiting for room for one more keeps an unread stream from taking a slot only to park again.
-            client.send(Ok(held)).await.map_err(Error::internal)?;
+            client.send(Ok(held)).await.fail_as(FailureKind::Internal)?;
             drop(client.reserve().await);
         }
         Ok(())
@@ -86,7 +86,7 @@ impl Flights {
     ) -> Result<Option<FlightData>> {
         let _slot = {
             let _waiting = Waiting::new(&self.waiting);
-            self.slots.acquire().await.map_err(Error::internal)?
+            self.slots.acquire().await.fail_as(FailureKind::Internal)?
         };
         let limit = task.limit.map(|limit| limit.saturating_sub(position.rows_sent));
         let mut chunks = self.worker.start(Task { cursor: Some(position.cursor), limit, ..task.clone() }).await?;
@@ -101,7 +101,7 @@ impl Flights {
                 let batch = FlightData { flight_descriptor: None, data_header, app_metadata, data_body };
                 tokio::select! {
                     biased;
-                    room = client.reserve() => room.map_err(Error::internal)?.send(Ok(batch)),
+                    room = client.reserve() => room.fail_as(FailureKind::Internal)?.send(Ok(batch)),
                     () = self.time_to_park() => return Ok(Some(batch)),
                 }
             }

@@ -32,7 +32,7 @@ fn grouping(state: &ScanState, change_type: usize) -> Grouping {
     let keys = state.schema.fields.iter().enumerate().filter(|(index, _)| *index != change_type);
     let keys = keys.map(|(_, field)| field.kind.arrow_field(&field.name));
     let fields: Vec<_> = keys.chain([Field::new("weight", DataType::Int64, true)]).collect();
-    Grouping::new(Arc::new(Schema::new(fields)), vec![Aggregation::Sum])
+    Grouping { repeats_keys: false, ..Grouping::new(Arc::new(Schema::new(fields)), vec![Aggregation::Sum]) }
 }
 
 /// The first stage's source: whole rows, each with its weight.

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::Result;
 use deltasplit_common::schema::Schema;
-use deltasplit_formats::read::{Chunks, CopyTarget};
+use deltasplit_formats::read::{ColumnChunks, CopyTarget};
 use deltasplit_proto::Cursor;
 use deltasplit_sinks::{Position, Pulse};
 use deltasplit_storage::Stores;
@@ -27,7 +27,7 @@ pub trait Source {
     fn allow_copies(&mut self, _target: CopyTarget) {}
 
     /// If the next rows are such a row group, gives it to `write` with its number of rows, and returns true.
-    fn copy_next(&mut self, _write: &mut dyn FnMut(Chunks, u64) -> Result<()>) -> Result<bool> {
+    fn copy_next(&mut self, _write: &mut dyn FnMut(ColumnChunks, u64) -> Result<()>) -> Result<bool> {
         Ok(false)
     }
 }

@@ -5,7 +5,7 @@ use axum::Json as Reply;
 use axum::body::Bytes;
 use axum::extract::State;
 use deltasplit_common::schema::Schema;
-use deltasplit_common::{Error, Result, random_id};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, random_id};
 use deltasplit_druid::{Spec, parse_json};
 use deltasplit_formats::encode::{IpcDecoder, decode_schema};
 use deltasplit_proto::stream_event::Event;
@@ -52,7 +52,7 @@ async fn fetch(
     let describe =
         InspectRequest { report: Report::Describe.into(), read: Some(read.clone()), ..InspectRequest::default() };
     let described = leader.whole_report(describe).await?.concat();
-    let described: Json = serde_json::from_str(&described).map_err(Error::internal)?;
+    let described: Json = serde_json::from_str(&described).fail_as(FailureKind::Internal)?;
     let read = Read { version: described["version"].as_u64(), ..read };
     let job = Job { id: format!("sample-{}", random_id()), read: Some(read), output: None, timeout_ms };
     let mut events = leader.stream_rows(StreamRequest { job: Some(job), client_id: random_id(), resume: None }).await?;

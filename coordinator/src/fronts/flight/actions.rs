@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow_flight::Action;
-use deltasplit_common::{Error, Result, names, new_job_id};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, names, new_job_id};
 use deltasplit_proto::{Compression, Format, Job, JobStatus, Mode, Output};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -52,14 +52,14 @@ pub async fn run(route: &LeaderRoute, action: Action) -> Result<JobStatus> {
 
 fn job_of(body: &[u8]) -> Result<Job> {
     let (export, mut members): (Export, BTreeMap<String, &RawValue>) =
-        (parse(body)?, serde_json::from_slice(body).map_err(Error::request)?);
+        (parse(body)?, serde_json::from_slice(body).fail_as(FailureKind::Request)?);
     members.retain(|name, _| !EXPORT_MEMBERS.contains(&name.as_str()));
     if let Some(member) = ["views", "via"].iter().find(|member| members.contains_key(**member)) {
         return Err(Error::request(format_args!(
             "\"{member}\" is about fetching rows, and a job writes them; leave it out"
         )));
     }
-    let command: Command = parse(&serde_json::to_vec(&members).map_err(Error::internal)?)?;
+    let command: Command = parse(&serde_json::to_vec(&members).fail_as(FailureKind::Internal)?)?;
     let output = Output {
         folder: absolute("output", &export.output)?,
         format: choice("format", export.format, Format::from_str_name)?.unwrap_or(Format::Parquet).into(),

@@ -2,7 +2,7 @@
 
 use deltasplit_catalog as catalog;
 use deltasplit_common::value::parse_micros;
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, names};
 use deltasplit_proto::Read;
 use deltasplit_storage as storage;
 use serde::de::DeserializeOwned;
@@ -80,7 +80,7 @@ impl Command {
                 .as_ref()
                 .map(serde_json::value::to_raw_value)
                 .transpose()
-                .map_err(Error::internal)?,
+                .fail_as(FailureKind::Internal)?,
             version: read.version,
             timestamp: read.timestamp_micros.map(time),
             shard: read.shard.map(|shard| format!("{}/{}", shard.index, shard.count)),

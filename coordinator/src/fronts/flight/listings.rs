@@ -10,7 +10,7 @@ use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder};
 use arrow_flight::sql::{Command as Listing, CommandGetTables, SqlInfo};
 use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
-use deltasplit_common::{Error, FailureKind, RELEASE, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, RELEASE, Result};
 use deltasplit_proto::{Read, Report};
 use deltasplit_rpc::Replies;
 use deltasplit_rpc::flight::schema_of;
@@ -52,7 +52,7 @@ async fn names(flights: &Flights) -> Result<Vec<(Parts, SchemaRef)>> {
     }
     let lines = if flights.has_catalog { flights.report(Report::Catalog, None).await? } else { Vec::new() };
     let parse = |line: &String| {
-        let Listed { name } = serde_json::from_str(line).map_err(Error::internal)?;
+        let Listed { name } = serde_json::from_str(line).fail_as(FailureKind::Internal)?;
         let mut backwards = name.rsplitn(3, '.');
         let [table, schema, catalog] = std::array::from_fn(|_| backwards.next().unwrap_or_default().to_owned());
         Ok(([catalog, schema, table], Arc::new(Schema::empty())))
@@ -117,7 +117,7 @@ fn build(listing: Listing, tables: Vec<(Parts, SchemaRef)>) -> Result<RecordBatc
             ));
         }
     };
-    built.map_err(Error::request)
+    built.fail_as(FailureKind::Request)
 }
 
 fn server() -> Result<SqlInfoData, FlightError> {

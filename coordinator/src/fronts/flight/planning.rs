@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use arrow_flight::{FlightEndpoint, Ticket};
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{FailAs, FailureKind, Result};
 use deltasplit_proto::{DeltaSplit, InspectRequest, Read, Report};
 use deltasplit_rpc::flight::{Fetcher, TicketKey, location_of};
 use rand::seq::SliceRandom;
@@ -35,7 +35,7 @@ impl Flights {
     pub(super) async fn splits(&self, read: Read, report: Report) -> Result<Vec<DeltaSplit>> {
         let lines = self.report(report, Some(read)).await?;
         tokio::task::spawn_blocking(move || {
-            lines.into_iter().map(|line| serde_json::from_str(&line).map_err(Error::internal)).collect()
+            lines.into_iter().map(|line| serde_json::from_str(&line).fail_as(FailureKind::Internal)).collect()
         })
         .await?
     }

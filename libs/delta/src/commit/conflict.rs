@@ -7,7 +7,7 @@
 //! 3. any action on a file that it read or removes. A compaction counts: it moves the file's rows to another
 //!    file, where they would outlive our `remove`;
 //! 4. rows that were added where it read. Under `WriteSerializable` a blind append is exempt, unless the
-//!    transaction changes the metadata, as a new constraint does.
+//!    transaction is an overwrite, or changes the metadata as a new constraint does.
 
 use std::collections::HashSet;
 
@@ -71,12 +71,16 @@ pub struct ConflictChecker<'a> {
 impl<'a> ConflictChecker<'a> {
     /// `root` is the table's, and only serves to tell when two spellings are one path.
     pub fn new(root: &'a Url, ours: &'a Transaction, isolation: Isolation) -> Self {
-        let removes = if let Reads::Partitions(_) = ours.reads { &[][..] } else { &ours.removes };
+        // An overwrite takes its removes from the latest snapshot, so it would erase a blind append that it let by.
+        let is_overwrite = matches!(ours.reads, Reads::Partitions(_));
+        let removes = if is_overwrite { &[][..] } else { &ours.removes };
         Self {
             root,
             ours,
             removed: removes.iter().map(|file| FileKey::of_path(root, &file.path)).collect(),
-            exempts_blind_appends: isolation == Isolation::WriteSerializable && ours.metadata.is_none(),
+            exempts_blind_appends: isolation == Isolation::WriteSerializable
+                && ours.metadata.is_none()
+                && !is_overwrite,
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! What depends on the version, which is its timestamp and its row ids, is filled in here, anew at each try.
 
-use deltasplit_common::{Error, FailureKind, RELEASE, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, RELEASE, Result};
 use deltasplit_storage::Object;
 use object_store::PutMode;
 use serde_json::{Map, Value as Json, json};
@@ -18,7 +18,7 @@ use crate::table::{Table, block_on};
 pub fn create(root: &Object, table: Option<&Table>, version: u64, transaction: &Transaction) -> Result<bool> {
     let (file, mut bytes) = (commit_file(root, version)?, Vec::new());
     for action in transaction.actions(table, version)? {
-        serde_json::to_writer(&mut bytes, &action).map_err(Error::internal)?;
+        serde_json::to_writer(&mut bytes, &action).fail_as(FailureKind::Internal)?;
         bytes.push(b'\n');
     }
     match block_on(file.store.put_opts(&file.path, bytes.into(), PutMode::Create.into())) {

@@ -131,7 +131,7 @@ impl Model {
                 rows_of(&files).into_iter().map(|(_, value)| (to, value)).collect()
             }
             Operation::Overwrite(row) => {
-                (transaction.reads, transaction.isolation) = (Reads::Partitions(partition(row.0)), Some(Serializable));
+                transaction.reads = Reads::Partitions(partition(row.0));
                 transaction.removes = self.files_with(|other| other.0 == row.0);
                 vec![row]
             }
@@ -190,7 +190,7 @@ fn as_commit(transaction: &Transaction) -> Commit {
 }
 
 fn verdict(ours: &Transaction, theirs: &Commit, level: Isolation) -> Option<ConflictKind> {
-    ConflictChecker::new(&root(), ours, ours.isolation.unwrap_or(level)).conflict_with(theirs)
+    ConflictChecker::new(&root(), ours, level).conflict_with(theirs)
 }
 
 #[test]

@@ -19,8 +19,6 @@ pub struct Transaction {
     /// The version that the actions were worked out from. Nothing if there was no table.
     pub read_version: Option<u64>,
     pub reads: Reads,
-    /// In place of the level that the table asks for.
-    pub isolation: Option<Isolation>,
 
     /// Both for a new table, and otherwise what changes.
     pub protocol: Option<Json>,

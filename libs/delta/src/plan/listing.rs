@@ -14,10 +14,10 @@ use super::Scan;
 use crate::table::actions::{FileAction, Vector};
 use crate::table::commits::Commit;
 use crate::table::definition::Definition;
-use crate::table::net_changes::{Follower, NetChanges};
+use crate::table::net_changes::{NetChangeTracker, NetChanges};
 use crate::table::{AsOf, CheckpointPruner, Detail, LoggedFile, Table};
 
-/// How a file's rows reach the output, in the order that a plan has them.
+/// How a file's rows reach the output, in the order that a plan has them. A plain scan has only `Direct` files.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
     /// The file stores each row's change type.
@@ -91,7 +91,7 @@ pub fn for_each_file(
         });
     }
     let mut definitions = Definitions { scan, first, current: None };
-    let mut follower = Follower::new(table, read.changes);
+    let mut follower = NetChangeTracker::new(table, read.changes);
     for commit in table.commits(first..=end) {
         let mut commit = commit?;
         definitions.pass(&mut commit, read)?;
@@ -148,7 +148,7 @@ fn changes(commit: Commit, net: NetChanges, definitions: &mut Definitions) -> Re
     if !commit.feed.is_empty() {
         return Ok((Route::Feed, whole(commit.feed, "").collect()));
     }
-    if commit.is_idle_merge() && definitions.has_feed(commit.version)? {
+    if commit.is_no_op_merge() && definitions.has_feed(commit.version)? {
         return Ok((Route::Direct, Vec::new()));
     }
     let root = &definitions.scan.table.root.url;

@@ -99,7 +99,8 @@ impl<'a> ScanBuilder<'a> {
         let needs_rows = |part: &&Predicate| part.columns().iter().any(|column| !table.is_partition(column));
         let residual = Predicate::and(predicate.conjuncts().iter().filter(needs_rows).cloned());
 
-        // Copies are told by all their columns. The change type comes last, where the feed's files can drop it.
+        // A read of changes takes every column, since only whole rows show which were merely copied. Its change type
+        // is the last partition column, so that it is easy to drop for the feed's files, which store it themselves.
         let (schema, change_type) = match read.changes {
             true => (table.schema.clone(), Some(&table.schema.fields[own_columns])),
             false => (table.schema.pruned_to(projection.iter().chain(residual.columns())), None),

@@ -214,3 +214,32 @@ fn report(table: &Table, listed: &Listed, statistics: &Statistics, rows: Option<
     };
     serde_json::to_string(&report).expect("the keys are strings")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(name: usize, size_bytes: u64) -> Selected {
+        let file = ScanFile { path: name.to_string(), size_bytes, ..ScanFile::default() };
+        let (rows, report, route) = (None, None, Route::Direct);
+        Selected { file, rows, all_match: true, report, version: 0, route, stands_alone: false, pruned: false }
+    }
+
+    #[test]
+    fn shards_together_cover_every_byte_once() {
+        let sizes = [100, 0, 1, 57, 3];
+        for count in [1, 2, 7, 161, 500] {
+            let mut covered = vec![None; sizes.len()];
+            for index in 0..count {
+                let mut files = sizes.iter().enumerate().map(|(name, size)| file(name, *size)).collect();
+                keep_shard(&mut files, Shard { index, count }, &mut Tally::default());
+                for Selected { file, .. } in files {
+                    let ByteRange { start, end } = file.range.unwrap_or(ByteRange { start: 0, end: file.size_bytes });
+                    let before = covered[file.path.parse::<usize>().unwrap()].replace(end);
+                    assert_eq!(before, (start > 0).then_some(start), "shard {index} of {count}");
+                }
+            }
+            assert_eq!(covered, sizes.map(Some), "{count} shards");
+        }
+    }
+}

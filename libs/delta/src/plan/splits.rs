@@ -59,6 +59,16 @@ pub struct Packing {
     pub hint: Option<(u64, u64)>,
 }
 
+/// The first `feed_splits` splits read their change type from their files, and not as a partition value.
+fn states_by_first_split(state: proto::ScanState, feed_splits: usize) -> Vec<(usize, proto::ScanState)> {
+    if feed_splits == 0 {
+        return vec![(0, state)];
+    }
+    let mut of_feed = state.clone();
+    of_feed.partition_columns.pop();
+    vec![(0, of_feed), (feed_splits, state)]
+}
+
 impl SplitPlan {
     pub fn new(scan: &Scan, read: &Read, Packing { limit_by, is_rollup, hint }: Packing) -> Result<Self> {
         let (selected, tally) = select::select(scan, read, false)?;
@@ -76,6 +86,7 @@ impl SplitPlan {
                 "{LIMIT} cannot be used with an incremental read; use {VERSION} to end it earlier"
             )));
         }
+        // The feed's files store the change type, which the others are given as their last partition value.
         by_route[Route::Feed as usize].iter_mut().for_each(|file| _ = file.partition_values.pop());
         let (mut files, mut splits) = (Vec::new(), Vec::new());
         let mut ends = [0; 3];
@@ -100,17 +111,11 @@ impl SplitPlan {
             files = if files.is_empty() { own } else { [files, own].concat() };
             ends[route] = splits.len();
         }
-        let [feed, direct, all] = ends;
+        let [feed, direct, all] = [Route::Feed, Route::Direct, Route::Cancelling].map(|route| ends[route as usize]);
         let direct = if is_rollup { 0 } else { direct };
         let buckets =
             if one_writer { 1 } else { ((all - direct) as u32).div_ceil(SPLITS_PER_BUCKET).clamp(1, MAX_BUCKETS) };
-        let mut states = vec![(feed, state)];
-        if feed > 0 {
-            let mut stores_change_type = states[0].1.clone();
-            stores_change_type.partition_columns.pop();
-            states.insert(0, (0, stores_change_type));
-        }
-        let mut plan = Self::assemble(states, files, splits, scan.schema.clone(), tally);
+        let mut plan = Self::assemble(states_by_first_split(state, feed), files, splits, scan.schema.clone(), tally);
         (plan.limit, plan.rows_counted, plan.since) = (limit, rows_counted, scan.since);
         (plan.direct, plan.buckets) = (direct as u32, (is_rollup || direct < all).then_some(buckets));
         plan.id.digest =

@@ -12,7 +12,7 @@ pub trait LoggedFile {
     fn size_bytes(&self) -> u64;
     fn modified_ms(&self) -> i64;
     fn statistics(&self) -> Option<&str>;
-    /// Empty for null.
+    /// The file's value for a partition column. The empty string stands for null.
     fn partition_value(&self, physical_name: &str) -> &str;
     fn deletion_vector(&self) -> Option<DeletionVector>;
 }

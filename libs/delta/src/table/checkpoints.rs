@@ -14,7 +14,8 @@ use super::replay::{Actions, Replay, Verdict};
 use super::{Table, engine};
 
 impl Table {
-    /// One is due at each multiple of the interval, and stays due if that version's writer made none.
+    /// Writes a checkpoint if one is due. One is due at each multiple of the table's checkpoint interval, and stays due
+    /// if that version's writer made none.
     pub fn checkpoint_if_due(&self) -> Result<()> {
         let latest_multiple = self.version() - self.version() % self.properties.checkpoint_interval();
         if latest_multiple <= self.snapshot.log_segment().checkpoint_version.unwrap_or(0) {

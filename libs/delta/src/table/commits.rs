@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use deltasplit_common::terms::{RESET_STATE, STATE};
-use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_storage::Object;
 use futures::{StreamExt, stream};
 use object_store::ObjectStoreExt;
@@ -25,7 +25,7 @@ pub struct Commit {
     pub info: Json,
     pub definition: Option<Definition>,
     pub changes_protocol: bool,
-    /// In the commit's order.
+    /// The `add`s and `remove`s, in the commit's order.
     pub files: Vec<FileChange>,
     /// The change data feed's files.
     pub feed: Vec<FileAction>,
@@ -37,7 +37,7 @@ pub struct Commit {
 
 pub struct FileChange {
     pub file: FileAction,
-    /// Or else it is a `remove`.
+    /// True for an `add`, and false for a `remove`.
     pub is_add: bool,
 }
 
@@ -80,7 +80,7 @@ impl Table {
         })
     }
 
-    /// For a commit that is needed and gone.
+    /// The error for a commit that is needed but has left the log.
     pub fn expired(&self, version: u64) -> Error {
         let oldest = diagnose::oldest(&self.root).ok().and_then(|(_, commit)| commit);
         let range = oldest.map(|oldest| format!(", whose commits now start at {oldest}")).unwrap_or_default();
@@ -93,20 +93,21 @@ impl Table {
 }
 
 impl FileChange {
-    /// False for a compaction, which only moves rows.
+    /// Whether the action changes the table's rows. A compaction's does not, since it only moves them between files.
     pub fn changes_data(&self) -> bool {
         self.file.data_change != Some(false)
     }
 }
 
 impl Commit {
-    /// Whether its writer says that it read nothing, and it does only add files.
+    /// Whether the commit is marked as a blind append, whose writer read nothing, and really only adds files.
     pub fn is_blind_append(&self) -> bool {
         self.info["isBlindAppend"] == true && self.files.iter().all(|change| change.is_add)
     }
 
-    /// Spark's MERGE rewrites the files that it matched even if no clause applied, and then writes no feed.
-    pub fn is_idle_merge(&self) -> bool {
+    /// Whether this is a MERGE that changed no row. Spark rewrites the files that a MERGE matched even if no clause
+    /// applied, and then writes no change data feed.
+    pub fn is_no_op_merge(&self) -> bool {
         let is_zero = |what| matches!(&self.info["operationMetrics"][format!("numTargetRows{what}")], count if count == "0" || count == 0);
         self.info["operation"] == "MERGE" && ["Inserted", "Updated", "Deleted"].into_iter().all(is_zero)
     }
@@ -119,7 +120,7 @@ pub(crate) fn parse(version: u64, modified_ms: i64, bytes: &[u8]) -> Result<Comm
     }
     let mut commit = Commit { version, ..Commit::default() };
     for action in serde_json::Deserializer::from_slice(bytes).into_iter::<Action>() {
-        let action = action.map_err(Error::table)?;
+        let action = action.fail_as(FailureKind::Table)?;
         commit.files.extend(action.add.map(|file| FileChange { file, is_add: true }));
         commit.files.extend(action.remove.map(|file| FileChange { file, is_add: false }));
         commit.feed.extend(action.cdc);

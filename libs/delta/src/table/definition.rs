@@ -9,10 +9,10 @@ use super::properties::{CHANGE_DATA_FEED, Properties};
 pub struct Definition {
     pub id: String,
     pub has_feed: bool,
-    /// Physical names.
+    /// The physical names of the partition columns.
     pub partition_keys: Vec<String>,
     pub schema: Schema,
-    /// Positions in `schema`.
+    /// The positions of the partition columns in `schema`.
     pub partition_fields: Vec<usize>,
     mapping: ColumnMapping,
 }
@@ -45,7 +45,8 @@ impl Definition {
         })
     }
 
-    /// What `later` did that rows from before it cannot be read through. `is_read` takes a column's logical and physical name.
+    /// Describes the change in `later`, if any, that keeps rows written under this definition from being read. Only
+    /// columns for which `is_read` holds count; it is given a column's logical and physical name.
     pub fn obstacle(&self, later: &Self, is_read: impl Fn(&str, &str) -> bool) -> Option<String> {
         if self.schema.fields.is_empty() {
             return None;
@@ -98,5 +99,41 @@ pub(super) fn is_widening(from: &Type, to: &Type) -> bool {
         (Long, Decimal { precision, scale }) => precision - scale >= 20,
         (Decimal { precision: p, scale: s }, Decimal { precision, scale }) => scale >= s && precision - scale >= p - s,
         _ => from == to,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each column is a name, a physical name and a type.
+    fn table(columns: &[(&str, &str, &str)]) -> Definition {
+        let field = |(name, physical, kind): &(&str, &str, &str)| {
+            let metadata = json!({"delta.columnMapping.physicalName": physical, "delta.columnMapping.id": 1});
+            json!({"name": name, "type": kind, "nullable": true, "metadata": metadata})
+        };
+        let schema = json!({"type": "struct", "fields": columns.iter().map(field).collect::<Vec<_>>()});
+        let configuration = json!({"delta.columnMapping.mode": "name"});
+        Definition::parse(&json!({"id": "t", "schemaString": schema.to_string(), "configuration": configuration}))
+            .unwrap()
+    }
+
+    #[test]
+    fn rows_are_read_through_added_and_widened_columns_only() {
+        let before = table(&[("id", "c1", "integer")]);
+        let cases: [(&[_], _); 5] = [
+            (&[("id", "c1", "long"), ("note", "c2", "string")], None),
+            (&[("id", "c1", "decimal(12,2)")], None),
+            (&[("id", "c1", "decimal(11,2)")], Some("changed the column \"id\"")),
+            (&[("key", "c1", "integer")], Some("renamed the column \"id\" to \"key\"")),
+            (&[("id", "c2", "integer")], Some("dropped the column \"id\"")),
+        ];
+        for (columns, expected) in cases {
+            let found = before.obstacle(&table(columns), |_, _| true);
+            assert_eq!(found.as_ref().map(|found| &found[..expected.map_or(0, str::len)]), expected, "{found:?}");
+            assert_eq!(before.obstacle(&table(columns), |_, _| false), None);
+        }
     }
 }

@@ -16,17 +16,17 @@ pub(super) fn split_name(name: &str) -> Option<(u64, &str)> {
     Some((version.parse().ok()?, rest))
 }
 
-/// Why a sound log has no snapshot to give. Callers act on these, as by creating the table.
+/// Why an undamaged log has no snapshot to give. Callers act on these, for example by creating the table.
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
-    /// With a sentence on what is there instead.
+    /// The location holds no Delta table. The text says what is there instead.
     #[error("{0}")]
     NotATable(String),
     #[error("version {requested} of {table} has left the log; choose a version from {earliest} to {latest}")]
     VersionExpired { table: String, requested: u64, earliest: u64, latest: u64 },
     #[error("version {requested} of {table} does not exist yet; choose a version from {earliest} to {latest}")]
     VersionInFuture { table: String, requested: u64, earliest: u64, latest: u64 },
-    /// It lies so far past the end of the log that the log was not listed.
+    /// The version lies so far past the end of the log that the log was not listed, so its range is unknown.
     #[error("{table} has no version {requested}")]
     NoSuchVersion { table: String, requested: u64 },
 }
@@ -51,7 +51,7 @@ pub(super) fn oldest(root: &Object) -> Result<(Option<u64>, Option<u64>)> {
     Ok((commits.get(&0).or(checkpoints.first()).copied(), unbroken.copied()))
 }
 
-/// A better error than the kernel's, if there is one.
+/// Returns a clearer error than the kernel's `error` if listing the log shows the cause, and otherwise `error`.
 pub(super) fn explain(root: &Object, version: Option<u64>, error: Error) -> Error {
     if error.kind != FailureKind::Table {
         return error;
@@ -65,7 +65,7 @@ pub(super) fn explain(root: &Object, version: Option<u64>, error: Error) -> Erro
 
 struct Versions {
     commits: BTreeSet<u64>,
-    /// The complete ones.
+    /// The versions whose checkpoints have all of their parts.
     checkpoints: BTreeSet<u64>,
 }
 

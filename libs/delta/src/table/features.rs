@@ -1,4 +1,4 @@
-//! What our own reader and writer can do. The kernel approves features by its abilities, not the worker's.
+//! The table features that deltasplit supports. The kernel's own check covers only what the kernel can do.
 
 use delta_kernel::table_features::TableFeature;
 use deltasplit_common::schema::{Field, Type};
@@ -22,7 +22,7 @@ const READER_FEATURES: [&str; 11] = [
     "variantType-preview",
 ];
 
-/// Those that ask nothing of a writer that adds and removes whole files, or that our commits see to.
+/// The features that ask nothing of a writer that adds and removes whole files, or that our commits implement.
 const WRITER_FEATURES: [&str; 16] = [
     "appendOnly",
     "changeDataFeed",
@@ -41,7 +41,7 @@ const WRITER_FEATURES: [&str; 16] = [
     "variantType",
     "variantType-preview",
 ];
-/// Those that bind only a writer of new rows, and not one that renames files.
+/// The features that constrain only a writer of new rows, and not one that renames files.
 const FEATURES_ABOUT_ROWS: [&str; 6] =
     ["allowColumnDefaults", "checkConstraints", "clustering", "columnMapping", "generatedColumns", "identityColumns"];
 /// What writer versions 3 to 6 each imply.
@@ -76,7 +76,7 @@ impl Table {
         self.check_writer_features(true)
     }
 
-    /// For a commit that keeps every file's contents.
+    /// Like `check_writable`, for a commit that only renames files and so writes no rows.
     pub fn check_renamable(&self) -> Result<()> {
         self.check_writer_features(false)
     }

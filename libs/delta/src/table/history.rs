@@ -1,6 +1,6 @@
 //! The commits that are still in the log, newest first.
 
-use deltasplit_common::{Error, FailureKind, Result, text};
+use deltasplit_common::{FailAs, FailureKind, Result, text};
 use deltasplit_storage::Object;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
@@ -43,12 +43,12 @@ async fn describe(version: u64, file: &Object, modified_ms: i64) -> Result<Json>
         .split(['\n', '\r'])
         .filter(|line| line.contains("\"commitInfo\""))
     {
-        if let Some(found) = serde_json::from_str::<Action>(line).map_err(Error::table)?.commit_info {
+        if let Some(found) = serde_json::from_str::<Action>(line).fail_as(FailureKind::Table)?.commit_info {
             info = found;
             break;
         }
     }
-    // This is the time that `--timestamp` goes by, which the writer's own clock is not.
+    // Report the time that time travel goes by, which is not the writer's own `timestamp`.
     let millis = info.get("inCommitTimestamp").and_then(Json::as_i64).unwrap_or(modified_ms);
     let mut entry = json!({
         "version": version,

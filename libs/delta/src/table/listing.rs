@@ -10,7 +10,7 @@ use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::schema::StructType;
 use deltasplit_common::panics::catch_damage;
 use deltasplit_common::schema::{Field, Schema, Type};
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_proto::DeletionVector;
 use deltasplit_storage::Object;
 
@@ -44,7 +44,7 @@ struct Columns<'a> {
     vector_cardinality: &'a Int64Array,
 }
 
-/// `add` and `remove` as the protocol has them, or only `remove`.
+/// The schema for reading `add` and `remove` actions, or only `remove` if `add` is `None`.
 fn action_schema(add: Option<Detail>) -> Result<Arc<StructType>> {
     let required = |name: &str, kind| Field { nullable: false, ..Field::new(name, kind) };
     let texts = || Type::Map(Box::new(Type::String), Box::new(Type::String));
@@ -71,10 +71,10 @@ fn action_schema(add: Option<Detail>) -> Result<Arc<StructType>> {
         Field::new("add", Type::Struct(identity.iter().cloned().chain(wanted).collect()))
     });
     let fields = add.into_iter().chain([Field::new("remove", Type::Struct(identity.into()))]).collect();
-    serde_json::from_value(Schema { fields }.to_json()).map(Arc::new).map_err(Error::internal)
+    serde_json::from_value(Schema { fields }.to_json()).map(Arc::new).fail_as(FailureKind::Internal)
 }
 
-/// The commits' batches from the newest action back, and then the checkpoint's. Each says whether it is a commit's.
+/// The commits' batches from the newest action back, and then the checkpoint's. The flag is true for a commit's.
 fn batches<'a>(
     root: &'a Object,
     snapshot: &'a SnapshotRef,
@@ -106,7 +106,8 @@ impl Table {
         })
     }
 
-    /// The live files, and those of ours that only other engines take for live, with the spelling that missed them.
+    /// Visits the live files, and also our removed files that other engines still take for live because the `remove`
+    /// spelt the path differently. For those, `visit` is given that spelling.
     pub fn for_each_add(
         &self,
         detail: Detail,
@@ -168,7 +169,7 @@ impl<'a> Columns<'a> {
 }
 
 impl LiveFile<'_> {
-    /// As much of its `add` as was read.
+    /// The file's `add` action, with as many fields as the listing's `Detail` read.
     pub fn to_action(&self) -> FileAction {
         let (add, row) = (self.columns.adds.all, self.row);
         let field = |name| add.column_by_name(name).filter(|column| column.is_valid(row));

@@ -30,7 +30,7 @@ use deltasplit_common::panics::catch_damage;
 use deltasplit_common::schema::{Column, ColumnMapping, Field, Schema, Type};
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::terms::{CHANGES, SINCE_VERSION, TIMESTAMP};
-use deltasplit_common::{Error, FailureKind, Result, names, text};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, names, text};
 use deltasplit_storage::Object;
 pub use diagnose::SnapshotError;
 pub use engine::CheckpointPruner;
@@ -46,7 +46,7 @@ pub struct Table {
     pub root: Object,
     pub schema: Schema,
     pub mapping: ColumnMapping,
-    /// Positions in `schema`.
+    /// The positions of the partition columns in `schema`.
     pub partition_fields: Vec<usize>,
     pub properties: Properties,
     /// The `metaData` action, as it was written.
@@ -74,7 +74,7 @@ impl Table {
 
     fn open_as(root: Object, version: Option<u64>, view: MetadataView) -> Result<Self> {
         let (snapshot, engine) = load(&root, version, view)?;
-        // The kernel takes such a file for a commit that changed nothing.
+        // Refuse an empty commit file, which the kernel would take for a commit that changed nothing.
         if let Some(empty) =
             snapshot.log_segment().listed.ascending_commit_files.iter().find(|commit| commit.location.size == 0)
         {
@@ -85,7 +85,8 @@ impl Table {
             )));
         }
         let configuration = snapshot.table_configuration();
-        let metadata = metadata::as_written(serde_json::to_value(configuration.metadata()).map_err(Error::internal)?);
+        let metadata =
+            metadata::as_written(serde_json::to_value(configuration.metadata()).fail_as(FailureKind::Internal)?);
         let Definition { schema, partition_fields, .. } =
             Definition::parse(&metadata).map_err(|error| error.context(format_args!("cannot read {root}")))?;
         let properties = Properties::of(&metadata);
@@ -124,7 +125,7 @@ impl Table {
         Definition::parse(&self.metadata)
     }
 
-    /// The version that an application last recorded here.
+    /// The version in the latest `txn` action of `application`, if it has one.
     pub fn transaction_version(&self, application: &str) -> Result<Option<i64>> {
         let found = catch_damage(|| self.snapshot.get_app_id_version(application, &self.engine))?;
         found.map_err(|error| engine::failure(&self.root, error))
@@ -136,7 +137,7 @@ impl Table {
         mark.map_err(|error| engine::failure(&self.root, error))
     }
 
-    /// By columns of its own, not those that a read of changes adds.
+    /// Whether the table has partition columns of its own. Those that a read of changes adds do not count.
     pub fn is_partitioned(&self) -> bool {
         self.metadata["partitionColumns"].as_array().is_some_and(|columns| !columns.is_empty())
     }
@@ -149,7 +150,8 @@ impl Table {
         self.partition_fields.iter().map(|index| &self.schema.fields[*index])
     }
 
-    /// Adds the columns that a read of changes has. The commit's two are the same for a whole file, as partition values are.
+    /// Adds the columns that a read of changes has. The commit's version and timestamp are the same for a whole file,
+    /// so they are treated as partition columns.
     pub fn add_change_columns(&mut self) -> Result<()> {
         for (name, kind) in
             [(CHANGE_TYPE, Type::String), (COMMIT_VERSION, Type::Long), (COMMIT_TIMESTAMP, Type::Timestamp)]
@@ -183,7 +185,7 @@ impl Table {
 }
 
 fn load(root: &Object, version: Option<u64>, view: MetadataView) -> Result<(SnapshotRef, LogEngine)> {
-    // The kernel searches back from a version a thousand at a time, however far past the end it lies.
+    // Refuse a version far past the log's end here, since the kernel would search back from it a thousand at a time.
     if let Some(version) = version.filter(|version| *version > 10_000) {
         let later = engine::files::list_log(root, &format!("{version:020}"))?;
         if !later.iter().any(|file| diagnose::split_name(&file.name).is_some()) {

@@ -19,23 +19,23 @@ pub struct NetChanges {
     pub removed: Vec<FileAction>,
 }
 
-/// Must be shown every commit of its range, in order.
-pub struct Follower<'a> {
+/// Works out the net changes of each commit. It must be given every commit of its range, in order.
+pub struct NetChangeTracker<'a> {
     table: &'a Table,
     /// Whether the removed files are going to be read.
     reads_removed: bool,
     /// The live files before the next commit, without statistics, once they have been needed.
     live: Option<HashMap<FileKey, FileAction>>,
-    /// Those of them that the range itself added, which are known without a listing.
+    /// The live files that the range itself added, which are known without a listing.
     added: HashSet<FileKey>,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> NetChangeTracker<'a> {
     pub fn new(table: &'a Table, reads_removed: bool) -> Self {
         Self { table, reads_removed, live: None, added: HashSet::default() }
     }
 
-    /// Takes the commit's files.
+    /// Takes the file actions out of the next commit, and returns the files that it really adds and removes.
     pub fn pass(&mut self, commit: &mut Commit) -> Result<NetChanges> {
         // For each file: the places of its first and its last action, and whether the first was an `add`.
         let mut last = HashMap::with_capacity(commit.files.len());
@@ -73,7 +73,7 @@ impl<'a> Follower<'a> {
                 (true, _) if was_live => {}
                 (false, _) if !was_live && first_at != last_at => {}
                 (true, _) => net.added.push(change.file),
-                // One that was not live took no rows away.
+                // Use the earlier `add` for what the `remove` lacks. A file that was not live takes no rows away.
                 (false, before) if is_bare(&change) => net.removed.extend(before),
                 (false, _) => net.removed.push(change.file),
             }

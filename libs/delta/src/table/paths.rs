@@ -32,7 +32,7 @@ pub fn data_file<'a>(partition: impl ExactSizeIterator<Item = (&'a str, &'a str)
     format!("{}part-{unique}{FILE_SUFFIX}", names::delta_partition_path(partition))
 }
 
-/// What `data_file` gave, as the log spells it. Every engine spells it so.
+/// Encodes a path from `data_file` as a URI for the log. Every engine encodes such a path in the same way.
 pub fn as_uri(data_file: &str) -> String {
     data_file.replace('%', "%25")
 }
@@ -46,7 +46,7 @@ pub fn is_unsafe(uri: &str) -> bool {
     uri.ends_with(FILE_SUFFIX) && !uri.split("%25").all(is_safe) && !uri.starts_with('/') && !uri.contains(":/")
 }
 
-/// The first release escaped every other character.
+/// Whether the first release left this byte unescaped in the log. It escaped every other one.
 fn is_never_escaped(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'/' | b'=' | b'-' | b'_' | b'.')
 }

@@ -22,7 +22,7 @@ impl<T: Clone> PerPartition<T> {
         self.key.clear();
         for value in values {
             self.key.extend_from_slice(value.as_bytes());
-            // No UTF-8 text holds this byte.
+            // Separate the values with a byte that no UTF-8 text holds.
             self.key.push(0xff);
         }
         if let Some(known) = self.remembered.get(&self.key) {
@@ -52,7 +52,7 @@ impl<'a> PartitionValues<'a> {
         })
     }
 
-    /// Empty for null.
+    /// The value under `physical_name` in a row's map. Returns the empty string if it is null or absent.
     #[inline]
     pub fn get(&self, row: usize, physical_name: &str) -> &'a str {
         let entries = self.offsets[row] as usize..self.offsets[row + 1] as usize;

@@ -38,7 +38,7 @@ const FOR_EVER: &str = "interval 100000 weeks";
 pub enum Kind {
     Interval,
     Flag,
-    /// Above 0.
+    /// A whole number above 0.
     Count,
     OneOf(&'static [&'static str]),
 }
@@ -63,7 +63,7 @@ const KINDS: [(&str, Kind); 17] = [
     (TYPE_WIDENING, Kind::Flag),
 ];
 
-/// In microseconds. Months and years have no fixed length, so Delta refuses them.
+/// Each unit's length in microseconds. Months and years have no fixed length, so Delta refuses them.
 const UNITS: [(&str, i128); 7] = [
     ("week", 604_800_000_000),
     ("day", 86_400_000_000),
@@ -74,12 +74,12 @@ const UNITS: [(&str, i128); 7] = [
     ("microsecond", 1),
 ];
 
-/// As they are written, without the null ones.
+/// A table's properties as they are written, without the null ones.
 #[derive(Clone, Default)]
 pub struct Properties(pub BTreeMap<String, String>);
 
 impl Properties {
-    /// From a `metaData` action.
+    /// Reads the properties of a `metaData` action.
     pub fn of(metadata: &Json) -> Self {
         let entry = |(key, value): (&String, &Json)| match value {
             Json::Null => None,
@@ -95,7 +95,7 @@ impl Properties {
         self.0.get(key).or_else(in_any_case).map(String::as_str)
     }
 
-    /// Nothing if it is not set, or cannot be read.
+    /// The value of `key` in its canonical spelling. Returns `None` if it is not set, or cannot be read.
     pub fn canonical(&self, key: &str) -> Option<String> {
         Kind::of(key)?.1.canonical(self.get(key)?)
     }
@@ -112,7 +112,7 @@ impl Properties {
         self.canonical(CHECKPOINT_INTERVAL).and_then(|count| count.parse().ok()).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL)
     }
 
-    /// Nothing for a mode that we do not know.
+    /// The table's column mapping mode. Returns `None` for a mode that we do not know.
     pub fn column_mapping(&self) -> Option<ColumnMapping> {
         match self.get(COLUMN_MAPPING) {
             None => Some(ColumnMapping::None),
@@ -132,12 +132,12 @@ impl Properties {
 }
 
 impl Kind {
-    /// With the key as Delta spells it.
+    /// Finds a known property in any letter case, and returns its key as Delta spells it, with its kind.
     pub fn of(key: &str) -> Option<(&'static str, Self)> {
         names::position(key, KINDS.iter().map(|(key, _)| *key)).map(|at| KINDS[at])
     }
 
-    /// The spelling that every reader takes. Nothing if `value` is not of this kind.
+    /// `value` in the spelling that every reader accepts. Returns `None` if it is not of this kind.
     pub fn canonical(self, value: &str) -> Option<String> {
         let word = value.trim().to_lowercase();
         match self {
@@ -148,7 +148,7 @@ impl Kind {
         }
     }
 
-    /// For a message.
+    /// Describes the valid values of this kind, for an error message.
     pub fn form(self) -> String {
         match self {
             Self::Interval => "a duration such as \"interval 30 days\", in units from microseconds to weeks".to_owned(),
@@ -159,7 +159,8 @@ impl Kind {
     }
 }
 
-/// Spark's intervals are signed counts with units, of which seconds may have a fraction. This gives one count of one unit.
+/// Restates a Spark interval as one count of one unit. Spark allows several signed counts with units, and a fraction on
+/// seconds.
 fn interval(text: &str) -> Option<String> {
     let mut words = text.strip_prefix("interval").unwrap_or(text).split_whitespace();
     let (mut micros, mut months, mut smallest) = (0i128, 0i128, None);

@@ -1,7 +1,7 @@
 //! Decides which of a log's `add`s and `remove`s still count.
 //!
-//! It is shown the actions from the newest to the oldest, and the first on each file wins. A path is
-//! one file however it is spelt, although other engines compare the spellings.
+//! The replay is given the actions from the newest to the oldest, and the first on each file wins. A path is one file
+//! however it is spelt, although other engines compare the spellings.
 
 use std::sync::Arc;
 
@@ -27,12 +27,12 @@ pub struct Replay {
     seen: HashSet<FileKey>,
     /// For our unsafely named files, every spelling that has been seen.
     spellings: HashMap<FileKey, Vec<String>>,
-    /// Read only if the checkpoint has such a file.
+    /// The checkpoint's tombstones. They are read only if it adds an unsafely named file.
     tombstones: Option<HashMap<FileKey, String>>,
     read_tombstones: Tombstones,
 }
 
-/// What tells files apart in a column of `add`s or of `remove`s.
+/// The fields that identify a file, in a batch's column of `add`s or of `remove`s.
 pub struct Actions<'a> {
     pub all: &'a StructArray,
     pub path: &'a StringArray,
@@ -71,7 +71,7 @@ impl Replay {
         Self { root, seen: HashSet::default(), spellings: HashMap::default(), tombstones: None, read_tombstones }
     }
 
-    /// Judges a row that holds an `add`, or else a `remove`.
+    /// Decides whether the action in `row` still counts. It is an `add` if `is_add` is set, and otherwise a `remove`.
     pub fn judge(&mut self, actions: &Actions, row: usize, is_add: bool, is_commit: bool) -> Result<Verdict> {
         let path = actions.path.value(row);
         let is_unsafe = paths::is_unsafe(path);

@@ -27,7 +27,7 @@ type Members<'a> = HashMap<Key<'a>, &'a RawValue>;
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Statistics<'a> {
-    /// Deleted rows included.
+    /// The file's number of rows, including those that a deletion vector deletes.
     pub num_records: Option<u64>,
     #[serde(borrow)]
     min_values: Option<Members<'a>>,
@@ -48,9 +48,9 @@ impl<'a> Statistics<'a> {
         json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
-    /// `path` holds physical names.
+    /// What the statistics tell about the column at `path`, which holds physical names.
     pub fn known(&self, path: &[&str], kind: &Type) -> Known {
-        // For lists and maps, some writers count the nulls inside.
+        // Ignore the statistics of lists and maps, since some writers count the nulls inside them.
         if !kind.is_primitive() {
             return Known::NOTHING;
         }
@@ -70,7 +70,7 @@ impl<'a> Statistics<'a> {
         find(&self.null_count, path)?.parse().ok()
     }
 
-    /// The minima, maxima and null counts, under the names that users know.
+    /// The minima, maxima and null counts, keyed by the columns' logical names.
     pub fn labelled(&self, fields: &[Field], mapping: ColumnMapping) -> [Labelled<'a>; 3] {
         [&self.min_values, &self.max_values, &self.null_count].map(|members| {
             members.as_ref().map_or(Labelled::Object(Vec::new()), |members| label(members, fields, mapping))
@@ -93,13 +93,13 @@ fn bound(json: &str, kind: &Type, side: Side) -> Option<Value> {
     Some(match kind {
         Type::Boolean => Value::Int(text.parse::<bool>().ok()?.into()),
         Type::String if side == Side::Min => Value::Bytes(quoted?.trim_end_matches('\u{fffd}').into()),
-        // Only the prefix before the writer's tie-breaker is sure (Java writes half a surrogate pair
-        // as `?`), and no UTF-8 holds the byte 0xff.
+        // Writers cut a maximum and append a high character, so only the prefix before it is reliable. (Java writes
+        // half a surrogate pair as `?`.) The byte 0xff sorts after any UTF-8 that follows the prefix.
         Type::String => Value::Bytes(
             [quoted?.trim_end_matches(['\u{7f}', '\u{fffd}', char::MAX, '?']).as_bytes(), &[0xff]].concat(),
         ),
         Type::Float | Type::Double => {
-            // As much as printing a 32-bit float can lose; a double column may once have been one.
+            // Widen by as much as printing a 32-bit float can lose. A double column may once have been a float.
             let value: f64 = text.parse().ok()?;
             let slack = if value.is_finite() { value.abs() * 1e-6 + f64::from(f32::MIN_POSITIVE) } else { 0.0 };
             Value::Float(if side == Side::Min { value - slack } else { value + slack })
@@ -145,4 +145,40 @@ fn label<'a>(members: &Members<'a>, fields: &[Field], mapping: ColumnMapping) ->
         Some((field.name.clone(), value))
     };
     Labelled::Object(fields.iter().filter_map(member).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_writer_cut_or_rounded_still_bounds_the_true_value() {
+        let decimal = Type::Decimal { precision: 38, scale: 0 };
+        let cases = [
+            (r#""abc""#, Type::String, Value::Bytes("abcdef".into())),
+            (r#""ab\ufffd""#, Type::String, Value::Bytes("ab\u{10000}".into())),
+            (r#""1970-01-01T00:00:01.001Z""#, Type::Timestamp, Value::Int(1_001_999)),
+            ("0.1", Type::Double, Value::Float(0.1f32.into())),
+            ("1.2345678901234567E19", decimal, Value::Int(12_345_678_901_234_567_890)),
+        ];
+        for (json, kind, truth) in cases {
+            let [min, max] = [Side::Min, Side::Max].map(|side| bound(json, &kind, side).unwrap());
+            assert!(min <= truth && truth <= max, "{json}");
+        }
+    }
+
+    #[test]
+    fn whole_numbers_stay_exact_and_nonsense_is_unknown() {
+        assert_eq!(bound("9007199254740993", &Type::Long, Side::Max), Some(Value::Int(9_007_199_254_740_993)));
+        for (json, kind) in [("7", Type::String), (r#""soon""#, Type::Date), ("{}", Type::Long), ("null", Type::Double)]
+        {
+            assert_eq!(bound(json, &kind, Side::Min), None, "{json}");
+        }
+    }
+
+    #[test]
+    fn nested_fields_are_found_by_their_path() {
+        let statistics = Statistics::parse(Some(r#"{"nullCount": {"a": {"b": 4}, "a.b": 5}}"#));
+        assert_eq!([&["a", "b"][..], &["a.b"], &["a"]].map(|path| statistics.nulls(path)), [Some(4), Some(5), None]);
+    }
 }

@@ -15,13 +15,13 @@ use super::{Detail, LoggedFile, Table, diagnose, features};
 /// A leaf column's statistics so far.
 struct Totals<'a> {
     name: String,
-    /// Physical names.
+    /// The physical names that lead to the column.
     path: Vec<&'a str>,
     kind: &'a Type,
     is_partition: bool,
-    /// The lowest and the highest, each with its text.
+    /// The lowest and the highest value, each with its text.
     bounds: [Option<(Value, String)>; 2],
-    /// False once a file with values has given no such bound.
+    /// Whether each bound is known. It is not once a file with values has lacked it.
     bounded: [bool; 2],
     nulls: Option<u64>,
 }

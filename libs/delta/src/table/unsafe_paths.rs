@@ -11,7 +11,7 @@ use super::{Detail, LoggedFile, Table, paths};
 #[derive(Default)]
 pub struct UnsafePaths {
     live: u64,
-    /// Those that another writer meant to remove.
+    /// The files that another writer removed under a different spelling, so that other engines still read them.
     missed: u64,
 }
 

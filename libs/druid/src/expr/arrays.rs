@@ -13,7 +13,7 @@ use crate::vector::any_scalar;
 
 enum Step {
     Key(String),
-    /// From the end if negative.
+    /// An index into an array, counted from the end if it is negative.
     Index(i64),
 }
 

@@ -5,7 +5,7 @@ use deltasplit_common::{Error, Result, names};
 use super::numbers::round_half_up;
 use crate::value::Value;
 
-/// For widths and precisions.
+/// The largest width or precision that a pattern may ask for.
 const MAX_DIGITS: usize = 1000;
 
 pub(super) fn format(pattern: &str, arguments: &[Value]) -> Result<String> {

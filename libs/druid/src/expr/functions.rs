@@ -12,21 +12,22 @@ use super::rows::by_row;
 use crate::value::Value;
 use crate::vector::Vector;
 
-/// Takes one row's arguments, and the current year.
+/// A function's implementation, which takes one row's arguments and the current year.
 type Body = Box<dyn Fn(&[Value], i64) -> Result<Value> + Send + Sync>;
 
+/// How a function's result type is found.
 pub enum Returns {
     Always(Type),
-    /// From the arguments' types.
+    /// Computed from the types of all the arguments.
     Computed(fn(Vec<Type>) -> Type),
-    /// From the first argument's type.
+    /// Found within the first argument's type, as for a JSON path.
     Within(Box<dyn Fn(Type) -> Type + Send + Sync>),
 }
 
 pub struct Function {
     pub returns: Returns,
     name: String,
-    /// A null among this many first arguments makes the result null, and an array there is an error.
+    /// How many leading arguments must be scalars. A null among them makes the result null, and an array is an error.
     strict: usize,
     body: Body,
 }
@@ -38,7 +39,8 @@ pub struct Call<'a> {
     pub arguments: Vec<Option<&'a Value>>,
 }
 
-/// Something costly that is made from some arguments, such as a regex: once if they are literals.
+/// Something costly that is made from a call's arguments, such as a regex. It is made once if they are literals, and
+/// otherwise for each row.
 pub struct Setting<T> {
     from: usize,
     make: fn(&[Value]) -> Result<T>,
@@ -58,6 +60,7 @@ impl<T> Setting<T> {
 }
 
 impl Call<'_> {
+    /// Checks that the number of arguments is within `counts`.
     pub fn takes(&self, counts: RangeInclusive<usize>) -> Result<&Self> {
         let wanted = match (*counts.start(), *counts.end()) {
             _ if counts.contains(&self.arguments.len()) => return Ok(self),
@@ -73,7 +76,8 @@ impl Call<'_> {
         self.arguments.iter().take(range.end).skip(range.start).map(|literal| literal.cloned()).collect()
     }
 
-    /// `make` gets the arguments from `range.start` on, and may look at those in `range`.
+    /// Prepares a `Setting` from the arguments in `range`. `make` is given the arguments from `range.start` on, and
+    /// must look only at those in `range`.
     pub fn setting<T>(&self, range: std::ops::Range<usize>, make: fn(&[Value]) -> Result<T>) -> Result<Setting<T>> {
         let from = range.start.min(self.arguments.len());
         Ok(Setting {
@@ -91,6 +95,7 @@ impl Call<'_> {
         literals.first().map(|name| parse_type(&text(name))).transpose()
     }
 
+    /// Defines a function whose result is always of type `kind`.
     pub fn gives(
         &self,
         kind: Type,
@@ -129,7 +134,7 @@ impl Function {
     }
 }
 
-/// Druid's name for a type.
+/// Parses Druid's name for a type, such as `LONG` or `ARRAY<STRING>`.
 pub fn parse_type(name: &str) -> Result<Type> {
     let array = |element| Type::Array(Box::new(element));
     let scalar = |name: &str| match name {
@@ -150,7 +155,7 @@ pub fn parse_type(name: &str) -> Result<Type> {
     })
 }
 
-/// What does not fit becomes null.
+/// Casts `value` to `kind` as Druid does. A value that cannot be cast becomes null.
 pub fn cast(value: &Value, kind: &Type) -> Value {
     match (value, kind) {
         (Value::Null, _) | (_, Type::Variant) => value.clone(),
@@ -167,7 +172,7 @@ pub fn text(value: &Value) -> Cow<'_, str> {
     value.as_text().unwrap_or_default()
 }
 
-/// An argument that may be left out or null.
+/// The optional argument at position `at`. Returns `None` if it is left out or null.
 pub fn given(arguments: &[Value], at: usize) -> Option<&Value> {
     arguments.get(at).filter(|argument| !argument.is_null())
 }
@@ -180,7 +185,7 @@ pub fn not_scalar(what: &str) -> Error {
     Error::request(format_args!("{what} cannot take an array or an object; use map(), array_offset() or json_value()"))
 }
 
-/// A single value counts as an array of one.
+/// The items of an array. Any other value counts as an array of one.
 pub(super) fn items(value: &Value) -> &[Value] {
     if let Value::List(items) = value { items } else { std::slice::from_ref(value) }
 }

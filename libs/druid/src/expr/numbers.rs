@@ -75,7 +75,7 @@ fn round(value: &Value, digits: i64) -> Result<Value> {
         Value::Long(value) => {
             Ok(Value::Long(((i128::from(*value) + i128::from(value.signum()) * (unit / 2)) / unit * unit) as i64))
         }
-        // Druid goes through a decimal, which has neither.
+        // Druid rounds through a decimal, which has neither NaN nor infinity.
         Value::Double(value) if value.is_nan() => Ok(Value::Double(0.0)),
         Value::Double(value) if value.is_infinite() => Ok(Value::Double(f64::MAX.copysign(*value))),
         Value::Double(value) if digits < 0 => Ok(Value::Double((value / unit as f64).round() * unit as f64 + 0.0)),

@@ -42,7 +42,7 @@ impl Operator {
     pub fn apply(self, left: &Vector, right: &Vector, active: &BooleanBuffer) -> Result<Vector> {
         let len = active.len();
         if let (Some(a), Some(b)) = (left.longs(len), right.longs(len)) {
-            // Making inactive rows null keeps them from failing.
+            // Make the inactive rows null, so that a division by zero in one of them is not an error.
             let nulls =
                 NullBuffer::union(NullBuffer::union(a.nulls(), b.nulls()).as_ref(), Some(&active.clone().into()));
             let pairs = a.values().iter().zip(b.values()).enumerate();

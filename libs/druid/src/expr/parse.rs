@@ -7,7 +7,8 @@ use super::operators::Operator;
 use super::tree::Expr;
 use crate::value::Value;
 
-/// Counts the links of a chain such as `a + b + c` too, since evaluating recurses through them.
+/// The greatest height of an expression's tree. Each link of a chain such as `a + b + c` counts, since evaluation
+/// recurses through them.
 const MAX_DEPTH: usize = 250;
 
 pub(super) fn parse(text: &str) -> Result<Expr> {
@@ -22,7 +23,7 @@ type Tree = (Expr, usize);
 struct Parser<'a> {
     text: &'a str,
     rest: &'a str,
-    /// How deep the parser itself has gone.
+    /// The parser's current depth of recursion.
     open: usize,
 }
 
@@ -75,7 +76,7 @@ impl<'a> Parser<'a> {
         taken
     }
 
-    /// Takes operators that bind at least as tightly as `least`.
+    /// Parses an expression whose operators bind at least as tightly as `least`.
     fn expression(&mut self, least: u8) -> Result<Tree> {
         self.open = limited(self.open + 1)?;
         let (mut left, mut height) = self.operand()?;
@@ -86,7 +87,7 @@ impl<'a> Parser<'a> {
             height = limited(height.max(right_height) + 1)?;
             left = match Operator::from_symbol(symbol) {
                 Some(operator) => Expr::Binary(Box::new(left), operator, Box::new(right)),
-                None => Expr::Logic { left: Box::new(left), decisive: symbol == "||", right: Box::new(right) },
+                None => Expr::Logic { left: Box::new(left), is_or: symbol == "||", right: Box::new(right) },
             };
         }
         self.open -= 1;

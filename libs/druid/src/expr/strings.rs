@@ -9,7 +9,7 @@ use super::functions::{ALL, Call, Function, Setting, given, long, text};
 use crate::pattern::{self, gave_up};
 use crate::value::Value;
 
-/// Keeps a slip in a length from taking the worker's memory.
+/// The longest result of `lpad` and `rpad`, so that a mistyped length cannot exhaust the worker's memory.
 const MAX_PADDED_UNITS: i64 = 1 << 16;
 
 fn units(value: &Value) -> Vec<u16> {
@@ -141,7 +141,7 @@ pub(super) fn find(call: &Call) -> Result<Option<Function>> {
     .map(Some)
 }
 
-/// Java reads `$1x` as group 1 and an x, and has backslash for an escape.
+/// Translates a regex replacement from Java's syntax, in which `$1x` is group 1 and an x, and backslash escapes.
 fn replacement(java: &str, groups: usize) -> String {
     let (mut ours, mut chars) = (String::new(), java.chars().peekable());
     while let Some(c) = chars.next() {

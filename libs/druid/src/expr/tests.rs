@@ -4,7 +4,7 @@ use super::*;
 use crate::value::Value;
 use crate::vector::Vector;
 
-/// On two rows: `n` is 6 and 0, `s` is `a😀b` and null.
+/// Evaluates `text` on two rows, in which `n` is 6 and 0, and `s` is `a😀b` and null.
 fn evaluate(text: &str) -> Result<[Value; 2]> {
     let column = |name: &str, _: &BooleanBuffer| {
         Ok(match name {

@@ -16,7 +16,7 @@ fn pattern_and_zone(arguments: &[Value]) -> Result<(Option<JodaPattern>, Zone)> 
     Ok((given(arguments, 0).map(|pattern| JodaPattern::new(&text(pattern))).transpose()?, zone(arguments, 1)?))
 }
 
-/// Nothing for what is not a time that we can hold.
+/// `value` as a time in milliseconds. Returns `None` if it is not a number within `RANGE`.
 fn millis(value: &Value) -> Option<i64> {
     value.as_long().filter(|millis| RANGE.contains(millis))
 }

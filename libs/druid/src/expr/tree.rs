@@ -11,7 +11,8 @@ use super::types::{common_type, element_type, type_of, widened_type};
 use crate::value::Value;
 use crate::vector::Vector;
 
-/// Each element gets a copy of the columns that a lambda names, which may be long arrays themselves.
+/// How many array elements a lambda is evaluated on at once. Each gets a copy of the columns that the lambda names,
+/// which may be long arrays themselves.
 const ELEMENTS_AT_ONCE: usize = 256;
 pub(super) enum Expr {
     Literal(Value),
@@ -19,10 +20,10 @@ pub(super) enum Expr {
     Negate(Box<Expr>),
     Not(Box<Expr>),
     Binary(Box<Expr>, Operator, Box<Expr>),
-    /// `&&` if `decisive` is false, and `||` if it is true.
+    /// `&&` if `is_or` is false, and `||` if it is true.
     Logic {
         left: Box<Expr>,
-        decisive: bool,
+        is_or: bool,
         right: Box<Expr>,
     },
     /// The result of the first arm whose condition holds, or whose value equals `subject`.
@@ -33,7 +34,7 @@ pub(super) enum Expr {
     },
     Coalesce(Vec<Expr>),
     Call(Function, Vec<Expr>),
-    /// `map`, or `filter` if `keeps`.
+    /// A call of `filter` if `keeps` is set, and otherwise of `map`.
     Lambda {
         keeps: bool,
         parameter: String,
@@ -45,7 +46,7 @@ pub(super) enum Expr {
 /// The rows that an expression is evaluated on.
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
-    /// Gives a column's values in at least these rows.
+    /// Returns the named column, with valid values in at least the rows of the mask.
     pub column: &'a dyn Fn(&str, &BooleanBuffer) -> Result<Vector>,
     pub this_year: i64,
 }
@@ -127,8 +128,8 @@ impl Expr {
             Self::Binary(left, operator, right) => {
                 operator.apply(&left.evaluate(frame, active)?, &right.evaluate(frame, active)?, active)
             }
-            Self::Logic { left, decisive, right } => {
-                let pick = |[yes, no]: [BooleanBuffer; 2]| if *decisive { [yes, no] } else { [no, yes] };
+            Self::Logic { left, is_or, right } => {
+                let pick = |[yes, no]: [BooleanBuffer; 2]| if *is_or { [yes, no] } else { [no, yes] };
                 let [settled, open] = pick(truths(&left.evaluate(frame, active)?, active));
                 let rest = active ^ &settled;
                 let [settles, agrees] = pick(truths(&right.evaluate(frame, &rest)?, &rest));

@@ -13,9 +13,9 @@ use crate::value::Value;
 use crate::vector::Vector;
 
 pub enum Filter {
-    /// `or` if `decisive` is true, and `and` if it is false.
+    /// `or` if `is_or` is true, and `and` if it is false.
     Junction {
-        decisive: bool,
+        is_or: bool,
         operands: Vec<Filter>,
     },
     Not(Box<Filter>),
@@ -33,8 +33,8 @@ impl Filter {
             return Ok([active.clone(), active.clone()]);
         }
         Ok(match self {
-            Self::Junction { decisive, operands } => {
-                let pick = |[yes, no]: [BooleanBuffer; 2]| if *decisive { [yes, no] } else { [no, yes] };
+            Self::Junction { is_or, operands } => {
+                let pick = |[yes, no]: [BooleanBuffer; 2]| if *is_or { [yes, no] } else { [no, yes] };
                 let (mut open, mut unanimous) = (active.clone(), active.clone());
                 for operand in operands {
                     let [settled, agreed] = pick(operand.truths(frame, &open)?);

@@ -12,7 +12,7 @@ use crate::pattern;
 use crate::time::parse_interval;
 use crate::value::Value;
 
-/// Each type, with its keys.
+/// Each type of filter, with the keys that it takes.
 const TYPES: [(&str, &[&str]); 21] = [
     ("selector", &["dimension", "value"]),
     ("in", &["dimension", "values"]),
@@ -53,9 +53,9 @@ impl Filter {
                 if operands.is_empty() {
                     return Err(node.error("\"fields\" needs at least one filter"));
                 }
-                Self::Junction { decisive: kind == "or", operands }
+                Self::Junction { is_or: kind == "or", operands }
             }
-            "true" | "false" => Self::Junction { decisive: kind == "false", operands: Vec::new() },
+            "true" | "false" => Self::Junction { is_or: kind == "false", operands: Vec::new() },
             "not" => Self::Not(inner()?),
             "istrue" => Self::IsTrue(inner()?),
             "isfalse" => Self::IsTrue(Box::new(Self::Not(inner()?))),

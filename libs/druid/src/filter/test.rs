@@ -23,7 +23,7 @@ pub enum Test {
     },
     Like(Pattern),
     Regex(Regex),
-    /// The fragments are in lower case unless case matters.
+    /// Text that contains all the fragments. They are held in lower case unless `case_sensitive` is set.
     Contains {
         fragments: Vec<String>,
         case_sensitive: bool,
@@ -50,11 +50,11 @@ pub struct Bound {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Order {
     Lexicographic,
-    /// Text that is no number comes before all numbers.
+    /// By numeric value. Text that is not a number comes before all numbers.
     Numeric,
-    /// As `range` has it for a numeric type: text that is no number matches nothing.
+    /// The order of a `range` filter on a numeric type. Text that is not a number matches nothing.
     Numbers,
-    /// As `range` has it for `STRING`: text for text, and numbers for numbers.
+    /// The order of a `range` filter on `STRING`: text is compared as text, and numbers as numbers.
     OwnType,
     Alphanumeric,
     Strlen,
@@ -82,12 +82,12 @@ impl Bound {
         Self { text, strict, number }
     }
 
-    /// Where it falls among the integers.
+    /// Where the bound falls among the integers, if it is a number.
     pub fn place(&self) -> Option<Place> {
         self.number.map(|(place, _)| place)
     }
 
-    /// How `value` stands to this bound, if both are numbers.
+    /// How `value` compares with this bound, if both are numbers.
     fn against_number(&self, value: &Value) -> Option<Ordering> {
         let (place, number) = self.number?;
         let exactly = |digits: i128, place: Place| {
@@ -121,7 +121,8 @@ impl Bound {
     }
 }
 
-/// Runs of digits, which order as numbers and before letters, and runs of the rest, in lower case.
+/// The key for alphanumeric order: runs of digits, which sort as numbers and before letters, and runs of other
+/// characters, in lower case.
 fn runs(text: &str) -> Vec<(bool, usize, Vec<u8>)> {
     let lower = text.to_lowercase();
     let run = |run: &[u8]| match run.iter().position(|byte| *byte != b'0').unwrap_or(run.len()) {
@@ -131,7 +132,8 @@ fn runs(text: &str) -> Vec<(bool, usize, Vec<u8>)> {
     lower.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(run).collect()
 }
 
-/// Maven's order: by the numbers, then with a prerelease before its release and any other suffix after.
+/// The key for Maven's order of versions: by the numbers, then with a prerelease before its release and any other
+/// suffix after.
 fn version(text: &str) -> impl Ord + use<> {
     const PRERELEASES: [&str; 6] = ["alpha", "beta", "milestone", "cr", "rc", "snapshot"];
     let (numbers, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
@@ -142,7 +144,7 @@ fn version(text: &str) -> impl Ord + use<> {
 }
 
 impl Test {
-    /// Nothing if the outcome is unknown.
+    /// Whether `value` passes the test. Returns `None` if the outcome is unknown, as it mostly is for null.
     pub fn of(&self, value: &Value) -> Result<Option<bool>> {
         Ok(Some(match (self, value) {
             (Self::EqualsArray(wanted), Value::List(items)) => {

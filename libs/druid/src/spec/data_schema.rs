@@ -25,9 +25,9 @@ pub struct DataSchema {
     pub(crate) filter: Option<Filter>,
     pub(crate) metrics: Vec<Metric>,
     pub(crate) query_granularity: Granularity,
-    /// Nothing if the intervals themselves are the chunks.
+    /// The size of the time chunks. It is `None` if the intervals themselves are the chunks.
     pub(crate) segment_granularity: Option<Granularity>,
-    /// Widened to whole chunks, in order, and apart.
+    /// The spec's intervals, widened to whole chunks, sorted, and without overlaps.
     pub(crate) intervals: Vec<Range<i64>>,
     pub(crate) granularity_json: Option<Json>,
     transforms: HashMap<String, Expression>,
@@ -111,7 +111,7 @@ impl DataSchema {
         } else if node.flag("includeAllDimensions")? || self.dimensions.is_empty() {
             self.discovery = Some(Discovery::Strings);
         }
-        // Listing it only says where it sorts in a segment.
+        // Listing `__time` as a dimension only says where it sorts in a segment.
         self.dimensions.retain(|dimension| dimension.name != TIME);
         Ok(())
     }
@@ -218,7 +218,7 @@ impl DataSchema {
             .collect()
     }
 
-    /// What is legal with this table, but unlikely to be meant.
+    /// Warnings about what the spec may legally do with this table, but is unlikely to mean.
     pub fn warnings(&self, table: &Schema) -> Vec<String> {
         let columns = || table.fields.iter().map(|field| field.name.as_str());
         let mut absent: Vec<_> =

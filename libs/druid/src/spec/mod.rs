@@ -42,22 +42,22 @@ const SEGMENT_TUNING: [&str; 26] = [
     "forceExtendableShardSpecs",
     "buildV9Directly",
 ];
-/// A job's record has room for no more.
+/// The most parse errors that are saved, since a job's record has room for no more.
 const MAX_SAVED_PARSE_ERRORS: u64 = 100;
 
 pub struct Spec {
-    /// Without comments or trailing commas.
+    /// The spec's text, without comments or trailing commas.
     pub json: String,
     pub id: Option<String>,
     pub input: InputSource,
-    /// Nothing for a bare input source, which is a plain scan.
+    /// The `dataSchema`. It is `None` for a bare input source, which is a plain scan.
     pub data: Option<DataSchema>,
     pub tuning: Tuning,
     pub warnings: Vec<String>,
 }
 
 pub struct InputSource {
-    /// As written.
+    /// The `tablePath`, as it was written.
     pub table: String,
     pub filter_json: Option<String>,
     pub version: Option<u64>,
@@ -80,7 +80,7 @@ impl Spec {
         Self::parse_for(text, false)
     }
 
-    /// A sampler's spec needs no `dataSchema`.
+    /// Like `parse`, but with `sampling` set the spec needs no `dataSchema`.
     pub fn parse_for(text: &str, sampling: bool) -> Result<Self> {
         let strict = json::strict(text)?;
         let (document, notes): (Json, _) = (json::parse_strict(&strict)?, Notes::default());
@@ -141,7 +141,7 @@ impl Spec {
         read.version = read.version.or(self.input.version);
         read.filter_json = match (read.filter_json, self.input.filter_json.clone()) {
             (Some(given), Some(ours)) => {
-                // On its own first, so that it cannot close our list and add to it.
+                // Parse the given filter on its own first, so that it cannot close our list and add to it.
                 json::parse_strict::<&RawValue>(&given)
                     .map_err(|_| Error::request(format_args!("{FILTER} is not valid JSON")))?;
                 Some(format!(r#"{{"type":"and","filters":[{ours},{given}]}}"#))

@@ -28,7 +28,7 @@ const SIMPLE: [(&str, &str); 14] = [
 #[derive(Clone, Debug)]
 pub enum Granularity {
     All,
-    /// `none` is one millisecond.
+    /// Buckets of a fixed length, counted from `origin`. Druid's `none` is one millisecond.
     Fixed {
         millis: i64,
         origin: i64,
@@ -91,7 +91,7 @@ impl Granularity {
             ));
         }
         let on_boundaries = period.is_one_unit && origin.is_none();
-        // 1970 began on a Thursday.
+        // 1970 began on a Thursday, so weeks start from the Monday three days before.
         let start =
             DateTime::UNIX_EPOCH.naive_utc() - TimeDelta::days(if on_boundaries && period.days == 7 { 3 } else { 0 });
         let origin = origin.unwrap_or_else(|| zone.instant_or_later(start)).clamp(RANGE.start, RANGE.end);
@@ -128,7 +128,8 @@ impl Granularity {
         }
     }
 
-    /// Gives each time's bucket start. Neighbouring rows tend to share a bucket, so the last is kept.
+    /// Returns a function that floors a time to its bucket's start. It remembers the last bucket, since neighbouring
+    /// rows tend to share one.
     pub fn floorer(&self) -> impl FnMut(i64) -> i64 {
         let mut last = 0..0;
         move |at| {

@@ -7,12 +7,12 @@ use deltasplit_common::{Error, Result, names};
 
 use super::{Period, Scanner, Zone};
 
-/// With `T` between the date and the time. Without an offset it is in `zone`.
+/// Parses an ISO time, with `T` between the date and the time, into milliseconds. Without an offset it is in `zone`.
 pub fn parse_iso(text: &str, zone: &Zone) -> Option<i64> {
     parse(text, &['T', 't'], zone)
 }
 
-/// With `T` or one space.
+/// Like `parse_iso`, but one space may stand in for the `T`.
 pub fn parse_lenient(text: &str, zone: &Zone) -> Option<i64> {
     parse(text, &['T', 't', ' '], zone)
 }
@@ -53,7 +53,7 @@ fn date(scanner: &mut Scanner) -> Option<NaiveDate> {
     NaiveDate::from_ymd_opt(year, scanner.number(2)? as u32, day(scanner, 2)? as u32)
 }
 
-/// The last unit that is given may have a fraction.
+/// Reads a time of day as milliseconds. The last unit that is given may have a fraction.
 fn time_of_day(scanner: &mut Scanner) -> Option<i64> {
     let mut millis = 0;
     for (unit, below) in [(3_600_000, 24), (60_000, 60), (1000, 60)] {
@@ -68,7 +68,7 @@ fn time_of_day(scanner: &mut Scanner) -> Option<i64> {
     Some(millis)
 }
 
-/// `start/end`, `start/period` or `period/end`, half open.
+/// Parses `start/end`, `start/period` or `period/end` into a half-open range of milliseconds.
 pub fn parse_interval(text: &str) -> Result<Range<i64>> {
     let utc = Zone::default();
     // Druid spells "all time" with years that no calendar of ours reaches.

@@ -95,15 +95,15 @@ impl JodaPattern {
         if tokens.is_empty() { Err(invalid("it is empty".to_owned())) } else { Ok(Self(tokens)) }
     }
 
-    /// All of `text` must match. A two-digit year is within 80 years before `this_year` and 20 after.
+    /// Parses all of `text` into milliseconds. A two-digit year lies within 80 years before `this_year` and 20 after.
     pub fn parse(&self, text: &str, zone: &Zone, this_year: i64) -> Option<i64> {
         let (mut scanner, mut parts) = (Scanner(text), Parts::default());
         for (index, token) in self.0.iter().enumerate() {
             match token {
                 Token::Literal(literal) => scanner.eat_word(literal).then_some(())?,
                 Token::Field(letter, count) => {
-                    let crowded = self.0.get(index + 1).is_some_and(Token::is_number);
-                    parts.read(*letter, *count, crowded, this_year, &mut scanner)?;
+                    let is_followed_by_number = self.0.get(index + 1).is_some_and(Token::is_number);
+                    parts.read(*letter, *count, is_followed_by_number, this_year, &mut scanner)?;
                 }
             }
         }
@@ -161,8 +161,15 @@ impl JodaPattern {
 }
 
 impl Parts {
-    /// `crowded` says that another number follows at once, so this one has just `count` digits.
-    fn read(&mut self, letter: char, count: usize, crowded: bool, this_year: i64, scanner: &mut Scanner) -> Option<()> {
+    /// Reads one field. `is_followed_by_number` says that another number follows at once, so a year has just `count` digits.
+    fn read(
+        &mut self,
+        letter: char,
+        count: usize,
+        is_followed_by_number: bool,
+        this_year: i64,
+        scanner: &mut Scanner,
+    ) -> Option<()> {
         let mut within = |digits: usize, least: i64, most: i64| {
             scanner.number(digits).filter(|number| (least..=most).contains(number))
         };
@@ -180,8 +187,8 @@ impl Parts {
             's' => self.millis += within(2, 0, 59)? * 1000,
             'S' => self.millis += scanner.fraction(count, 1000)?,
             'y' | 'Y' | 'x' => {
-                let short = count == 2 && (crowded || scanner.digits_ahead() == 2);
-                let (year, earliest) = (scanner.signed(if crowded { count } else { 9 })?, this_year - 80);
+                let short = count == 2 && (is_followed_by_number || scanner.digits_ahead() == 2);
+                let (year, earliest) = (scanner.signed(if is_followed_by_number { count } else { 9 })?, this_year - 80);
                 let year = Some(if short { earliest + (year - earliest).rem_euclid(100) } else { year });
                 *(if letter == 'x' { &mut self.week_year } else { &mut self.year }) = year;
             }
@@ -226,7 +233,7 @@ impl Parts {
     }
 }
 
-/// Counts from 1.
+/// Reads one of `names`, whole or as its first three letters, and returns its position counted from 1.
 fn named(names: &[&str], scanner: &mut Scanner) -> Option<i64> {
     names.iter().position(|name| scanner.eat_word(name) || scanner.eat_word(&name[..3])).map(|index| index as i64 + 1)
 }

@@ -13,7 +13,7 @@ pub use joda::JodaPattern;
 pub use period::Period;
 
 pub const DAY: i64 = 86_400_000;
-/// About 250,000 years each way, which chrono's dates and Arrow's microseconds both hold.
+/// The times that we handle: about 250,000 years each way, which chrono's dates and Arrow's microseconds both hold.
 pub const RANGE: std::ops::Range<i64> = -8_000_000_000_000_000..8_000_000_000_000_000;
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +39,7 @@ impl Zone {
         self.0.is_none()
     }
 
-    /// In milliseconds, at an instant.
+    /// The zone's offset from UTC at the instant `millis`, in milliseconds.
     pub fn offset(&self, millis: i64) -> i64 {
         let at = self.0.as_ref().zip(DateTime::from_timestamp_millis(millis));
         at.map_or(0, |((_, zone), at)| {
@@ -51,7 +51,8 @@ impl Zone {
         DateTime::from_timestamp_millis(millis.checked_add(self.offset(millis))?).map(|local| local.naive_utc())
     }
 
-    /// A time that comes twice is the first. One that the clocks skip is nothing.
+    /// The instant of a local time. A time that occurs twice gives the first, and one that the clocks skip gives
+    /// `None`.
     pub fn instant(&self, local: NaiveDateTime) -> Option<i64> {
         match self.0.as_ref().map(|(_, zone)| zone.from_local_datetime(&local)) {
             None => Some(local.and_utc().timestamp_millis()),
@@ -77,7 +78,7 @@ impl Scanner<'_> {
         Some(found)
     }
 
-    /// In any case.
+    /// Consumes `word` if it comes next, in any letter case, and returns whether it did.
     fn eat_word(&mut self, word: &str) -> bool {
         let found = self.0.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
         if found {
@@ -90,7 +91,7 @@ impl Scanner<'_> {
         self.0.bytes().take_while(u8::is_ascii_digit).count()
     }
 
-    /// One to `most` digits.
+    /// Reads a number of one to `most` digits.
     fn number(&mut self, most: usize) -> Option<i64> {
         let (digits, rest) = self.0.split_at(self.digits_ahead().min(most).min(18));
         self.0 = rest;
@@ -102,7 +103,7 @@ impl Scanner<'_> {
         self.number(most).map(|number| if negative { -number } else { number })
     }
 
-    /// One to `most` digits after a point, as that part of `unit`, cut.
+    /// Reads one to `most` digits that follow a decimal point, and returns that fraction of `unit`, rounded down.
     fn fraction(&mut self, most: usize, unit: i64) -> Option<i64> {
         let count = self.digits_ahead().min(most).min(18);
         Some((i128::from(self.number(count)?) * i128::from(unit) / 10i128.pow(count as u32)) as i64)

@@ -10,7 +10,7 @@ pub struct Period {
     pub months: i64,
     pub days: i64,
     pub millis: i64,
-    /// Whether it was written as one of one unit, such as `P1W` and unlike `P7D`.
+    /// Whether it was written as exactly one unit, as `P1W` is and `P7D` is not.
     pub is_one_unit: bool,
 }
 
@@ -46,7 +46,8 @@ impl Period {
         (1..=7).contains(&units.len()).then_some(period)
     }
 
-    /// Months and days move the date on the wall; the rest moves the instant.
+    /// Adds the period to `millis`, `times` times. Months and days move the local date in `zone`, and the rest moves
+    /// the instant.
     pub fn add(&self, millis: i64, times: i64, zone: &Zone) -> Option<i64> {
         let mut moved = millis;
         if (self.months != 0 || self.days != 0) && times != 0 {

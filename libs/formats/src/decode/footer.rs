@@ -11,10 +11,10 @@ use parquet::file::metadata::{
 
 use super::thrift::{Expected, Reader};
 
-/// The footer's length and the magic number.
+/// The bytes after the footer: its length and the magic number.
 pub const TAIL_BYTES: u64 = 8;
 
-/// The structs of `parquet.thrift`, as far as writers have put fields of their own into them.
+/// The field types of those structs in `parquet.thrift` into which some writers have put fields of their own.
 mod layout {
     use super::Expected::{self, Binary, Bool, I16, I32, I64, List, Struct};
 
@@ -55,7 +55,7 @@ pub fn decode(footer: &[u8], with_statistics: bool) -> Result<ParquetMetaData> {
     let decode = |footer: &[u8]| -> Result<_> {
         Ok(catch_damage(|| ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&options)))??)
     };
-    // Thrift's own readers pass over a field whose type is not the one they know. The parquet crate does not.
+    // Thrift's own readers skip a field of an unexpected type, but the parquet crate fails. So retry without those.
     let metadata = decode(footer).or_else(|error| {
         let mut known = Vec::new();
         Reader(footer).copy_expected(&layout::FILE, &mut known).and_then(|()| decode(&known).ok()).ok_or(error)

@@ -4,7 +4,7 @@
 
 const MAX_DEPTH: usize = 16;
 
-/// Every method gives nothing if the bytes are damaged or end early.
+/// Reads values off the front of a slice. Every method returns `None` if the bytes are damaged or end early.
 pub struct Reader<'a>(pub &'a [u8]);
 
 /// A struct's fields 0 to 8, where those are numbers or booleans.
@@ -18,7 +18,7 @@ pub enum Expected {
     I64,
     Binary,
     List(&'static Expected),
-    /// The fields from 1 on. Any further ones are taken as they come.
+    /// The types of a struct's fields from 1 on. Any further fields may have any type.
     Struct(&'static [Expected]),
 }
 
@@ -39,7 +39,7 @@ impl Reader<'_> {
             id = if head < 0x10 { self.signed()? } else { id.checked_add((head >> 4).into())? };
             let (kind, before) = (head & 0xf, out.len());
             let field = fields.get((id as usize).wrapping_sub(1));
-            // The long form of a field's head does not depend on the field before it.
+            // Write the field's id in the long form, which does not depend on the field before: that may be left out.
             out.push(kind);
             let mut zigzag = (id << 1 ^ id >> 31) as u32;
             while zigzag >= 0x80 {
@@ -99,7 +99,7 @@ impl Reader<'_> {
         Some(numbers)
     }
 
-    /// A varint, as Parquet's encodings have them too.
+    /// Reads an unsigned varint, which Parquet's own encodings use too.
     #[inline]
     pub fn unsigned(&mut self) -> Option<u64> {
         let mut value = 0;
@@ -119,7 +119,7 @@ impl Reader<'_> {
         Some((zigzag >> 1) as i32 ^ -((zigzag & 1) as i32))
     }
 
-    /// A boolean field has nothing to skip, so one that comes here is an item of a list.
+    /// Skips a value of type `kind`. A boolean here is an item of a list, since a boolean field has no bytes to skip.
     fn skip(&mut self, kind: u8, depth: usize) -> Option<()> {
         let len = match kind {
             _ if depth > MAX_DEPTH => return None,

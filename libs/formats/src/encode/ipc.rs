@@ -13,7 +13,8 @@ use deltasplit_common::Result;
 use deltasplit_proto::Compression;
 
 pub(super) const END: &[u8] = &[0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
-/// Announces 64 bytes and brings 4. Readers take a stream that merely stops for a whole one.
+/// A message that announces 64 bytes and has only 4, so that readers fail. They would take a stream that merely stops
+/// for a complete one.
 pub(super) const TRUNCATED_MESSAGE: &[u8] = &[0xff, 0xff, 0xff, 0xff, 64, 0, 0, 0, 0, 0, 0, 0];
 
 pub struct IpcEncoder {
@@ -30,7 +31,7 @@ impl IpcEncoder {
         };
         let options = IpcWriteOptions::default().try_with_compression(codec)?;
         let mut encoder = StreamEncoder::try_new_with_options(schema, options)?;
-        // The encoder puts the schema before its first batch, and we want batches alone.
+        // The encoder writes the schema before its first batch. Discard that here, so that later batches come alone.
         encoder.encode(&RecordBatch::new_empty(schema.clone()))?;
         Ok(Self { header: encode_schema(schema)?, encoder })
     }
@@ -39,7 +40,7 @@ impl IpcEncoder {
         self.header.clone()
     }
 
-    /// Shares the batch's buffers instead of copying them.
+    /// Appends the batch's message to `out`, sharing its buffers instead of copying them.
     pub(super) fn encode(&mut self, batch: &RecordBatch, out: &mut Vec<Bytes>) -> Result<()> {
         out.extend(self.encoder.encode(&compact(batch)?)?.into_iter().map(Bytes::from));
         Ok(())
@@ -54,7 +55,7 @@ pub fn decode_schema(message: &[u8]) -> Result<SchemaRef> {
     Ok(StreamReader::try_new(message, None)?.schema())
 }
 
-/// Parts one encoded message into its metadata and its body, as Flight sends them.
+/// Splits one encoded message into its metadata and its body, as Flight sends them.
 pub fn unframe(pieces: &[Bytes]) -> (Bytes, Bytes) {
     let mut message = Bytes::from(pieces.concat());
     let length = message.get_u64_le() >> 32;
@@ -85,7 +86,7 @@ impl IpcDecoder {
     }
 }
 
-/// Lets go of the parts of Parquet pages that a batch's string views keep alive but do not use.
+/// Copies the strings of a batch whose views keep large Parquet pages alive but use little of them.
 pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     let columns = batch.columns().iter().map(compact_array).collect::<Result<_>>()?;
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

@@ -56,12 +56,12 @@ impl Encoder {
         Ok(())
     }
 
-    /// What ends whole output.
+    /// The bytes that end a complete output.
     pub fn trailer(&self) -> &'static [u8] {
         if matches!(self, Self::Arrow(_)) { ipc::END } else { b"" }
     }
 
-    /// What ends failed output so that its reader fails too, where the format allows that.
+    /// The bytes that end a failed output so that its reader fails too, where the format allows that.
     pub fn broken_trailer(&self) -> &'static [u8] {
         if matches!(self, Self::Arrow(_)) { ipc::TRUNCATED_MESSAGE } else { b"" }
     }

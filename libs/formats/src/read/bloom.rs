@@ -1,6 +1,6 @@
 //! Rules out row groups whose bloom filters lack every value that an `=` or an `IN` asks for.
 //!
-//! Filters only save work, so one that makes no sense is left out.
+//! Bloom filters only save work, so a damaged one is ignored.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -19,7 +19,7 @@ use super::layout::Shape;
 use super::scan::FileContext;
 use crate::decode::thrift::Reader;
 
-/// With more, a false positive is all but certain.
+/// A longer `IN` list is not checked, since a false positive would be all but certain.
 const MAX_VALUES: usize = 1000;
 const MAX_FILTER_BYTES: u64 = 16 << 20;
 const HEADER_BYTES: u64 = 32;
@@ -80,7 +80,8 @@ fn without(predicate: &Predicate, are_absent: &mut impl FnMut(&Column, &[Value])
     if are_absent(column, values) { Predicate::constant(false) } else { predicate.clone() }
 }
 
-/// Only a column that is stored just as the table has it, since a filter knows the stored values.
+/// The leaf whose bloom filter can answer for `column`. A filter holds the stored values, so there is one only if those
+/// need no conversion.
 fn leaf_of(context: &FileContext, column: &Column) -> Option<usize> {
     let Shape::Leaf(leaf) = context.layout.shape(column)? else { return None };
     let may_be_rebased =
@@ -88,7 +89,8 @@ fn leaf_of(context: &FileContext, column: &Column) -> Option<usize> {
     (leaf.decoded == column.kind.arrow_type() && !may_be_rebased && column.char_length.is_none()).then_some(leaf.index)
 }
 
-/// Nothing where equal values can differ in their bytes, as floats do.
+/// Whether the filter may hold `value`. Returns `None` if it cannot tell, as for floats, whose equal values can differ
+/// in their bytes.
 fn may_hold(filter: &Sbbf, value: &Value, physical: Physical) -> Option<bool> {
     match (value, physical) {
         (Value::Int(value), Physical::INT32) => Some(filter.check(&i32::try_from(*value).ok()?)),
@@ -98,7 +100,7 @@ fn may_hold(filter: &Sbbf, value: &Value, physical: Physical) -> Option<bool> {
     }
 }
 
-/// Older writers leave the length to the filter's header.
+/// The byte range of a bloom filter. Older writers give no `len` in the footer, so then its header is read.
 async fn locate(context: &FileContext, start: u64, len: Option<i32>) -> Result<Option<Range<u64>>> {
     let within = |len: u64| Some(start..start.checked_add(len)?).filter(|range| range.end <= context.source.len());
     let (None, Some(header)) = (len, within(HEADER_BYTES)) else {

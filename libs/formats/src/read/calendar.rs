@@ -16,7 +16,7 @@ const WINTER_AND_SUMMER_SECONDS: [i64; 2] = [1_579_046_400, 1_594_771_200];
 
 /// Which of a file's values are in the hybrid calendar.
 #[derive(Clone, Copy, Default)]
-pub struct Hybrid {
+pub struct LegacyCalendar {
     annotated: bool,
     int96: bool,
     zone: Zone,
@@ -25,10 +25,10 @@ pub struct Hybrid {
 /// The time zone of the session that wrote a file.
 #[derive(Clone, Copy, Default)]
 enum Zone {
-    /// Also for a file that names none, since our sessions are in UTC.
+    /// UTC is also assumed for a file that names no zone, since our sessions are in UTC.
     #[default]
     Utc,
-    /// With the standard offset that the old calendar assumes for all early times, in seconds.
+    /// A known zone, with the standard offset in seconds that the old calendar assumes for all early times.
     Named(Tz, i64),
     Unknown,
 }
@@ -64,7 +64,7 @@ const JAVA_ALIASES: [(&str, &str); 7] = [
     ("JST", "Asia/Tokyo"),
 ];
 
-impl Hybrid {
+impl LegacyCalendar {
     pub fn of(file: &FileMetaData) -> Self {
         let entry = |key: &str| file.key_value_metadata()?.iter().find(|entry| entry.key == key);
         let spark = entry("org.apache.spark.version").and_then(|entry| {

@@ -25,7 +25,7 @@ pub struct LeafChunks {
     pub metadata: Arc<ParquetMetaData>,
     pub group: usize,
     pub first_leaf: usize,
-    /// By the file's numbers.
+    /// Each leaf's chunk, with the leaf's number in the file.
     pub leaves: Vec<(usize, LeafChunk)>,
     pub meter: Arc<WindowMeter>,
 }
@@ -58,7 +58,8 @@ impl ColumnReader {
         FlatReader::new(chunk, &leaf.decoded, || self.chunks.pages(leaf.index).ok())
     }
 
-    /// `remaining` starts with `window`, and holds every row that may be asked for later.
+    /// Decodes the rows in `window`. `remaining` must start with `window`, and hold every row that may be asked for
+    /// later.
     pub fn read(
         &mut self,
         stored: &StoredColumn,

@@ -11,11 +11,11 @@ use deltasplit_common::value::{MICROS_PER_DAY, Value};
 use deltasplit_common::{Error, Result};
 use parquet::variant::{VariantArray, unshred_variant};
 
-use super::calendar::{self, Hybrid};
+use super::calendar::{self, LegacyCalendar};
 use super::layout::{Leaf, Shape};
 
-/// `target` is the table's type in Arrow's terms.
-pub fn conform(array: &ArrayRef, shape: &Shape, target: &DataType, hybrid: Hybrid) -> Result<ArrayRef> {
+/// Converts an array as the file stores it to `target`, which is the table's type in Arrow's terms.
+pub fn conform(array: &ArrayRef, shape: &Shape, target: &DataType, hybrid: LegacyCalendar) -> Result<ArrayRef> {
     Ok(match (shape, target) {
         (Shape::Void, _) => new_null_array(target, array.len()),
         (Shape::Leaf(leaf), _) => conform_leaf(array, leaf, target, hybrid)?,
@@ -35,21 +35,23 @@ pub fn conform(array: &ArrayRef, shape: &Shape, target: &DataType, hybrid: Hybri
             Arc::new(ListArray::try_new(element.clone(), list.offsets().clone(), values, list.nulls().cloned())?)
         }
         (Shape::Map(key, value), DataType::Map(entry, _)) => {
-            let (map, DataType::Struct(pair)) = (array.as_map(), entry.data_type()) else { return Err(misfit()) };
+            let (map, DataType::Struct(pair)) = (array.as_map(), entry.data_type()) else {
+                return Err(type_mismatch());
+            };
             let keys = conform(map.keys(), key, pair[0].data_type(), hybrid)?;
             let values = conform(map.values(), value, pair[1].data_type(), hybrid)?;
             let entries = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
             Arc::new(MapArray::try_new(entry.clone(), map.offsets().clone(), entries, map.nulls().cloned(), false)?)
         }
-        _ => return Err(misfit()),
+        _ => return Err(type_mismatch()),
     })
 }
 
-fn misfit() -> Error {
+fn type_mismatch() -> Error {
     Error::internal("a column's layout does not fit its type")
 }
 
-fn conform_leaf(array: &ArrayRef, leaf: &Leaf, target: &DataType, hybrid: Hybrid) -> Result<ArrayRef> {
+fn conform_leaf(array: &ArrayRef, leaf: &Leaf, target: &DataType, hybrid: LegacyCalendar) -> Result<ArrayRef> {
     type Micros = TimestampMicrosecondType;
     let overflow = || Error::table("a timestamp is out of range");
     let mut array = array.clone();
@@ -73,7 +75,7 @@ fn conform_leaf(array: &ArrayRef, leaf: &Leaf, target: &DataType, hybrid: Hybrid
         DataType::Timestamp(TimeUnit::Nanosecond, _) => {
             array.as_primitive::<TimestampNanosecondType>().unary(|nanos| nanos.div_euclid(1000))
         }
-        _ => array.as_primitive_opt::<Micros>().ok_or_else(misfit)?.clone(),
+        _ => array.as_primitive_opt::<Micros>().ok_or_else(type_mismatch)?.clone(),
     };
     // Spark never rebases a timestamp without a zone.
     let rebase = zone.is_some() && hybrid.applies(leaf.is_int96);
@@ -81,7 +83,7 @@ fn conform_leaf(array: &ArrayRef, leaf: &Leaf, target: &DataType, hybrid: Hybrid
     Ok(Arc::new(micros.with_timezone_opt(zone.clone())))
 }
 
-/// Spark does not check its strings, and shows bytes that are not UTF-8 as U+FFFD.
+/// Takes bytes as strings. Spark does not check its strings, and shows bytes that are not UTF-8 as U+FFFD, as we do.
 fn as_text(bytes: &BinaryViewArray) -> StringViewArray {
     const HIGH_BITS: u128 = u128::from_le_bytes([0x80; 16]) << 32;
     let is_text = |(row, view): (usize, &u128)| {
@@ -95,7 +97,7 @@ fn as_text(bytes: &BinaryViewArray) -> StringViewArray {
     bytes.iter().map(|value| value.map(String::from_utf8_lossy)).collect()
 }
 
-/// A decimal's bytes can hold more digits than its type allows, and nothing that decodes them looks.
+/// Refuses decimals with more digits than their type allows. Their bytes can hold those, and no decoder checks.
 fn check_digits(decimals: &Decimal128Array, precision: u8) -> Result<()> {
     let most = 10i128.pow(precision.min(38).into()) - 1;
     let is_beyond = |digits: i128| digits.wrapping_add(most) as u128 > 2 * most as u128;
@@ -106,7 +108,7 @@ fn check_digits(decimals: &Decimal128Array, precision: u8) -> Result<()> {
     Ok(())
 }
 
-/// By default a cast turns what does not fit into null.
+/// A cast that fails on a value that does not fit, where Arrow's default would make it null.
 fn checked_cast(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
@@ -121,7 +123,7 @@ fn conform_variant(array: &ArrayRef, fields: &Fields) -> Result<ArrayRef> {
     )?))
 }
 
-/// `value`, which must fit `kind`, `len` times over.
+/// An array of `len` copies of `value`, which must fit `kind`.
 pub fn constant(value: Option<&Value>, kind: &Type, len: usize) -> Result<ArrayRef> {
     fn repeat<T: ArrowPrimitiveType>(value: T::Native, kind: &Type, len: usize) -> ArrayRef {
         Arc::new(PrimitiveArray::<T>::from_value(value, len).with_data_type(kind.arrow_type()))

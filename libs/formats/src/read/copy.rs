@@ -21,11 +21,11 @@ use crate::encode::parquet::EncodedChunk;
 
 /// Smaller row groups are better merged with their neighbours.
 const MIN_BYTES: u64 = 512 << 10;
-/// A chunk is held whole while it is copied.
+/// The largest chunk that is copied, since it is held whole in memory meanwhile.
 const MAX_CHUNK_BYTES: i64 = 64 << 20;
 
 /// The output's columns in order, each read when it is asked for.
-pub type Chunks<'a> = &'a mut dyn Iterator<Item = Result<EncodedChunk>>;
+pub type ColumnChunks<'a> = &'a mut dyn Iterator<Item = Result<EncodedChunk>>;
 
 impl CopyTarget {
     /// The file's leaf for each of the output's columns, if the row group can be copied.

@@ -7,10 +7,10 @@ use arrow::buffer::BooleanBuffer;
 use deltasplit_common::{Error, Result};
 use roaring::RoaringTreemap;
 
-/// Rows are known by their positions in the whole file.
+/// The rows of a file that are not to be read, by their positions in the whole file.
 pub struct DeletedRows {
     listed: RoaringTreemap,
-    /// Whether it is the rows that are not listed that are hidden.
+    /// If set, `listed` holds the only rows to read, and not those to leave out.
     inverted: bool,
 }
 
@@ -32,7 +32,7 @@ impl DeletedRows {
         }
     }
 
-    /// Which of `rows` are left, or nothing if all are.
+    /// A mask of those of `rows` that are to be read. Returns `None` if none of them is deleted.
     pub(super) fn live(&self, rows: Range<u64>) -> Option<BooleanBuffer> {
         let mut listed = self.listed.iter();
         listed.advance_to(rows.start);

@@ -14,8 +14,8 @@ use deltasplit_storage as storage;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::page_index::index_reader::{decode_column_index, decode_offset_index};
 
-use super::calendar::Hybrid;
-use super::copy::Chunks;
+use super::calendar::LegacyCalendar;
+use super::copy::ColumnChunks;
 use super::deleted::DeletedRows;
 use super::group::{GroupPlan, GroupReader};
 use super::layout::Layout;
@@ -24,6 +24,7 @@ use super::scan::{FileContext, Scan};
 use super::source::Source;
 use super::{bloom, footer};
 
+/// One data file that is being read, with the plans of the row groups that are still to come.
 pub struct OpenFile {
     context: FileContext,
     waiting: VecDeque<GroupPlan>,
@@ -34,7 +35,7 @@ pub struct OpenFile {
 }
 
 impl OpenFile {
-    /// Opens the scan's file number `index`. The rows that are `deleted` are fetched while the footer is.
+    /// Opens the scan's file number `index`, to read from `from_row` on. `deleted` is awaited alongside the footer.
     pub async fn open(
         scan: Arc<Scan>,
         index: usize,
@@ -52,7 +53,7 @@ impl OpenFile {
         let ((source, metadata), deleted) = futures::try_join!(footer, deleted)?;
         let context = FileContext {
             layout: layout_of(&scan, &metadata)?,
-            hybrid: Hybrid::of(metadata.file_metadata()),
+            hybrid: LegacyCalendar::of(metadata.file_metadata()),
             constants: constants_of(&scan, file)?,
             scan: scan.clone(),
             source,
@@ -84,8 +85,9 @@ impl OpenFile {
         Ok(Some((batch, rows.end)))
     }
 
-    /// Hands the next row group to `write` as it is stored, if it can go that way. Returns its place in the file.
-    pub fn copy_group(&mut self, write: impl FnOnce(Chunks, u64) -> Result<()>) -> Result<Option<Range<u64>>> {
+    /// Passes the next row group to `write` undecoded, and returns its rows' positions in the file. Returns `None` if
+    /// it cannot be copied.
+    pub fn copy_group(&mut self, write: impl FnOnce(ColumnChunks, u64) -> Result<()>) -> Result<Option<Range<u64>>> {
         let scan = self.context.scan.clone();
         let next = scan.copy_to.as_ref().zip(self.waiting.front()).filter(|_| self.current.is_none());
         let Some((target, leaves)) =
@@ -180,7 +182,8 @@ async fn plan_groups(context: &FileContext, file: &ScanFile, from_row: u64) -> R
     Ok(plans.into_iter().filter(|plan| plan.row_count() > 0).collect())
 }
 
-/// Each row group belongs to exactly one of the ranges that a file is cut into.
+/// Whether the split's range of `file` holds the row group's midpoint. So each row group belongs to exactly one of the
+/// ranges that a file is cut into.
 fn owns(file: &ScanFile, group: &RowGroupMetaData) -> bool {
     let Some(range) = file.range else { return true };
     let start = group.columns().first().map_or(0, |column| column.byte_range().0);
@@ -189,8 +192,8 @@ fn owns(file: &ScanFile, group: &RowGroupMetaData) -> bool {
     (range.start..range.end).contains(&midpoint)
 }
 
-/// Fetches the indexes of the row groups that still have something to filter. They only save work,
-/// so one that makes no sense is left out.
+/// Fetches the page indexes of the row groups that still have something to filter. Indexes only save work, so a damaged
+/// one is ignored.
 async fn read_page_indexes(
     context: &FileContext,
     pruner: &Pruner<'_>,
@@ -202,7 +205,7 @@ async fn read_page_indexes(
             .filter(|range| !range.is_empty() && range.end <= context.source.len())
     };
     let (mut wanted, mut ranges) = (Vec::new(), Vec::new());
-    for (at, plan) in plans.iter().enumerate().filter(|(_, plan)| plan.has_several_batches()) {
+    for (at, plan) in plans.iter().enumerate().filter(|(_, plan)| plan.has_several_windows()) {
         let group = context.metadata.row_group(plan.index);
         let before = wanted.len();
         for leaf in plan.residual.columns().into_iter().filter_map(|column| pruner.leaf(column)) {

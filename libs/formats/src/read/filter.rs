@@ -14,7 +14,7 @@ use super::convert;
 
 pub trait Columns {
     fn array(&mut self, column: &Column) -> Result<ArrayRef>;
-    /// The rows that pass all of `tests`, if that can be told without the array.
+    /// The rows that pass all of `tests`, judged by dictionary codes. Returns `None` if the array is needed.
     fn test_codes(&mut self, column: &Column, tests: &[&Test]) -> Result<Option<BooleanBuffer>>;
 }
 
@@ -28,7 +28,7 @@ impl Columns for &[ArrayRef] {
     }
 }
 
-/// A scan's output for rows that are decoded already, with an array for each field of its schema.
+/// Applies a scan's filter and projection to decoded rows. `fields` has an array for each field of its schema.
 pub fn filter_and_project(state: &ScanState, mut fields: &[ArrayRef]) -> Result<RecordBatch> {
     let rows = fields.first().map_or(0, |field| field.len());
     let passed = evaluate(&state.residual, BooleanBuffer::new_set(rows), &mut fields)?;
@@ -38,7 +38,7 @@ pub fn filter_and_project(state: &ScanState, mut fields: &[ArrayRef]) -> Result<
     Ok(arrow::compute::filter_record_batch(&batch, &passed.into())?)
 }
 
-/// A test that no null passes.
+/// The column and the test, if `predicate` is one test of a column's values rather than of its being null.
 fn of_values(predicate: &Predicate) -> Option<(&Column, &Test)> {
     match predicate {
         Predicate::Test(column, test) if !matches!(test, Test::IsNull | Test::IsNotNull) => Some((column, test)),
@@ -53,7 +53,7 @@ pub fn evaluate(predicate: &Predicate, mut live: BooleanBuffer, columns: &mut im
     }
     match predicate {
         Predicate::And(operands) => {
-            // A range is two tests of one column, and one pass over its codes.
+            // Neighbouring tests of one column, such as the two ends of a range, share one pass over its codes.
             let same_column = |a: &Predicate, b: &Predicate| {
                 of_values(a).zip(of_values(b)).is_some_and(|(a, b)| a.0.indexes == b.0.indexes)
             };
@@ -114,7 +114,7 @@ fn without_nulls(live: &BooleanBuffer, array: &ArrayRef) -> BooleanBuffer {
     array.logical_nulls().map_or_else(|| live.clone(), |nulls| live & nulls.inner())
 }
 
-/// The result is right for `rows`, and arbitrary elsewhere.
+/// Applies `test` to the values of `array`. The result is right for `rows`, and arbitrary elsewhere.
 pub fn test_values(test: &Test, array: &ArrayRef, kind: &Type, rows: &BooleanBuffer) -> Result<BooleanBuffer> {
     fn ints<T: ArrowPrimitiveType>(test: &Test, array: &ArrayRef, rows: &BooleanBuffer) -> Result<BooleanBuffer>
     where
@@ -149,7 +149,7 @@ pub fn test_values(test: &Test, array: &ArrayRef, kind: &Type, rows: &BooleanBuf
             let values = array.as_binary_view();
             bytes(test, array, kind, |row| values.value(row), rows)
         }
-        _ => Err(misfit()),
+        _ => Err(type_mismatch()),
     }
 }
 
@@ -164,7 +164,7 @@ fn ranked<V: Copy, R: Copy + Ord>(
     let len = values.len();
     Ok(match test {
         Test::Compare(op, value) => {
-            let literal = literal(value).ok_or_else(misfit)?;
+            let literal = literal(value).ok_or_else(type_mismatch)?;
             match op {
                 Op::Eq => BooleanBuffer::collect_bool(len, |row| rank(values[row]) == literal),
                 Op::Ne => BooleanBuffer::collect_bool(len, |row| rank(values[row]) != literal),
@@ -178,7 +178,7 @@ fn ranked<V: Copy, R: Copy + Ord>(
             let wanted = Some(rank(values[row]));
             sorted.binary_search_by(|value| literal(value).cmp(&wanted)).is_ok() != *negated
         }),
-        _ => return Err(misfit()),
+        _ => return Err(type_mismatch()),
     })
 }
 
@@ -199,7 +199,7 @@ fn bytes<'a>(
             };
             values.binary_search_by(order).is_ok() != *negated
         })),
-        _ => Err(misfit()),
+        _ => Err(type_mismatch()),
     }
 }
 
@@ -240,10 +240,10 @@ fn numbers(array: &ArrayRef) -> Result<Vec<Value>> {
         DataType::Decimal128(..) => ints::<Decimal128Type>(array),
         DataType::Float32 => floats::<Float32Type>(array),
         DataType::Float64 => floats::<Float64Type>(array),
-        _ => return Err(misfit()),
+        _ => return Err(type_mismatch()),
     })
 }
 
-fn misfit() -> Error {
+fn type_mismatch() -> Error {
     Error::request("the split's residual tests a column in a way that its type does not allow")
 }

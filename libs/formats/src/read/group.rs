@@ -18,11 +18,12 @@ use parquet::file::page_index::offset_index::PageLocation;
 use super::column::{ColumnReader, LeafChunk, LeafChunks};
 use super::scan::FileContext;
 use super::selection::Selection;
-use super::slot::{Slot, Window};
+use super::slot::{FieldReader, Window};
 use super::source::ChunkBytes;
 use super::window::{self, WindowMeter};
 use super::{convert, filter};
 
+/// What to read of one row group: its rows, its columns, and what is left of the filter.
 pub struct GroupPlan {
     pub index: usize,
     pub residual: Predicate,
@@ -70,7 +71,7 @@ impl GroupPlan {
         self.rows.iter().map(Range::len).sum()
     }
 
-    /// From the first row to look at to the last.
+    /// The positions in the file from the first planned row to the last.
     pub fn rows_in_file(&self) -> Range<u64> {
         let [start, end] = [self.rows.front().map(|rows| rows.start), self.rows.back().map(|rows| rows.end)];
         self.first_row + start.unwrap_or(0) as u64..self.first_row + end.unwrap_or(0) as u64
@@ -80,8 +81,8 @@ impl GroupPlan {
         self.leaves.get(&leaf).map(|chunk| &chunk.bytes)
     }
 
-    /// With one window, skipping pages could save nothing.
-    pub fn has_several_batches(&self) -> bool {
+    /// Whether the rows span several windows. With only one, skipping pages could save nothing.
+    pub fn has_several_windows(&self) -> bool {
         self.row_count() > self.window_rows
     }
 
@@ -116,7 +117,7 @@ impl GroupPlan {
         }
     }
 
-    /// Starts fetching the beginning of each column, once, and says how much that holds.
+    /// Starts fetching the first block of each column, unless that was done already. Returns the bytes requested.
     pub fn prefetch(&mut self) -> u64 {
         *self.prefetched_bytes.get_or_insert_with(|| self.leaves.values().map(|leaf| leaf.bytes.prefetch()).sum())
     }
@@ -124,22 +125,22 @@ impl GroupPlan {
 
 pub struct GroupReader {
     index: usize,
-    /// Of the leaves that have them, for planning the rest of the row group again.
+    /// The page locations of the leaves that have them, kept for planning the rest of the row group again.
     locations: HashMap<usize, Vec<PageLocation>>,
     meter: Arc<WindowMeter>,
     first_row: u64,
     rows: VecDeque<Range<usize>>,
     window_rows: usize,
-    /// Boxed, because slots know its tests by their addresses.
+    /// Boxed so that it does not move, because slots identify its tests by their addresses.
     residual: Box<Predicate>,
     /// One for each field of the scan's schema.
-    slots: Vec<Slot>,
+    slots: Vec<FieldReader>,
     /// What is left of a window that was too large for one batch.
     slices: VecDeque<(RecordBatch, Range<u64>)>,
 }
 
 struct Fields<'a> {
-    slots: &'a mut [Slot],
+    slots: &'a mut [FieldReader],
     window: Window<'a>,
 }
 
@@ -171,7 +172,7 @@ impl GroupReader {
                 };
                 ColumnReader::new(chunks, plan.window_rows)
             });
-            Slot::new(index, reader, context)
+            FieldReader::new(index, reader, context)
         };
         let slots = (0..context.scan.state.schema.fields.len()).map(slot).collect();
         Self {
@@ -209,7 +210,7 @@ impl GroupReader {
         };
         self.rows[0].start = end;
         self.rows.pop_front_if(|rows| Range::is_empty(rows));
-        self.slots.iter_mut().for_each(Slot::leave_window);
+        self.slots.iter_mut().for_each(FieldReader::leave_window);
         // A dictionary lets a small file hold large rows, which cost memory once they are written out.
         let step = batch.num_rows().div_ceil(
             (batch.columns().iter().map(text_bytes).sum::<usize>() / (2 * window::MAX_BYTES as usize)).max(1),
@@ -227,7 +228,7 @@ impl GroupReader {
         Ok(slice(0))
     }
 
-    /// Reads the rows that are left with new readers, since the old ones stopped within a window.
+    /// Goes on with smaller windows. That takes new readers, since the old ones stopped within a window.
     fn start_again(&mut self, window_rows: usize, context: &FileContext) {
         self.slots.clear();
         let mut plan = GroupPlan::new(context, self.index, self.first_row, 0..0, Predicate::clone(&self.residual));

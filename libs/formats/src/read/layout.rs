@@ -17,7 +17,7 @@ use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type as ParquetTyp
 
 pub struct Layout {
     pub descriptor: SchemaDescPtr,
-    /// One for each field of the scan's schema; nothing for those that are not in the file.
+    /// One for each field of the scan's schema. It is `None` for a field that the file does not store.
     pub columns: Vec<Option<StoredColumn>>,
 }
 
@@ -33,7 +33,7 @@ pub struct StoredColumn {
 /// How to turn what is decoded into the table's type.
 pub enum Shape {
     Leaf(Leaf),
-    /// For each of the table's fields that the file has: its place among the decoded ones.
+    /// For each of the table's fields that the file has, its position among the decoded ones and its shape.
     Struct(Vec<Option<(usize, Shape)>>),
     List(Box<Shape>),
     Map(Box<Shape>, Box<Shape>),
@@ -71,7 +71,7 @@ impl Layout {
         Ok(Self { descriptor: descriptor.clone(), columns })
     }
 
-    /// Nothing if the column is null in every row of the file.
+    /// How `column` is stored. Returns `None` if it is null in every row, or is not stored in the file.
     pub fn shape(&self, column: &Column) -> Option<&Shape> {
         let mut shape = &self.columns[column.indexes[0]].as_ref()?.shape;
         for index in &column.indexes[1..] {
@@ -84,7 +84,7 @@ impl Layout {
 
 impl StoredColumn {
     fn new(field: &Field, mapping: ColumnMapping, root: &TypePtr, first_leaf: usize) -> Result<Self> {
-        // A schema of its own keeps the cost per column flat, and other columns' oddities away.
+        // Give the column a schema of its own, so that neither the number of other columns nor their oddities matter.
         let alone = |root: TypePtr| -> Result<_> {
             Ok(SchemaDescriptor::new(Arc::new(
                 ParquetType::group_type_builder("root").with_fields(vec![root]).build()?,
@@ -106,7 +106,7 @@ impl StoredColumn {
     }
 }
 
-/// `node`, with just the physical types of the `raw` leaves. `next_leaf` counts the leaves passed.
+/// Rebuilds `node` with the `raw` leaves stripped to their physical types. `next_leaf` counts the leaves passed.
 fn without_annotations(node: &TypePtr, raw: &[usize], next_leaf: &mut usize) -> Result<TypePtr> {
     let rebuilt = match &**node {
         ParquetType::GroupType { basic_info, fields } => {
@@ -268,7 +268,7 @@ fn mismatch(kind: &Type, stored: &ArrowField) -> Error {
     Error::table(format_args!("the table says {kind}, but the file holds {}", stored.data_type()))
 }
 
-/// Whether values decoded as `stored` become `kind` unchanged, or else fail to.
+/// Whether values decoded as `stored` can be converted to `kind` without silent change: each is exact or an error.
 pub fn is_lossless(stored: &DataType, kind: &Type) -> bool {
     use DataType::*;
     match (stored, kind) {

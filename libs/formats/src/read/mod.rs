@@ -23,7 +23,7 @@ mod slot;
 mod source;
 mod window;
 
-pub use copy::Chunks;
+pub use copy::ColumnChunks;
 pub use deleted::DeletedRows;
 pub use file::OpenFile;
 pub use filter::filter_and_project;

@@ -13,7 +13,7 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::statistics::Statistics;
 
-use super::calendar::{self, Hybrid};
+use super::calendar::{self, LegacyCalendar};
 use super::layout::{Layout, Leaf, Shape};
 
 /// The page indexes of one row group, by leaf.
@@ -26,7 +26,7 @@ pub struct PageIndexes {
 pub struct Pruner<'a> {
     pub layout: &'a Layout,
     pub file: &'a FileMetaData,
-    pub hybrid: Hybrid,
+    pub hybrid: LegacyCalendar,
 }
 
 /// A bound as the file stores it.
@@ -144,7 +144,7 @@ impl Pruner<'_> {
                 let sign = if *bytes.first()? >= 0x80 { -1 } else { 0 };
                 bytes.iter().fold(sign, |value: i128, byte| value << 8 | i128::from(*byte))
             }
-            // Bytes that are not UTF-8 are replaced in the values, which moves them.
+            // Invalid UTF-8 is replaced when the values are read, which changes their order, so the bound is useless.
             (Stored::Bytes(bytes), _) if *kind == Type::String && str::from_utf8(bytes).is_err() => return None,
             (Stored::Bytes(bytes), _) => return Some(Value::Bytes(bytes.to_vec())).filter(|value| value.fits(kind)),
         };

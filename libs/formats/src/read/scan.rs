@@ -13,7 +13,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::SchemaDescriptor;
 use url::Url;
 
-use super::calendar::Hybrid;
+use super::calendar::LegacyCalendar;
 use super::deleted::DeletedRows;
 use super::layout::Layout;
 use super::source::Source;
@@ -34,9 +34,9 @@ pub struct Scan {
     /// For each field of the schema, the CHARs in it.
     pub(super) chars: Vec<Vec<TextLength>>,
     pub(super) window_bytes: u64,
-    /// What any row takes once it is decoded.
+    /// The bytes that every row takes once it is decoded, whatever its values.
     pub(super) fixed_row_bytes: u64,
-    /// Neighbouring files nearly always have the same schema.
+    /// The last file's layout, which is reused since neighbouring files nearly always have the same schema.
     pub(super) last_layout: Mutex<Option<Arc<Layout>>>,
 }
 
@@ -71,13 +71,13 @@ pub(super) struct FileContext {
     pub source: Arc<Source>,
     pub metadata: Arc<ParquetMetaData>,
     pub layout: Arc<Layout>,
-    pub hybrid: Hybrid,
+    pub hybrid: LegacyCalendar,
     pub deleted: Option<DeletedRows>,
     /// One for each field of the scan's schema. Fields that the file does not store have this value.
     pub constants: Vec<Option<Value>>,
 }
 
-/// What the output promises.
+/// The schema, codec and size limit of a Parquet output, which a row group must match to be copied into it.
 pub struct CopyTarget {
     pub schema: SchemaDescriptor,
     pub codec: CompressionCodec,

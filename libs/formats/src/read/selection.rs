@@ -7,7 +7,7 @@ use deltasplit_common::Result;
 
 pub struct Selection {
     mask: BooleanBuffer,
-    /// Prepared once for all the columns that need it.
+    /// Arrow's filter for the mask, prepared once for all the columns that need it.
     filter: Option<FilterPredicate>,
 }
 

@@ -18,7 +18,7 @@ use super::scan::FileContext;
 use super::selection::Selection;
 use super::{convert, filter};
 
-/// Each takes a byte for every dictionary entry.
+/// How many sets of verdicts a field caches. Each takes a byte for every dictionary entry.
 const MAX_TESTS_REMEMBERED: usize = 16;
 
 pub struct Window<'a> {
@@ -28,10 +28,11 @@ pub struct Window<'a> {
     pub remaining: &'a VecDeque<Range<usize>>,
 }
 
-pub struct Slot {
+/// The decoding state of one field in a row group. It is unrelated to a worker's slots.
+pub struct FieldReader {
     field: usize,
     target: DataType,
-    /// Nothing for a constant.
+    /// The parquet crate's reader. It is `None` for a constant, such as a partition value.
     general: Option<ColumnReader>,
     flat: Option<FlatReader>,
     pieces: Option<Vec<Piece>>,
@@ -40,10 +41,10 @@ pub struct Slot {
     verdicts: Vec<Verdicts>,
 }
 
-/// For some tests, known by the first one's address and their number, which entries of a dictionary pass.
+/// Which entries of a dictionary pass some tests. The tests are identified by the first one's address and their count.
 type Verdicts = ((usize, usize), Arc<Values>, Vec<bool>);
 
-impl Slot {
+impl FieldReader {
     pub fn new(field: usize, general: Option<ColumnReader>, context: &FileContext) -> Self {
         let flat = match (&general, &context.layout.columns[field]) {
             (Some(general), Some(StoredColumn { shape: Shape::Leaf(leaf), .. })) => general.flat(leaf),
@@ -74,7 +75,8 @@ impl Slot {
         }
     }
 
-    /// Which rows pass all of `tests`, if the window is all dictionary codes. They must not move between calls.
+    /// Which rows pass all of `tests`, or `None` unless the window is all dictionary codes. Verdicts are cached by
+    /// address, so the tests must not move between calls.
     pub fn test_codes(&mut self, tests: &[&Test], window: &Window) -> Result<Option<BooleanBuffer>> {
         self.decode(window)?;
         let Some(pieces) = self.pieces.as_ref().filter(|pieces| pieces.iter().all(|piece| piece.is_dictionary)) else {
@@ -122,7 +124,7 @@ impl Slot {
                 flat.read(&window.rows).filter(|_| window.rows.end < general.group_rows() || flat.is_exhausted());
         }
         if self.pieces.is_none() {
-            // A storage fault is not for the other reader to meet again.
+            // If the fast reader gave up because of a storage fault, report that instead of trying the other reader.
             context.source.check()?;
             self.flat = None;
             let decoded = general.read(stored, &window.rows, window.remaining)?;

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 const SMALL_FILE_BYTES: u64 = 256 << 10;
 const REMOTE_TAIL_BYTES: u64 = 64 << 10;
 const LOCAL_TAIL_BYTES: u64 = 16 << 10;
-/// A column holds at most two blocks, however large its row group is.
+/// The most that one request fetches. A column holds at most two blocks, however large its row group is.
 const BLOCK_BYTES: u64 = 4 << 20;
 const LOCAL_READ_BYTES: u64 = 4 << 10;
 const PAGE_HEADER_BYTES: u64 = 512;
@@ -30,11 +30,12 @@ pub struct Source {
     len: u64,
     /// The last bytes of the file.
     tail: Bytes,
-    /// The parquet crate flattens errors to text, and a passing fault must still be retried.
+    /// The first storage fault. It is kept since the parquet crate flattens errors to text, and a transient one must
+    /// still be retried.
     failure: OnceLock<Error>,
 }
 
-/// Says why a file that the log names is missing, or else what storage said.
+/// Converts a store's error about a file that the log names. If the file is missing, it says why that may be.
 pub fn storage_error(object: &Object, error: object_store::Error) -> Error {
     match error {
         object_store::Error::NotFound { .. } => missing(),
@@ -59,7 +60,7 @@ fn local_error(error: io::Error) -> Error {
     }
 }
 
-/// Unlike the standard library's, this does not zero its buffer first.
+/// Reads `range` of `file`. Unlike the standard library, it does not zero its buffer first.
 fn read_at(file: &File, range: &Range<u64>) -> io::Result<Bytes> {
     let len = (range.end - range.start) as usize;
     let mut buffer = Vec::with_capacity(len);
@@ -129,7 +130,7 @@ impl Source {
         object_store::coalesce_ranges(ranges, |range| self.read(range), gap).await
     }
 
-    /// Answers when no request is needed.
+    /// Reads `range` from the cached tail or from a local file. Returns `None` if it needs a request.
     fn read_nearby(&self, range: &Range<u64>) -> Option<Result<Bytes>> {
         if range.start > range.end || range.end > self.len {
             return Some(Err(Error::table(format_args!("it is cut short or damaged: it has no bytes {range:?}"))));
@@ -185,7 +186,7 @@ impl Source {
     }
 }
 
-/// Joins ranges whose gap is cheaper to fetch than to ask around, and cuts long ones.
+/// Joins ranges whose gap is cheaper to fetch than a second request would be, and cuts long ones into blocks.
 fn coalesce(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.sort_unstable_by_key(|range| range.start);
     let mut blocks: Vec<Range<u64>> = Vec::new();
@@ -219,7 +220,7 @@ enum Fetch {
 }
 
 impl Block {
-    /// Returns the size of the request, if this call made one.
+    /// Starts fetching the block. Returns its size, or 0 if it had been started already.
     fn start(&self, source: &Arc<Source>) -> u64 {
         let mut fetch = self.fetch.lock().expect("not poisoned");
         if !matches!(*fetch, Fetch::Idle) {
@@ -242,11 +243,11 @@ impl Block {
     }
 }
 
-/// One column chunk's window on the file. It lets go of each block once it has moved past it.
+/// One column chunk's access to the file. It drops each block once it has moved past it.
 #[derive(Clone)]
 pub struct ChunkBytes {
     source: Arc<Source>,
-    /// Nothing if it needs no request.
+    /// The blocks that are still to be read. It is `None` if the chunk needs no request.
     blocks: Option<Arc<Mutex<VecDeque<Arc<Block>>>>>,
 }
 

@@ -22,12 +22,12 @@ const MIN_BYTES: u64 = 1 << 20;
 /// A window may be this many times larger than was meant before it is read again in smaller ones.
 const TOLERANCE: u64 = 4;
 
-/// What a window should hold, for a slot that may use `budget_bytes` for reading.
+/// How many bytes a window should hold, for a task that may use `budget_bytes` for reading.
 pub fn target_bytes(budget_bytes: u64) -> u64 {
     (budget_bytes / 2).clamp(MIN_BYTES, MAX_BYTES)
 }
 
-/// A power of two, so that a smaller window always divides a larger.
+/// The number of rows in a window. It is a power of two, so that a smaller window always divides a larger.
 pub fn rows_for(target_bytes: u64, row_bytes: u64) -> usize {
     1 << (target_bytes / row_bytes.max(1)).clamp(1, MAX_ROWS as u64).ilog2()
 }
@@ -79,7 +79,8 @@ impl WindowMeter {
         self.spent_bytes.store(0, Relaxed);
     }
 
-    /// For one column's earlier window, which is decoded only to be dropped.
+    /// Runs `decode` without charging the current window. It is for a column's earlier window, which is decoded only to
+    /// be dropped.
     pub fn apart<T>(&self, first_row: usize, decode: impl FnOnce() -> Result<T>) -> Result<T> {
         let (row, spent) = (self.first_row.swap(first_row, Relaxed), self.spent_bytes.swap(0, Relaxed));
         let decoded = decode()?;
@@ -88,7 +89,7 @@ impl WindowMeter {
         Ok(decoded)
     }
 
-    /// The window to go on with, if this one has proved too large.
+    /// The number of rows for a smaller window, if this one has proved too large.
     pub fn smaller_window(&self) -> Option<usize> {
         let spent = self.spent_bytes.load(Relaxed);
         (self.rows > 1 && spent > TOLERANCE * self.target_bytes)

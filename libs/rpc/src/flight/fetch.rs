@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{FlightData, Ticket};
 use bytes::Bytes;
-use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use tokio::sync::mpsc;
 use tonic::Request;
 
@@ -15,9 +15,9 @@ use crate::flight::{CURSOR_HEADER, TicketCursor};
 use crate::{Connection, MAX_ROWS_MESSAGE_BYTES, Replies, Security, replies_of};
 
 /// A server that failed this recently is tried last, so that not every ticket waits for it again.
-const SUSPICION: Duration = Duration::from_secs(30);
+const AVOID_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
-/// Workers come and go, and a connection that is forgotten is only dialled again.
+/// Bounds the cached connections, since workers come and go. One that is dropped is simply dialled again.
 const MAX_CONNECTIONS: usize = 1024;
 
 /// A server's URL as Flight spells it.
@@ -29,7 +29,7 @@ pub fn location_of(url: &str) -> String {
     }
 }
 
-/// Nothing for a location that names no server.
+/// The URL of a Flight location. Returns `None` for a location that names no server.
 pub fn url_of(location: &str) -> Option<String> {
     match location.split_once("://")? {
         ("grpc+tls", rest) => Some(format!("https://{rest}")),
@@ -38,6 +38,7 @@ pub fn url_of(location: &str) -> Option<String> {
     }
 }
 
+/// Reads tickets from whichever servers answer, and keeps its connections to them.
 #[derive(Clone)]
 pub struct Fetcher {
     security: Security,
@@ -77,7 +78,8 @@ impl Fetcher {
         Ok(servers[url].client.clone())
     }
 
-    /// Gives the schema, and then each batch once. `urls` is asked before each round for whom to try, best first.
+    /// Streams a ticket's schema, and then each batch once. Before each round of tries, it calls `urls` for the servers
+    /// to try, best first.
     pub fn fetch<F>(
         &self,
         ticket: Bytes,
@@ -92,14 +94,14 @@ impl Fetcher {
             Transfer { ticket, position: from, has_schema: false, failing_since: None, out: out.clone() };
         let work = tokio::spawn(async move {
             tokio::select! {
-                outcome = fetcher.persist(&mut transfer, urls) => outcome,
+                outcome = fetcher.retry_forever(&mut transfer, urls) => outcome,
                 () = out.closed() => Ok(()),
             }
         });
         replies_of(messages, work)
     }
 
-    async fn persist<F: Future<Output = Result<Vec<String>>>>(
+    async fn retry_forever<F: Future<Output = Result<Vec<String>>>>(
         &self,
         transfer: &mut Transfer,
         urls: impl Fn() -> F,
@@ -111,7 +113,7 @@ impl Fetcher {
                 Err(error) if error.kind == FailureKind::Unreachable => last = error,
                 listed => known = listed?,
             }
-            known.sort_by_cached_key(|url| self.failed_at(url).filter(|when| when.elapsed() < SUSPICION));
+            known.sort_by_cached_key(|url| self.failed_at(url).filter(|when| when.elapsed() < AVOID_AFTER_FAILURE));
             for url in &known {
                 match transfer.attempt(self.client(url)?).await {
                     Err(error)
@@ -143,7 +145,7 @@ impl Fetcher {
 impl Transfer {
     async fn attempt(&mut self, mut client: FlightServiceClient<Connection>) -> Result<()> {
         let mut request = Request::new(Ticket::new(self.ticket.clone()));
-        request.metadata_mut().insert(CURSOR_HEADER, self.position.to_string().parse().map_err(Error::internal)?);
+        request.metadata_mut().insert(CURSOR_HEADER, self.position.to_string().parse().fail_as(FailureKind::Internal)?);
         let mut messages = client.do_get(request).await?.into_inner();
         while let Some(message) = messages.message().await? {
             if !message.app_metadata.is_empty() {
@@ -151,7 +153,7 @@ impl Transfer {
             } else if std::mem::replace(&mut self.has_schema, true) {
                 continue;
             }
-            self.out.send(Ok(message)).await.map_err(Error::internal)?;
+            self.out.send(Ok(message)).await.fail_as(FailureKind::Internal)?;
         }
         Ok(())
     }

@@ -17,11 +17,11 @@ pub use ticket::TicketKey;
 
 pub const CURSOR_HEADER: &str = "deltasplit-cursor";
 
-/// How far a client has read a ticket. Each batch carries the one after it.
+/// How far a client has read a ticket. Each batch carries the cursor that follows it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct TicketCursor {
     pub cursor: Cursor,
-    /// Counted only under a limit.
+    /// The rows sent so far. They are counted only if the split has a limit.
     pub rows_sent: u64,
 }
 
@@ -54,7 +54,7 @@ impl fmt::Display for TicketCursor {
     }
 }
 
-/// What a plan promises, and each of its tickets gives.
+/// The schema that a plan announces and each of its tickets gives.
 pub fn schema_of(split: &DeltaSplit, views: bool) -> Result<SchemaRef> {
     let schema = ScanState::of(split)?.output_schema();
     Ok(if views { schema } else { views::plain_schema(&schema) })

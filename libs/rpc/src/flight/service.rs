@@ -17,22 +17,22 @@ use crate::{MAX_REQUEST_BYTES, Replies};
 
 #[async_trait::async_trait]
 pub trait FlightApi: Send + Sync + 'static {
-    /// Names and descriptions.
+    /// The name and description of each action that the server offers.
     const ACTIONS: &[(&str, &str)] = &[];
 
-    /// How errors are to name options to whoever sent `descriptor`, or without one an action.
+    /// How errors are to name options for whoever sent `descriptor`, which is `None` for an action.
     fn wording(_descriptor: Option<&FlightDescriptor>) -> fn(Term) -> Option<String> {
         |_| None
     }
 
     async fn rows(&self, ticket: Bytes, from: TicketCursor) -> Result<Replies<FlightData>>;
 
-    /// Without `endpoints`, only the schema is needed.
+    /// Plans a read. If `endpoints` is false, only the schema is needed.
     async fn plan(&self, _descriptor: &FlightDescriptor, _endpoints: bool) -> Result<FlightInfo> {
         Err(not_a_coordinator())
     }
 
-    /// Is given only its own `ACTIONS`.
+    /// Runs an action. It is called only for those in `ACTIONS`.
     async fn act(&self, _action: Action) -> Result<Bytes> {
         Err(not_a_coordinator())
     }

@@ -3,18 +3,19 @@
 use aws_lc_rs::hmac;
 use bytes::Bytes;
 use deltasplit_common::terms::{TICKET_KEY, TICKET_TTL};
-use deltasplit_common::{Error, FailureKind, Result, text};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, text};
 use deltasplit_proto::{DeltaSplit, Ticket};
 use prost::Message;
 
 const FORMAT_VERSION: u32 = 1;
 const TAG_BYTES: usize = 32;
 
+/// The key that signs tickets and checks their signatures.
 #[derive(Clone)]
 pub struct TicketKey(hmac::Key);
 
 impl TicketKey {
-    /// The secret may serve other purposes too, so the key is derived from it.
+    /// Derives the key from `secret`, since that may serve other purposes too.
     pub fn new(secret: &[u8]) -> Self {
         let derived = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), b"deltasplit tickets");
         Self(hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()))
@@ -25,11 +26,11 @@ impl TicketKey {
     }
 
     fn seal(&self, ticket: &Ticket) -> Result<Bytes> {
-        let body = zstd::encode_all(&ticket.encode_to_vec()[..], 1).map_err(Error::internal)?;
+        let body = zstd::encode_all(&ticket.encode_to_vec()[..], 1).fail_as(FailureKind::Internal)?;
         Ok([hmac::sign(&self.0, &body).as_ref(), &body].concat().into())
     }
 
-    /// Nothing of a ticket is parsed before its tag has been checked.
+    /// Checks a ticket's signature and expiry, and decodes it. Nothing is parsed before the signature is checked.
     pub fn open(&self, sealed: &[u8]) -> Result<Ticket> {
         let denied = |why: &str| Error::new(FailureKind::Denied, why);
         let signed = sealed.split_at_checked(TAG_BYTES).filter(|(tag, body)| hmac::verify(&self.0, body, tag).is_ok());
@@ -38,7 +39,8 @@ impl TicketKey {
                 "the ticket was altered, or signed with another key; all servers need the same {TICKET_KEY} or token"
             ))
         })?;
-        let ticket = Ticket::decode(&zstd::decode_all(body).map_err(Error::internal)?[..]).map_err(Error::internal)?;
+        let ticket = Ticket::decode(&zstd::decode_all(body).fail_as(FailureKind::Internal)?[..])
+            .fail_as(FailureKind::Internal)?;
         if ticket.format_version != FORMAT_VERSION {
             return Err(Error::request(format_args!(
                 "the ticket has format version {}, but this release ({}) reads version {FORMAT_VERSION}; upgrade this server",

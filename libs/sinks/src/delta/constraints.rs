@@ -86,3 +86,38 @@ fn has_null(array: &ArrayRef, path: &[String], mut rows: &mut dyn Iterator<Item 
     };
     has_null(items, rest, &mut present.flat_map(|row| offsets[row] as usize..offsets[row + 1] as usize))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ListArray, StringViewArray};
+    use arrow::datatypes::Int32Type;
+
+    use super::*;
+
+    fn texts(values: &[&str]) -> RecordBatch {
+        RecordBatch::try_from_iter([("code", Arc::new(StringViewArray::from(values.to_vec())) as _)]).unwrap()
+    }
+
+    #[test]
+    fn only_spaces_may_lie_past_a_length() {
+        let fitted = |values: &[&str], is_padded| {
+            fit_lengths(texts(values), &[TextLength { path: vec!["code".into()], length: 3, is_padded }])
+        };
+        assert_eq!(fitted(&["é", "abc  "], false).unwrap().columns(), texts(&["é", "abc"]).columns());
+        assert_eq!(fitted(&["é", "abc  "], true).unwrap().columns(), texts(&["é  ", "abc"]).columns());
+        assert_eq!(fitted(&["abcd"], false).unwrap_err().kind, FailureKind::Rows);
+    }
+
+    #[test]
+    fn a_null_counts_only_in_rows_of_the_batch_and_under_parents_that_are_there() {
+        let rows = [Some(vec![Some(1)]), None, Some(vec![None])];
+        let lists = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(rows));
+        let batch = RecordBatch::try_from_iter([("ids", lists as _)]).unwrap();
+        let required = |names: &[&str]| [ColumnPath { names: names.iter().map(ToString::to_string).collect() }];
+        assert!(check_required(&batch.slice(0, 2), &required(&["ids", "element"])).is_ok());
+        assert!(check_required(&batch, &required(&["ids", "element"])).is_err());
+        assert!(check_required(&batch.slice(0, 2), &required(&["ids"])).is_err());
+    }
+}

@@ -12,18 +12,18 @@ use super::schema_match::SchemaMatch;
 /// Those of the features that we turn on which readers must know too.
 const READER_FEATURES: [&str; 4] = ["deletionVectors", "timestampNtz", "typeWidening", "v2Checkpoint"];
 
-pub fn definition(fit: &SchemaMatch, mut properties: Properties) -> Result<(Json, Json)> {
+pub fn definition(matched: &SchemaMatch, mut properties: Properties) -> Result<(Json, Json)> {
     let is_reserved = |name: &&String| {
         [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP].iter().any(|own| own.eq_ignore_ascii_case(name))
     };
-    let mut names = fit.rows.fields.iter().map(|field| &field.name);
+    let mut names = matched.rows.fields.iter().map(|field| &field.name);
     if let Some(name) = names.find(is_reserved).filter(|_| properties.is_enabled(CHANGE_DATA_FEED)) {
         return Err(Error::request(format_args!(
             "{CHANGE_DATA_FEED} reserves the column name \"{name}\"; leave out the property"
         )));
     }
     let mut features: Vec<_> = super::properties::features(&properties).collect();
-    if fit.rows.fields.iter().any(|field| field.kind.holds(&|kind| *kind == Type::TimestampNtz)) {
+    if matched.rows.fields.iter().any(|field| field.kind.holds(&|kind| *kind == Type::TimestampNtz)) {
         features.push("timestampNtz");
     }
     if properties.is_enabled(ROW_TRACKING) {
@@ -46,8 +46,8 @@ pub fn definition(fit: &SchemaMatch, mut properties: Properties) -> Result<(Json
     let metadata = json!({
         "id": Uuid::new_v4().to_string(),
         "format": {"provider": "parquet", "options": {}},
-        "schemaString": fit.rows.to_json().to_string(),
-        "partitionColumns": fit.partition_by,
+        "schemaString": matched.rows.to_json().to_string(),
+        "partitionColumns": matched.partition_by,
         "createdTime": chrono::Utc::now().timestamp_millis(),
         "configuration": properties.0,
     });

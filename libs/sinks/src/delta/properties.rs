@@ -71,3 +71,33 @@ fn check(key: &str, value: &str) -> Result<(String, String, Option<&'static str>
     let wrong = || Error::request(format_args!("{key} cannot be \"{}\"; give {}", names::excerpt(value), kind.form()));
     Ok((key.to_owned(), kind.canonical(value).ok_or_else(wrong)?, SETTABLE[at].1))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn for_new_table(given: &[(&str, &str)]) -> Result<Properties> {
+        to_set(&given.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(), None)
+    }
+
+    #[test]
+    fn keys_and_values_are_respelled_and_bring_their_features() {
+        let set =
+            for_new_table(&[("DELTA.enablechangedatafeed", "TRUE"), (APPEND_ONLY, "false"), ("Team", "X")]).unwrap();
+        assert_eq!((set.get(CHANGE_DATA_FEED), set.0["Team"].as_str()), (Some("true"), "X"));
+        assert_eq!(features(&set).collect::<Vec<_>>(), ["changeDataFeed"]);
+    }
+
+    #[test]
+    fn what_cannot_be_set_is_refused_with_a_remedy() {
+        let cases: [(&[_], _); 3] = [
+            (&[("delta.apendOnly", "true")], "did you mean delta.appendOnly?"),
+            (&[(CHECKPOINT_INTERVAL, "often")], "cannot be \"often\""),
+            (&[(SYMLINK_MANIFESTS, "true"), (DELETION_VECTORS, "true")], "choose one of them"),
+        ];
+        for (given, remedy) in cases {
+            let refusal = for_new_table(given).err().unwrap().to_string();
+            assert!(refusal.contains(remedy), "{refusal}");
+        }
+    }
+}

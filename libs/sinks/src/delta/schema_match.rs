@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use deltasplit_common::schema::{Field, Schema, Type};
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::terms::{COLUMNS, MERGE_SCHEMA, PARTITION_BY};
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_delta::table::Table;
 use deltasplit_delta::table::properties::CHANGE_DATA_FEED;
 use deltasplit_proto::{ColumnPath, Constraints};
@@ -75,7 +75,7 @@ impl SchemaMatch {
             Some(table) => {
                 let before = match table.metadata["schemaString"].as_str().unwrap_or_default() {
                     "" => Schema::default().to_json(),
-                    text => serde_json::from_str(text).map_err(Error::table)?,
+                    text => serde_json::from_str(text).fail_as(FailureKind::Table)?,
                 };
                 let (mut merger, mut after) = (
                     Merger {
@@ -196,7 +196,7 @@ impl Merger<'_> {
         if !nullable {
             self.required.push(ColumnPath { names: self.path.clone() });
         }
-        let their_kind = Type::try_from(theirs.clone()).map_err(Error::table)?;
+        let their_kind = Type::try_from(theirs.clone()).fail_as(FailureKind::Table)?;
         let theirs = if theirs["type"] == "udt" { &mut theirs["sqlType"] } else { theirs };
         let is_collection = usize::from(matches!(ours, Type::Array(_) | Type::Map(..)));
         self.collections += is_collection;

@@ -84,7 +84,7 @@ async fn on_log<T: Send + 'static>(
     work: impl Fn() -> Result<T> + Send + Sync + 'static,
 ) -> Result<T> {
     let mut outcome = None;
-    host.at_own_risk(Box::pin(async { outcome = Some(logs.run(work).await) })).await;
+    host.counting_leader_deaths(Box::pin(async { outcome = Some(logs.run(work).await) })).await;
     outcome.unwrap_or_else(|| Err(Error::internal("the work on the log was not run")))
 }
 

@@ -57,8 +57,8 @@ impl StagingFolder {
             path: path.clone(),
             size_bytes: file.size_bytes,
         };
-        let (moves, staged_in) = (files.iter().map(to_move).collect::<Vec<_>>(), folder.store().clone());
-        while_kept_alive(folder, Folder::new(self.table.clone()).reveal(&staged_in, &moves)).await
+        let (moves, staged_in) = (files.iter().map(to_move).collect::<Vec<_>>(), folder.folder().clone());
+        while_kept_alive(folder, Folder::new(self.table.clone()).publish(&staged_in, &moves)).await
     }
 
     /// Removes this folder, and any that has been abandoned.

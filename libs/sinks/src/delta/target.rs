@@ -12,7 +12,7 @@ use deltasplit_common::schema::{Field, INDEXED_COLUMNS, Type};
 use deltasplit_common::terms::{JOB_ID, MODE_APPEND, MODE_OVERWRITE, REPLACE_WHERE, RESET_STATE, WHERE};
 use deltasplit_common::value::{MICROS_PER_DAY, PORTABLE_DAYS, Value};
 use deltasplit_common::{Error, FailureKind, Result, names};
-use deltasplit_delta::commit::{self, Committed, Isolation, PartitionFilter, Reads, Transaction};
+use deltasplit_delta::commit::{self, Committed, PartitionFilter, Reads, Transaction};
 use deltasplit_delta::sql_filter;
 use deltasplit_delta::table::actions::FileAction;
 use deltasplit_delta::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED, INDEXED_COLUMN_COUNT, INDEXED_COLUMN_NAMES};
@@ -52,7 +52,7 @@ pub struct Agreement {
 /// A commit that one snapshot allows.
 struct Draft<'a> {
     table: Option<&'a Table>,
-    fit: SchemaMatch,
+    matched: SchemaMatch,
     /// For an overwrite: which partitions.
     scope: Option<PartitionFilter>,
 }
@@ -90,7 +90,11 @@ impl Target {
         let version = table.as_ref().map(Table::version);
         // This refuses a wrong property before any work is done.
         self.transaction(&draft, version, &[])?;
-        Ok(Some(Agreement { partition_by: draft.fit.partition_by, constraints: draft.fit.constraints, version }))
+        Ok(Some(Agreement {
+            partition_by: draft.matched.partition_by,
+            constraints: draft.matched.constraints,
+            version,
+        }))
     }
 
     /// Refuses what `commit` would refuse now.
@@ -163,9 +167,9 @@ impl Target {
                 _ => {}
             }
         }
-        let fit = SchemaMatch::new(rows, table, output)?;
-        let scope = (mode == Mode::Overwrite).then(|| self.scope(&fit)).transpose()?;
-        Ok(Some(Draft { table, fit, scope }))
+        let matched = SchemaMatch::new(rows, table, output)?;
+        let scope = (mode == Mode::Overwrite).then(|| self.scope(&matched)).transpose()?;
+        Ok(Some(Draft { table, matched, scope }))
     }
 
     /// A second `txn`, for a batch.
@@ -179,29 +183,29 @@ impl Target {
     }
 
     /// The partitions that an overwrite replaces.
-    fn scope(&self, fit: &SchemaMatch) -> Result<PartitionFilter> {
-        let bind = |condition: &String| sql_filter::bind(condition, &fit.partitions, self.now_micros);
+    fn scope(&self, matched: &SchemaMatch) -> Result<PartitionFilter> {
+        let bind = |condition: &String| sql_filter::bind(condition, &matched.partitions, self.now_micros);
         let predicate = self.output.replace_where.as_ref().map_or(Ok(Predicate::TRUE), bind).map_err(|error| {
-            let columns = fit.partition_by.join(", ");
+            let columns = matched.partition_by.join(", ");
             let error = error.with_kind(FailureKind::Request);
             error.context(format_args!("{REPLACE_WHERE} takes only the partition columns [{columns}]"))
         })?;
-        let columns = fit.partitions.fields.iter().map(|field| (field.name.clone(), field.kind.clone()));
+        let columns = matched.partitions.fields.iter().map(|field| (field.name.clone(), field.kind.clone()));
         Ok(PartitionFilter::new(predicate, columns.collect()))
     }
 
     /// All but its removes. `agreed_version` is the table's when the job began to write.
     fn transaction(&self, draft: &Draft, agreed_version: Option<u64>, files: &Files) -> Result<Transaction> {
-        let (table, fit, now_ms) = (draft.table, &draft.fit, chrono::Utc::now().timestamp_millis());
+        let (table, matched, now_ms) = (draft.table, &draft.matched, chrono::Utc::now().timestamp_millis());
         let properties = properties::to_set(&self.output.properties, table)?;
         let (protocol, metadata) = match table {
-            None => Some(create::definition(fit, properties)?).unzip(),
-            Some(_) if fit.new_schema.is_none() && properties.0.is_empty() => (None, None),
+            None => Some(create::definition(matched, properties)?).unzip(),
+            Some(_) if matched.new_schema.is_none() && properties.0.is_empty() => (None, None),
             Some(table) => {
                 let (mut metadata, mut all) = (table.metadata.clone(), table.properties.0.clone());
                 all.extend(properties.0);
                 metadata["configuration"] = json!(all);
-                fit.new_schema.iter().for_each(|schema| metadata["schemaString"] = schema.to_string().into());
+                matched.new_schema.iter().for_each(|schema| metadata["schemaString"] = schema.to_string().into());
                 (None, Some(metadata))
             }
         };
@@ -212,7 +216,7 @@ impl Target {
                 file.partition_values.iter().map(|value| Some(value.clone()).filter(|value| !value.is_empty()));
             FileAction {
                 path: paths::as_uri(path),
-                partition_values: Some(fit.partition_by.iter().cloned().zip(values).collect()),
+                partition_values: Some(matched.partition_by.iter().cloned().zip(values).collect()),
                 size: Some(file.size_bytes),
                 modification_time: Some(now_ms),
                 stats: Some(if lacks_some {
@@ -231,7 +235,7 @@ impl Target {
         } else {
             "ErrorIfExists"
         };
-        let mut parameters = vec![("mode", mode.to_owned()), ("partitionBy", json!(fit.partition_by).to_string())];
+        let mut parameters = vec![("mode", mode.to_owned()), ("partitionBy", json!(matched.partition_by).to_string())];
         parameters.extend(self.output.replace_where.clone().map(|predicate| ("predicate", predicate)));
         let (read_version, reads) = match &draft.scope {
             Some(scope) => (agreed_version, Reads::Partitions(scope.clone())),
@@ -242,8 +246,6 @@ impl Target {
             id: self.commit_id.clone(),
             read_version,
             reads,
-            // An overwrite's removes come from the latest snapshot, so it would erase a blind append that it let by.
-            isolation: Some(Isolation::Serializable),
             operation: if table.is_some() { "WRITE" } else { "CREATE TABLE" },
             parameters,
             metrics: vec![
@@ -298,20 +300,21 @@ fn check_partition_value((column, text): (&Field, &String)) -> Result<()> {
 impl Draft<'_> {
     /// Refuses files that were written for another schema, or whose partitions may not be committed.
     fn check_files(&self, root: &Object, agreement: &Agreement, files: &Files) -> Result<()> {
-        let (fit, agreed) = (&self.fit, &agreement.constraints);
+        let (matched, agreed) = (&self.matched, &agreement.constraints);
         let required: BTreeSet<_> = agreed.required.iter().map(|path| &path.names).collect();
-        if fit.partition_by != agreement.partition_by
-            || fit.constraints.required.iter().any(|path| !required.contains(&path.names))
-            || fit.constraints.text_lengths != agreed.text_lengths
+        if matched.partition_by != agreement.partition_by
+            || matched.constraints.required.iter().any(|path| !required.contains(&path.names))
+            || matched.constraints.text_lengths != agreed.text_lengths
         {
             return Err(Error::table(format_args!(
                 "while the job ran, another writer changed the schema of {root}; nothing was committed, so run it again"
             )));
         }
-        let is_required = |column: &String| fit.constraints.required.iter().any(|path| path.names == [column.clone()]);
+        let is_required =
+            |column: &String| matched.constraints.required.iter().any(|path| path.names == [column.clone()]);
         for (_, file) in files {
-            fit.partitions.fields.iter().zip(&file.partition_values).try_for_each(check_partition_value)?;
-            let mut values = fit.partition_by.iter().zip(&file.partition_values);
+            matched.partitions.fields.iter().zip(&file.partition_values).try_for_each(check_partition_value)?;
+            let mut values = matched.partition_by.iter().zip(&file.partition_values);
             if let Some((column, _)) = values.find(|(column, value)| value.is_empty() && is_required(column)) {
                 return Err(Error::new(
                     FailureKind::Rows,

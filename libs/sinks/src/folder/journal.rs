@@ -12,9 +12,9 @@ const FOLDER: &str = "_deltasplit/_journal";
 /// After this many entries of winners, one entry restates them all.
 const ENTRIES_PER_RESTATEMENT: usize = 100;
 
-/// An unfinished run.
+/// The work on one plan so far. It outlasts retries and leaders, and `_SUCCESS` records it as one run.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Run {
+pub struct UnfinishedRun {
     /// In the names of its parts.
     pub id: String,
     /// The jobs that have worked on it.
@@ -53,19 +53,19 @@ pub struct Commit {
 #[serde(rename_all = "snake_case")]
 enum Change {
     /// Makes every earlier entry needless.
-    State(Option<Box<Run>>),
+    State(Option<Box<UnfinishedRun>>),
     Winners(Vec<(u32, Winner)>),
 }
 
 pub struct Journal {
     pub log: NumberedLog,
-    pub run: Option<Run>,
+    pub run: Option<UnfinishedRun>,
     since_restatement: usize,
 }
 
 impl Journal {
-    pub async fn read(store: &Folder) -> Result<Self> {
-        let (mut log, mut run, mut winners) = (NumberedLog::open(store.clone(), FOLDER).await?, None, Vec::new());
+    pub async fn read(folder: &Folder) -> Result<Self> {
+        let (mut log, mut run, mut winners) = (NumberedLog::open(folder.clone(), FOLDER).await?, None, Vec::new());
         for number in (1..=log.top).rev() {
             match log.read(number).await? {
                 Change::Winners(more) => winners.extend(more),
@@ -87,7 +87,7 @@ impl Journal {
         self.restate().await
     }
 
-    pub async fn set(&mut self, run: Option<Run>) -> Result<()> {
+    pub async fn set(&mut self, run: Option<UnfinishedRun>) -> Result<()> {
         // If the write fails it may still have landed, so memory must never fall behind it.
         self.run = run;
         self.restate().await
@@ -106,7 +106,7 @@ impl Journal {
 
     pub async fn release(&mut self, unpin: bool) -> Result<()> {
         self.log.holder = None;
-        let run = self.run.take().map(|run| Run { pinned: run.pinned && !unpin, ..run });
+        let run = self.run.take().map(|run| UnfinishedRun { pinned: run.pinned && !unpin, ..run });
         self.set(run).await
     }
 

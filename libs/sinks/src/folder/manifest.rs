@@ -55,10 +55,10 @@ pub struct Part {
 
 impl Manifest {
     /// Spark's empty `_SUCCESS` lists nothing, so it is no manifest.
-    pub async fn read(store: &Folder) -> Result<Option<Self>> {
-        let bytes = store.get(NAME).await?.filter(|bytes| !bytes.is_empty());
+    pub async fn read(folder: &Folder) -> Result<Option<Self>> {
+        let bytes = folder.get(NAME).await?.filter(|bytes| !bytes.is_empty());
         let remedy = "it may be another tool's; remove the earlier output yourself, or use another folder";
-        bytes.map(|bytes| numbered_log::parse(&bytes, FORMAT_VERSION, &format!("{store}/{NAME}"), remedy)).transpose()
+        bytes.map(|bytes| numbered_log::parse(&bytes, FORMAT_VERSION, &format!("{folder}/{NAME}"), remedy)).transpose()
     }
 
     pub fn run_of(&self, job_id: &str) -> Option<&RunRecord> {
@@ -72,7 +72,7 @@ impl Manifest {
 }
 
 /// The paths that are named as we name parts, for when `_SUCCESS` is not there to list them.
-pub async fn own_parts(store: &Folder) -> Result<Vec<String>> {
+pub async fn own_parts(folder: &Folder) -> Result<Vec<String>> {
     let is_part = |name: &str| match name.split(['-', '.']).collect::<Vec<_>>()[..] {
         ["part", split, index, run, _, ..] => {
             split.parse::<u32>().is_ok()
@@ -85,17 +85,17 @@ pub async fn own_parts(store: &Folder) -> Result<Vec<String>> {
     // Any other subfolder may be the output of another job.
     let is_ours = |path: &String| {
         let mut segments = path.rsplit('/');
-        segments.next().is_some_and(is_part) && segments.all(|folder| folder.contains('='))
+        segments.next().is_some_and(is_part) && segments.all(|segment| segment.contains('='))
     };
-    let mut paths: Vec<_> = store.list_below("").await?.into_iter().map(|(path, _)| path).filter(is_ours).collect();
+    let mut paths: Vec<_> = folder.list_below("").await?.into_iter().map(|(path, _)| path).filter(is_ours).collect();
     let mut others = Vec::new();
-    for folder in
+    for subfolder in
         paths.iter().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..=at])).collect::<BTreeSet<_>>()
     {
-        if store.size(&format!("{folder}{}", NAME)).await?.is_some() {
-            others.push(folder.to_owned());
+        if folder.size(&format!("{subfolder}{}", NAME)).await?.is_some() {
+            others.push(subfolder.to_owned());
         }
     }
-    paths.retain(|path| !others.iter().any(|folder| path.starts_with(folder)));
+    paths.retain(|path| !others.iter().any(|other| path.starts_with(other)));
     Ok(paths)
 }

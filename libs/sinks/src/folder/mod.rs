@@ -1,8 +1,8 @@
 //! A plain folder of parts as output.
 //!
-//! Workers stage files under `_deltasplit/_staged`. The run that owns the folder journals the winners as they
-//! come, so that the same job resumes, and publishes them all once the last has come. Until then the folder's
-//! earlier output is untouched.
+//! Workers stage files under `_deltasplit/_staged`. The run that owns the folder collects the winners and
+//! journals them a few times a second, so that the same job resumes. It publishes them all once the last has come.
+//! Until then the folder's earlier output is untouched.
 
 mod batch;
 mod journal;

@@ -8,12 +8,12 @@ use std::time::Duration;
 use deltasplit_common::terms::{FORMAT, FORMAT_DELTA, MODE_APPEND, MODE_OVERWRITE, PARTITION_BY};
 use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_proto::{Chunk, Mode, StagedFile};
-use deltasplit_storage::folder::{self as store, Folder};
+use deltasplit_storage::folder::{Folder, STAGED, staged_path};
 use deltasplit_storage::numbered_log::Holder;
 use deltasplit_storage::{Object, lease};
 use tokio::time::Instant;
 
-use super::journal::{Journal, Run, Winner};
+use super::journal::{Journal, UnfinishedRun, Winner};
 use super::manifest::{self, Manifest, RunRecord};
 use super::output::FolderOutput;
 use crate::committer::{JobInfo, Pin, Planned, Writing};
@@ -36,7 +36,7 @@ pub struct Claim<'a> {
 
 pub struct OwnedFolder {
     job: JobInfo,
-    pub(super) store: Folder,
+    pub(super) folder: Folder,
     pub(super) journal: Journal,
     /// What an earlier run finished here.
     pub(super) earlier: Option<Manifest>,
@@ -55,32 +55,23 @@ pub enum Claimed {
 
 impl OwnedFolder {
     /// Fails as busy if another run is alive in the folder.
+    ///
+    /// If an earlier owner died after it had decided its run, this first publishes that run, whichever job it was of.
     pub async fn claim(root: Object, claim: Claim<'_>) -> Result<Claimed> {
-        let (store, job, fingerprint) = (Folder::new(root), claim.job, claim.job.fingerprint.as_str());
+        let (folder, job, fingerprint) = (Folder::new(root), claim.job, claim.job.fingerprint.as_str());
         let holder = Holder { token: random_id(), job_id: job.id.clone(), term: claim.term };
-        let is_batch = claim.output.is_some_and(|output| output.batch.is_some());
         // A deposed leader may still be writing. Whether it is that or a rival, the next reading shows.
         let mut rereads = 0..MAX_REREADS;
-        let mut was_overtaken = |error: &Error| error.kind == FailureKind::Busy && rereads.next().is_some();
+        let mut use_up_a_reread = |error: &Error| error.kind == FailureKind::Busy && rereads.next().is_some();
         loop {
-            let mut journal = match Journal::read(&store).await {
-                Err(error) if was_overtaken(&error) => continue,
+            let mut journal = match Journal::read(&folder).await {
+                Err(error) if use_up_a_reread(&error) => continue,
                 read => read?,
             };
-            let earlier = Manifest::read(&store).await?;
-            let own = earlier.as_ref().and_then(|manifest| manifest.run_of(&job.id));
-            if own.is_some_and(|record| record.fingerprint != fingerprint) {
-                return Err(Error::request(format_args!(
-                    "another job with the id {} wrote {store}; choose a new id",
-                    job.id
-                )));
-            }
-            let finished = earlier
-                .as_ref()
-                .and_then(|manifest| manifest.run_of(&job.id).or(manifest.runs.last().filter(|_| is_batch)));
-            if let Some(record) = finished {
+            let earlier = Manifest::read(&folder).await?;
+            if let Some(record) = finished_run(&folder, claim, earlier.as_ref())? {
                 // That run may have died before its `_SUCCESS` was flushed.
-                store.flush_folders_of([manifest::NAME].into_iter()).await?;
+                folder.flush_folders_of([manifest::NAME].into_iter()).await?;
                 return Ok(Claimed::Finished(Box::new(record.clone())));
             }
             lease::wait_until_free(&journal.log, &holder).await?;
@@ -89,17 +80,17 @@ impl OwnedFolder {
             let warnings = if half_published {
                 Vec::new()
             } else {
-                check_mode(&store, claim, &journal, same_job, &earlier).await?
+                check_mode(&folder, claim, &journal, same_job, &earlier).await?
             };
-            // Workers make no folders.
-            let lock = lease::Lock::take(&store, &holder, store::STAGED).await?;
+            // Taking the lock also creates the staging folder, which workers expect to find.
+            let lock = lease::Lock::take(&folder, &holder, STAGED).await?;
             match journal.claim(holder.clone()).await {
-                Err(error) if was_overtaken(&error) => continue,
+                Err(error) if use_up_a_reread(&error) => continue,
                 claimed => claimed?,
             }
-            let mut folder = Self {
+            let mut owned = Self {
                 job: job.clone(),
-                store: store.clone(),
+                folder: folder.clone(),
                 journal,
                 earlier,
                 unjournalled: Vec::new(),
@@ -108,15 +99,15 @@ impl OwnedFolder {
                 _lock: lock,
             };
             if !half_published {
-                return Ok(Claimed::Owned(Box::new(folder)));
+                return Ok(Claimed::Owned(Box::new(owned)));
             }
-            // Whoever comes next finishes a commit that was decided, whatever job they came for.
-            let published = folder.publish().await;
-            folder.release(false).await;
+            let published = owned.publish().await;
+            owned.release(false).await;
             let record = published?;
             if same_job {
                 return Ok(Claimed::Finished(Box::new(record)));
             }
+            // The folder now holds another job's output, so it is claimed afresh.
         }
     }
 
@@ -131,10 +122,10 @@ impl OwnedFolder {
     pub async fn begin(&mut self, planned: &Planned) -> Result<()> {
         let (job, Planned { id: plan, now_micros, tasks, .. }) = (&self.job, planned);
         let (fingerprint, now_micros) = (job.fingerprint.as_str(), *now_micros);
-        let staged = self.store.staged().await?;
+        let staged = self.folder.staged().await?;
         let mut run = match self.journal.run.clone() {
-            Some(run) if run.fingerprint == fingerprint && run.plan == *plan => Run { pinned: true, ..run },
-            _ => Run {
+            Some(run) if run.fingerprint == fingerprint && run.plan == *plan => UnfinishedRun { pinned: true, ..run },
+            _ => UnfinishedRun {
                 id: random_id(),
                 job_ids: Vec::new(),
                 fingerprint: fingerprint.to_owned(),
@@ -153,7 +144,7 @@ impl OwnedFolder {
         }
         // A crash of the machine can lose files that the journal already names.
         run.winners.retain(|_, winner| winner.files.iter().all(|file| is_intact(file, &staged)));
-        // This write proves that the listing was made while we owned the folder.
+        // This write fails if we have been replaced, so the next line cannot delete a successor's files.
         self.journal.set(Some(run)).await?;
         self.remove_losers(staged).await
     }
@@ -169,10 +160,10 @@ impl OwnedFolder {
         writing
     }
 
-    /// Takes note of a task's winner, which the journal gets a little later.
+    /// Takes note of a task's winner. `keep_alive` writes it to the journal a little later.
     pub fn accept(&mut self, task: u32, chunk: Chunk) {
-        let Chunk { last, staged: files, counters, warnings, .. } = chunk;
-        self.unjournalled.extend(last.then_some((task, Winner { files, counters, warnings })));
+        let Chunk { staged: files, counters, warnings, .. } = chunk;
+        self.unjournalled.push((task, Winner { files, counters, warnings }));
     }
 
     /// The files of the winners in the journal.
@@ -180,12 +171,12 @@ impl OwnedFolder {
         self.journal.run.iter().flat_map(|run| run.winners.values()).flat_map(|winner| &winner.files)
     }
 
-    pub fn store(&self) -> &Folder {
-        &self.store
+    pub fn folder(&self) -> &Folder {
+        &self.folder
     }
 
     pub fn staging(&self) -> Result<Object> {
-        self.store.staging()
+        self.folder.staging()
     }
 
     /// The columns of what the folder already holds.
@@ -215,12 +206,12 @@ impl OwnedFolder {
 
     /// Refuses to go on unless every winner's files are there, at the sizes that their workers reported.
     pub async fn check_winners(&self) -> Result<()> {
-        let staged = self.store.staged().await?;
+        let staged = self.folder.staged().await?;
         match self.files().find(|file| !is_intact(file, &staged)) {
             Some(lost) => Err(Error::output(format_args!(
                 "{}/{} is not as its worker wrote it; the coordinators and all workers must share the folder",
-                self.store,
-                store::staged_path(&lost.name)
+                self.folder,
+                staged_path(&lost.name)
             ))),
             None => Ok(()),
         }
@@ -228,7 +219,7 @@ impl OwnedFolder {
 
     pub(super) async fn remove_losers(&self, mut staged: HashMap<String, u64>) -> Result<()> {
         self.files().for_each(|file| _ = staged.remove(&file.name));
-        self.store.delete_all(staged.keys().map(|name| store::staged_path(name))).await
+        self.folder.delete_all(staged.keys().map(|name| staged_path(name))).await
     }
 }
 
@@ -243,28 +234,40 @@ impl KeepAlive for OwnedFolder {
     }
 }
 
+/// The run in `_SUCCESS` that has already done the claim's job. A batch's folder only ever holds that batch.
+fn finished_run<'a>(folder: &Folder, claim: Claim, manifest: Option<&'a Manifest>) -> Result<Option<&'a RunRecord>> {
+    let (Some(manifest), job) = (manifest, claim.job) else { return Ok(None) };
+    let is_batch = claim.output.is_some_and(|output| output.batch.is_some());
+    match manifest.run_of(&job.id) {
+        Some(own) if own.fingerprint != job.fingerprint => {
+            Err(Error::request(format_args!("another job with the id {} wrote {folder}; choose a new id", job.id)))
+        }
+        own => Ok(own.or(manifest.runs.last().filter(|_| is_batch))),
+    }
+}
+
 fn is_intact(file: &StagedFile, staged: &HashMap<String, u64>) -> bool {
     staged.get(&file.name) == Some(&file.size_bytes)
 }
 
 /// Refuses what the mode does not allow, before anything is written. Returns warnings.
 async fn check_mode(
-    store: &Folder,
+    folder: &Folder,
     Claim { mode, output, .. }: Claim<'_>,
     journal: &Journal,
     same_job: bool,
     earlier: &Option<Manifest>,
 ) -> Result<Vec<String>> {
-    let names = store.top_level().await?;
+    let names = folder.top_level().await?;
     if names.iter().any(|name| name == "_delta_log") {
         return Err(Error::request(format_args!(
-            "{store} is a Delta table; add {FORMAT_DELTA} to commit to it, or write to another folder"
+            "{folder} is a Delta table; add {FORMAT_DELTA} to commit to it, or write to another folder"
         )));
     }
     let ours: std::collections::HashSet<_> =
         earlier.iter().flat_map(|manifest| &manifest.parts).filter_map(|part| part.path.split('/').next()).collect();
     let lost = if earlier.is_none() && journal.log.top > 0 && mode == Mode::Overwrite {
-        manifest::own_parts(&store).await?
+        manifest::own_parts(folder).await?
     } else {
         Vec::new()
     };
@@ -273,7 +276,7 @@ async fn check_mode(
     let foreign = names.iter().find(|name| !name.starts_with(['_', '.']) && !ours.contains(name.as_str()));
     let unfinished = !same_job && journal.run.as_ref().is_some_and(|run| !run.winners.is_empty());
     let refuse = |what: &str| {
-        Err(Error::request(format_args!("{store} {what}; use {MODE_OVERWRITE} or {MODE_APPEND}, or another folder")))
+        Err(Error::request(format_args!("{folder} {what}; use {MODE_OVERWRITE} or {MODE_APPEND}, or another folder")))
     };
     match (mode, earlier, foreign) {
         (Mode::Error, Some(_), _) => refuse("already holds output"),
@@ -281,13 +284,13 @@ async fn check_mode(
         (Mode::Error, ..) if unfinished => refuse("holds the unfinished run of a different job"),
         (Mode::Append, Some(earlier), _) if !output.is_some_and(|output| earlier.suits(output)) => {
             Err(Error::request(format_args!(
-                "{store} holds {} partitioned by [{}]; append with the same {FORMAT} and {PARTITION_BY}, or use another folder",
+                "{folder} holds {} partitioned by [{}]; append with the same {FORMAT} and {PARTITION_BY}, or use another folder",
                 earlier.format,
                 earlier.partition_by.join(", ")
             )))
         }
         (_, _, Some(name)) => {
-            Ok(vec![format!("{store} also holds files that deltasplit did not write, such as {name}; they stay")])
+            Ok(vec![format!("{folder} also holds files that deltasplit did not write, such as {name}; they stay")])
         }
         _ => Ok(Vec::new()),
     }

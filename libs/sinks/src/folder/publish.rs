@@ -5,13 +5,13 @@
 
 use std::path::Path;
 
-use deltasplit_common::{Error, Result, random_id, text};
+use deltasplit_common::{Error, FailAs, FailureKind, Result, random_id, text};
 use deltasplit_formats::encode;
 use deltasplit_proto::{Counters, Mode, StagedFile};
 use deltasplit_storage::folder::{Folder, Move, staged_path};
 use deltasplit_storage::{self as storage, numbered_log};
 
-use super::journal::{Commit, Run};
+use super::journal::{Commit, UnfinishedRun};
 use super::manifest::{self, FORMAT_VERSION, Manifest, Part, RunRecord};
 use super::output::FolderOutput;
 use super::owner::OwnedFolder;
@@ -22,7 +22,7 @@ use crate::keep_alive::while_kept_alive;
 const LOAD_SPEC: &str = "_druid-spec.json";
 
 /// Each winning file, with the path that it is to have.
-fn parts<'a>(run: &'a Run, extension: &'a str) -> impl Iterator<Item = (&'a StagedFile, String)> {
+fn parts<'a>(run: &'a UnfinishedRun, extension: &'a str) -> impl Iterator<Item = (&'a StagedFile, String)> {
     run.winners.iter().flat_map(move |(split, winner)| {
         let path = move |(index, file): (usize, &'a StagedFile)| {
             (file, format!("{}part-{split:05}-{index:03}-{}.{extension}", file.partition, run.id))
@@ -67,7 +67,7 @@ impl OwnedFolder {
             remove.extend(all_parts.drain(..).map(|part| part.path));
         }
         if output.mode == Mode::Overwrite && self.earlier.is_none() {
-            remove = manifest::own_parts(&self.store).await?;
+            remove = manifest::own_parts(&self.folder).await?;
         }
         let mut load_spec = None;
         let loader =
@@ -81,7 +81,7 @@ impl OwnedFolder {
                 loader.instructions(&output.url, output.format, &paths, is_increment),
             );
             load_spec = Some((name.clone(), spec.len() as u64));
-            self.store.create(&staged_path(&name), spec.into()).await?;
+            self.folder.create(&staged_path(&name), spec.into()).await?;
         }
         runs.push(record);
         all_parts.extend(new_parts);
@@ -95,8 +95,8 @@ impl OwnedFolder {
             parts: all_parts,
         };
         let name = format!("_manifest-{}", random_id());
-        self.store
-            .create(&staged_path(&name), serde_json::to_vec_pretty(&manifest).map_err(Error::internal)?.into())
+        self.folder
+            .create(&staged_path(&name), serde_json::to_vec_pretty(&manifest).fail_as(FailureKind::Internal)?.into())
             .await?;
         run.commit = Some(Commit { manifest: name, extension, load_spec, remove });
         self.journal.set(Some(run)).await?;
@@ -107,17 +107,17 @@ impl OwnedFolder {
     pub(super) async fn publish(&mut self) -> Result<RunRecord> {
         let decided = self.journal.run.clone().and_then(|run| Some((run.commit.clone()?, run)));
         let (commit, run) = decided.ok_or_else(|| Error::internal("no run has been decided"))?;
-        let store = self.store.clone();
+        let folder = self.folder.clone();
         let published =
             self.earlier.as_ref().and_then(|manifest| manifest.runs.last()).filter(|last| last.id == run.id);
         let record = match published.cloned() {
             // The owner that published it may have died before that was flushed.
-            Some(record) => store.flush_folders_of([manifest::NAME].into_iter()).await.map(|()| record)?,
-            None => while_kept_alive(self, reveal(&store, &run, &commit)).await?,
+            Some(record) => folder.flush_folders_of([manifest::NAME].into_iter()).await.map(|()| record)?,
+            None => while_kept_alive(self, replace_output(&folder, &run, &commit)).await?,
         };
         // The output is whole, so the job must not fail now; the next run tidies what this one cannot.
         let tidy = async {
-            let leftovers = store.staged().await?;
+            let leftovers = folder.staged().await?;
             self.journal.set(None).await?;
             self.remove_losers(leftovers).await
         };
@@ -128,40 +128,44 @@ impl OwnedFolder {
     }
 }
 
-async fn reveal(store: &Folder, run: &Run, commit: &Commit) -> Result<RunRecord> {
-    let remedy = format!("delete {store} and run the job again");
+/// Removes what the run overwrites, and moves its files into place.
+async fn replace_output(folder: &Folder, run: &UnfinishedRun, commit: &Commit) -> Result<RunRecord> {
+    let remedy = format!("delete {folder} and run the job again");
     let staged = staged_path(&commit.manifest);
-    let bytes = store
+    let bytes = folder
         .get(&staged)
         .await?
-        .ok_or_else(|| Error::output(format_args!("{store}/{staged} is missing; {remedy}")))?;
+        .ok_or_else(|| Error::output(format_args!("{folder}/{staged} is missing; {remedy}")))?;
     let manifest: Manifest = numbered_log::parse(&bytes, FORMAT_VERSION, &staged, &remedy)?;
-    // Looking first keeps an owner that wakes here from withdrawing what its successor has published.
-    let visible = store.get(manifest::NAME).await?;
+    // This owner may have been frozen and replaced since it decided. It must not withdraw what its successor has
+    // published, so it first checks that its own manifest is still staged.
+    let visible = folder.get(manifest::NAME).await?;
     if visible.as_ref().is_some_and(|visible| *visible != bytes) {
-        if store.size(&staged).await?.is_none() {
-            return Err(deltasplit_storage::numbered_log::busy(store, None));
+        if folder.size(&staged).await?.is_none() {
+            return Err(numbered_log::busy(folder, None));
         }
-        store.delete(LOAD_SPEC).await?;
-        store.delete(manifest::NAME).await?;
-        store.flush_folders_of([manifest::NAME].into_iter()).await?;
+        folder.delete(LOAD_SPEC).await?;
+        folder.delete(manifest::NAME).await?;
+        folder.flush_folders_of([manifest::NAME].into_iter()).await?;
     }
     // A manifest is only a file, and must not be able to have other files deleted.
     let is_part = |path: &&String| path.rsplit('/').next().is_some_and(|name| name.starts_with("part-"));
-    store.delete_all(commit.remove.iter().filter(is_part).cloned()).await?;
-    for folder in commit.remove.iter().flat_map(|path| Path::new(path).ancestors().skip(1)).filter_map(Path::to_str) {
-        if let Some(local) = store.local_path(folder)?.filter(|_| !folder.is_empty()) {
+    folder.delete_all(commit.remove.iter().filter(is_part).cloned()).await?;
+    for partition in commit.remove.iter().flat_map(|path| Path::new(path).ancestors().skip(1)).filter_map(Path::to_str)
+    {
+        if let Some(local) = folder.local_path(partition)?.filter(|_| !partition.is_empty()) {
             // This fails, as it should, unless the partition is now empty.
             _ = std::fs::remove_dir(local);
         }
     }
-    store.flush_folders_of(commit.remove.iter().filter(is_part).map(String::as_str)).await?;
+    folder.flush_folders_of(commit.remove.iter().filter(is_part).map(String::as_str)).await?;
     let named =
         |name: &String, path: &str, size_bytes| Move { staged_name: name.clone(), path: path.to_owned(), size_bytes };
     let moves = parts(run, &commit.extension).map(|(file, path)| named(&file.name, &path, file.size_bytes));
     let load_spec = commit.load_spec.iter().map(|(name, size_bytes)| named(name, LOAD_SPEC, *size_bytes));
-    store.reveal(store, &moves.collect::<Vec<_>>()).await?;
-    store.reveal(store, &load_spec.collect::<Vec<_>>()).await?;
-    store.reveal(store, &[named(&commit.manifest, manifest::NAME, bytes.len() as u64)]).await?;
-    manifest.runs.last().cloned().ok_or_else(|| Error::output(format_args!("{store}/{staged} names no run; {remedy}")))
+    // The parts come first and `_SUCCESS` last, so that whoever sees it finds all that it names.
+    folder.publish(folder, &moves.collect::<Vec<_>>()).await?;
+    folder.publish(folder, &load_spec.collect::<Vec<_>>()).await?;
+    folder.publish(folder, &[named(&commit.manifest, manifest::NAME, bytes.len() as u64)]).await?;
+    manifest.runs.last().cloned().ok_or_else(|| Error::output(format_args!("{folder}/{staged} names no run; {remedy}")))
 }

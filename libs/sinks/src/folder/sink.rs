@@ -58,7 +58,7 @@ impl Sink for FolderSink {
         // Nothing is written for a job that etcd does not have, or by a leader that has been deposed.
         host.confirm_leadership().await?;
         let root = batch::folder_of(root, output).await?;
-        // A batch's subfolder is ours alone, and the mode is about what lies around it.
+        // For a batch the mode applies to the parent folder, where `folder_of` has checked it.
         let mode = if output.batch.is_some() { Mode::Append } else { output.mode };
         let claim = Claim { job: host.job(), term: host.term(), mode, output: Some(output) };
         match OwnedFolder::claim(root.clone(), claim).await? {

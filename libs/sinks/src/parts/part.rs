@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use deltasplit_common::{Error, Result};
 use deltasplit_formats::encode::parquet::{GroupEncoder, MAX_GROUP_ROWS, ParquetWriter};
 use deltasplit_formats::encode::{Compressor, Encoder};
-use deltasplit_formats::read::Chunks;
+use deltasplit_formats::read::ColumnChunks;
 use deltasplit_proto::{Format, StagedFile};
 use deltasplit_storage::durable::Flushes;
 use deltasplit_storage::{Object, Upload, write_error};
@@ -91,7 +91,7 @@ impl Part {
     }
 
     /// Adds a row group that is encoded already.
-    pub fn copy(&mut self, chunks: Chunks, rows: u64) -> Result<()> {
+    pub fn copy(&mut self, chunks: ColumnChunks, rows: u64) -> Result<()> {
         let Body::Parquet(body) = &mut self.body else { return Err(Error::internal("only Parquet takes row groups")) };
         self.staged.rows += rows;
         let mut unreadable = None;

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use deltasplit_common::names::{self, MAX_FOLDER_NAME_BYTES};
 use deltasplit_common::text::json::plain_text;
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_formats::encode::compact;
 
 use super::options::{Layout, PartOptions};
@@ -70,7 +70,7 @@ impl Held {
 
 impl Partitioner {
     pub fn new(options: &PartOptions, schema: &SchemaRef) -> Result<Self> {
-        let keys = options.partition_by.iter().map(|name| schema.index_of(name).map_err(Error::request));
+        let keys = options.partition_by.iter().map(|name| schema.index_of(name).fail_as(FailureKind::Request));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let stored: Vec<_> = (0..schema.fields().len())
             .filter(|index| options.keeps_partition_columns() || !keys.contains(index))

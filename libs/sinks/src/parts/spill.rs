@@ -32,6 +32,7 @@ pub struct Spill {
 
 fn failure(error: io::Error) -> Error {
     Error::output(format_args!("cannot spill partitions to disk: {error}. Free some space, or raise {MEMORY}"))
+        .caused_by(error)
 }
 
 impl Spill {

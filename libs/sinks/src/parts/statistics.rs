@@ -195,3 +195,47 @@ fn above(text: &str) -> Option<String> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Float64Array, Int64Array, StringViewArray, TimestampMicrosecondArray};
+    use serde_json::json;
+
+    use super::*;
+
+    /// Of a file with one column, `c`, whose rows come one in each batch.
+    fn written(column: impl Array + 'static) -> Json {
+        let batch = RecordBatch::try_from_iter([("c", Arc::new(column) as _)]).unwrap();
+        let mut statistics = Statistics::new(&batch.schema());
+        (0..batch.num_rows()).for_each(|row| statistics.add(&batch.slice(row, 1)));
+        serde_json::from_str(&statistics.to_json(batch.num_rows() as u64)).unwrap()
+    }
+
+    #[test]
+    fn bounds_and_nulls_span_all_batches() {
+        let expected = json!({"numRecords": 4, "minValues": {"c": -2}, "maxValues": {"c": 9}, "nullCount": {"c": 1}});
+        assert_eq!(written(Int64Array::from(vec![Some(3), None, Some(9), Some(-2)])), expected);
+    }
+
+    #[test]
+    fn a_bound_that_is_rounded_goes_outward_and_is_marked() {
+        let times = written(TimestampMicrosecondArray::from(vec![-1, 1]).with_timezone("UTC"));
+        assert!(times["minValues"]["c"].as_str().unwrap().starts_with("1969-12-31T23:59:59.999"), "{times}");
+        assert!(times["maxValues"]["c"].as_str().unwrap().starts_with("1970-01-01T00:00:00.001"), "{times}");
+        assert_eq!(times["tightBounds"], false);
+
+        let long = "é".repeat(40);
+        let texts = written(StringViewArray::from(vec![long.as_str()]));
+        assert!(texts["minValues"]["c"].as_str().unwrap() < long.as_str());
+        assert!(texts["maxValues"]["c"].as_str().unwrap() > long.as_str());
+    }
+
+    #[test]
+    fn a_file_with_a_bound_that_cannot_be_written_gets_none() {
+        let without = json!({"numRecords": 2, "nullCount": {"c": 0}});
+        assert_eq!(written(Float64Array::from(vec![1.0, f64::NAN])), without);
+        assert_eq!(written(StringViewArray::from(vec![String::new(), char::MAX.to_string().repeat(40)])), without);
+    }
+}

@@ -9,7 +9,7 @@ use deltasplit_common::task::Delivery;
 use deltasplit_common::terms::{MEMORY, word};
 use deltasplit_common::{Error, Result};
 use deltasplit_formats::encode::parquet;
-use deltasplit_formats::read::{Chunks, CopyTarget};
+use deltasplit_formats::read::{ColumnChunks, CopyTarget};
 use deltasplit_proto::{Format, StagedFile, StagedFiles};
 use deltasplit_storage::durable::Flushes;
 use deltasplit_storage::{AttemptFiles, write_error};
@@ -71,7 +71,7 @@ impl SinkWriter for PartsWriter {
         Some(CopyTarget { schema, codec, max_bytes: options.file_bytes })
     }
 
-    fn copy(&mut self, chunks: Chunks, rows: u64, outbox: &mut Outbox) -> Result<()> {
+    fn copy(&mut self, chunks: ColumnChunks, rows: u64, outbox: &mut Outbox) -> Result<()> {
         outbox.count_rows(rows);
         let file_bytes = self.files.options.file_bytes;
         let part = self.files.part(&Partition::default())?;

@@ -8,10 +8,11 @@ use url::Url;
 pub(super) const BATCH_ROWS: usize = 8192;
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
-/// Each with the URL of its file.
+/// Batches of actions, each with the URL of its file.
 pub(super) type FilesBatches = Box<dyn Iterator<Item = Result<(RecordBatch, Url)>> + Send>;
 
-/// Each file's batches, opening it when the one before has ended, and nothing after an error, which names its file.
+/// Chains the batches of `files`, opening each file when the one before has ended. An error names its file, and ends
+/// the iteration.
 pub(super) fn in_turn(
     files: Vec<(Object, u64)>,
     mut open_next: impl FnMut() -> Result<Batches> + Send + 'static,

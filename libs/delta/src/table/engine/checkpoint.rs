@@ -1,7 +1,7 @@
 //! Parquet checkpoints, decoded only in the rows that are needed.
 //!
-//! All but two rows are nothing to a search for the protocol, and most are nothing to a scan of one
-//! partition. So a few leaves are decoded first, to choose the rows for the others.
+//! A search for the protocol and the metadata needs only two rows, and a scan of one partition needs few. So a few leaf
+//! columns are decoded first, to choose the rows in which the others are decoded.
 
 use std::sync::Arc;
 
@@ -20,8 +20,8 @@ use super::pruner::CheckpointPruner;
 use super::remote::{self, Part};
 use super::row_group::RowGroup;
 
-/// Typed copies of `stats` and `partitionValues`, in the table's schema of the time. That may have changed
-/// since, so they are never passed on.
+/// These two fields are typed copies of `stats` and `partitionValues`, in the schema that the table had then. The
+/// schema may have changed since, so they are never passed on.
 const PARSED_STATISTICS: &str = "stats_parsed";
 const PARSED_PARTITIONS: &str = "partitionValues_parsed";
 
@@ -29,13 +29,13 @@ const PARSED_PARTITIONS: &str = "partitionValues_parsed";
 #[derive(Clone)]
 pub enum Rows {
     All,
-    /// Those that hold any of the actions that are asked for.
+    /// The rows that hold any of the requested actions, such as `protocol` or `metaData`.
     OfRareActions,
     /// No tombstones, and with a pruner only some of the live files.
     OfLiveFiles(Option<Arc<CheckpointPruner>>),
 }
 
-/// Each file comes with its size.
+/// Reads the needed `rows` of a checkpoint's `files`, each of which is given with its size in bytes.
 pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef, rows: Rows) -> FilesBatches {
     let mut parts = remote::open_all(files.clone());
     in_turn(files, move || {
@@ -55,7 +55,7 @@ fn read_group(part: &Part, mut group: RowGroup, schema: &SchemaRef, rows: &Rows)
         return Ok(Box::new(std::iter::empty()));
     }
     let (mut masks, mut expected) = (Vec::new(), group.stored().num_rows() as usize);
-    let telling = rows.telling_leaves(group.stored(), &leaves);
+    let telling = rows.selector_leaves(group.stored(), &leaves);
     let too_short = || Error::table("it is damaged: a column's length differs from its row group's");
     let mut selection = None;
     if !telling.is_empty() {
@@ -73,7 +73,7 @@ fn read_group(part: &Part, mut group: RowGroup, schema: &SchemaRef, rows: &Rows)
     }
     let (mut batches, schema) = (group.decode(part, &leaves, selection)?, schema.clone());
     Ok(Box::new(std::iter::from_fn(move || match batches.next() {
-        // Each row that is missed could be a live file.
+        // Too few rows are an error, since each missing row could be a live file.
         None => (std::mem::take(&mut expected) > 0).then(|| Err(too_short())),
         Some(batch) => Some(batch.and_then(|batch| {
             expected = expected.checked_sub(batch.num_rows()).ok_or_else(too_short)?;
@@ -102,7 +102,7 @@ fn wanted_leaves(group: &RowGroupMetaData, schema: &SchemaRef, rows: &Rows) -> V
     (0..group.num_columns()).filter(is_wanted).collect()
 }
 
-/// A checkpoint may hold its files' statistics only as structs.
+/// Turns `stats_parsed` into the JSON of `stats`, since a checkpoint may hold statistics only as structs.
 fn with_statistics_as_json(batch: RecordBatch) -> Result<RecordBatch> {
     let add = batch.column_by_name("add").and_then(|add| add.as_struct_opt());
     let Some((add, (at, field))) = add.and_then(|add| Some((add, add.fields().find(PARSED_STATISTICS)?))) else {
@@ -127,8 +127,8 @@ fn with_statistics_as_json(batch: RecordBatch) -> Result<RecordBatch> {
 }
 
 impl Rows {
-    /// The leaves that `choose` needs, of the `wanted` ones. None if every row is to be decoded.
-    fn telling_leaves(&self, group: &RowGroupMetaData, wanted: &[usize]) -> Vec<usize> {
+    /// Those of the `wanted` leaves that `choose` needs. The list is empty if every row is to be decoded.
+    fn selector_leaves(&self, group: &RowGroupMetaData, wanted: &[usize]) -> Vec<usize> {
         let (stored, mut leaves) = (group.schema_descr(), wanted.to_vec());
         match self {
             Self::All | Self::OfLiveFiles(None) => leaves.clear(),
@@ -151,7 +151,7 @@ impl Rows {
     fn choose(&self, batch: &RecordBatch) -> BooleanBuffer {
         let all = || BooleanBuffer::new_set(batch.num_rows());
         if let Self::OfLiveFiles(Some(pruner)) = self {
-            return pruner.sift(batch).unwrap_or_else(all);
+            return pruner.rows_to_keep(batch).unwrap_or_else(all);
         }
         let present = |action: &ArrayRef| action.nulls().map_or_else(all, |nulls| nulls.inner().clone());
         batch.columns().iter().map(present).reduce(|a, b| &a | &b).unwrap_or_else(all)

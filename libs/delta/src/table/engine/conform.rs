@@ -15,7 +15,7 @@ use arrow::compute::{CastOptions, cast_with_options, filter, is_null, nullif};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, SchemaRef};
 use arrow::error::{ArrowError, Result};
 
-/// The same fields, of which only a map's keys must be there.
+/// Makes `fields` nullable at every depth, except for the keys of maps.
 pub fn relaxed(fields: &Fields) -> Fields {
     fn relax(field: &FieldRef) -> Field {
         let kind = match field.data_type() {
@@ -38,7 +38,7 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options)
 }
 
-/// The result is null wherever its `parent` is, since the kernel looks at leaves alone.
+/// Conforms one column to `field`. It is null wherever its `parent` is, since the kernel looks only at leaves.
 fn column(stored: Option<&ArrayRef>, field: &Field, rows: usize, parent: Option<&NullBuffer>) -> Result<ArrayRef> {
     let stored = stored.filter(|stored| stored.logical_null_count() < rows);
     let is_needed = !field.is_nullable() && parent.is_none_or(|parent| parent.null_count() < rows);
@@ -79,7 +79,7 @@ fn column(stored: Option<&ArrayRef>, field: &Field, rows: usize, parent: Option<
     })
 }
 
-/// Where a value must not be null, as in a table's properties, an entry that has none is left out.
+/// Conforms a map. If its values must not be null, as in a table's properties, entries without one are left out.
 fn map(stored: &MapArray, entry: &FieldRef, nulls: Option<NullBuffer>) -> Result<MapArray> {
     let DataType::Struct(pair) = entry.data_type() else { return Err(ArrowError::SchemaError(entry.to_string())) };
     let (mut keys, mut values, mut offsets) =

@@ -1,7 +1,7 @@
-//! The JSON documents of a commit file, from the first or from the last.
+//! Splits a commit file into its JSON documents, going forward or backward.
 //!
-//! Of two actions on one thing, Spark takes the later. A replay goes from the newest commit to the
-//! oldest and takes the first that it meets, so it must read each commit from its end.
+//! Of two actions on one thing, Spark takes the later. A replay goes from the newest commit to the oldest and takes the
+//! first that it meets, so it must read each commit from its end.
 
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
@@ -35,7 +35,8 @@ impl Documents {
         Ok(Self::Backward { unread: input.seek(SeekFrom::End(0))?, input, held: Vec::new() })
     }
 
-    /// Puts the next one into `document`, which is left empty at the end. One starts with a line that starts with `{`.
+    /// Puts the next document into `document`, or leaves that empty at the end. Each line that starts with `{` begins a
+    /// document.
     pub fn next(&mut self, document: &mut Vec<u8>) -> io::Result<()> {
         document.clear();
         match self {
@@ -53,7 +54,7 @@ impl Documents {
                     held.clear();
                     break;
                 }
-                // Doubling keeps the cost of a very long line in proportion.
+                // Reading twice as much each time keeps the cost of a very long line linear.
                 let mut earlier = vec![0; (*unread).min(READ_BYTES.max(held.len()) as u64) as usize];
                 *unread -= earlier.len() as u64;
                 input.seek(SeekFrom::Start(*unread))?;

@@ -1,4 +1,4 @@
-//! The log's folder: listing it, and reading and writing its small files. Blocks.
+//! The log's folder: listing it, and reading and writing its small files. The functions here block.
 
 use std::io::{self, ErrorKind};
 use std::time::UNIX_EPOCH;
@@ -15,7 +15,8 @@ pub struct LogFile {
     pub modified_ms: i64,
 }
 
-/// Only for a blocking thread of the runtime. The runtime's own threads only move the bytes.
+/// Waits for `future`. Call it only on one of the runtime's blocking threads: the log is parsed on those, which leaves
+/// the async threads free for I/O.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Handle::current().block_on(future)
 }
@@ -44,7 +45,7 @@ pub fn list_log(root: &Object, after: &str) -> Result<Vec<LogFile>> {
     Ok(files)
 }
 
-/// A long log is mostly older than its checkpoint, and those files are not even looked at.
+/// Lists a local log. Files up to `after` are skipped by name, without a `stat`, since they are most of a long log.
 fn list_local(folder: &std::path::Path, after: &str) -> io::Result<Vec<LogFile>> {
     let entries = match std::fs::read_dir(folder) {
         Err(error) if is_absent(&error) => return Ok(Vec::new()),
@@ -79,7 +80,7 @@ fn list_remote(log: &Object, after: &str) -> object_store::Result<Vec<LogFile>> 
     Ok(found.into_iter().filter_map(file).collect())
 }
 
-/// Nothing if it does not exist.
+/// Reads a whole file. Returns `None` if it does not exist.
 pub fn read_whole(file: &Object) -> Result<Option<Bytes>> {
     let read = match file.local_path().map(std::fs::read) {
         Some(Err(error)) if is_absent(&error) => Ok(None),

@@ -21,7 +21,8 @@ use super::files::{block_on, local_error, store_error};
 const FILES_IN_FLIGHT: u64 = 32;
 const BYTES_IN_FLIGHT: u64 = 64 << 20;
 
-/// Each file comes with its size. A commit's actions are given last first, unless only `commitInfo` is asked for.
+/// Reads the actions of JSON `files`, each of which is given with its size in bytes. A commit's actions come last
+/// first, unless only `commitInfo` is asked for.
 pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef, are_commits: bool) -> FilesBatches {
     let names = || schema.fields().iter().map(|action| action.name().as_str());
     let wants_files = names().any(|name| name == "add" || name == "remove");
@@ -66,7 +67,7 @@ pub fn read(files: Vec<(Object, u64)>, schema: SchemaRef, are_commits: bool) -> 
     })
 }
 
-/// Remote files are fetched ahead, whole.
+/// Opens `files` in order. Remote ones are fetched ahead, whole.
 fn inputs(files: &[(Object, u64)]) -> Box<dyn Iterator<Item = Result<Box<dyn Input>>> + Send> {
     let objects: Vec<_> = files.iter().map(|(file, _)| file.clone()).collect();
     if let Some(paths) = objects.iter().map(Object::local_path).collect::<Option<Vec<_>>>() {
@@ -89,9 +90,10 @@ fn is_only_a_file(line: &[u8], wanted: &[Finder]) -> bool {
         && wanted.iter().all(|name| name.find(line).is_none())
 }
 
-/// An `add`'s `stats` member with its comma, if that is certain. They are most of a commit.
+/// Finds an `add`'s `stats` member with its comma, so that it can be cut out before parsing: statistics are most of a
+/// commit. Returns `None` unless its extent is certain.
 fn find_statistics(line: &[u8]) -> Option<Range<usize>> {
-    // It follows a boolean, which no partition value or tag of that name can.
+    // Match only after a boolean (`true` or `false`), which a partition value or a tag named "stats" cannot follow.
     static START: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#"e,"stats":"{"#));
     static END: LazyLock<Finder> = LazyLock::new(|| Finder::new(br#"}""#));
     let start = START.find(line).filter(|_| line.starts_with(br#"{"add":{"#))?;

@@ -20,19 +20,19 @@ const AS_WRITTEN: &str = "deltasplit.metadataAsWritten";
 #[derive(Clone, Copy, PartialEq)]
 pub enum MetadataView {
     Restated,
-    /// Also without the statistics as structs, for a checkpoint that cannot be written with them.
+    /// Restated, and with statistics as structs turned off, for a checkpoint that cannot be written with them.
     WithoutStructs,
-    /// For copying it into a checkpoint.
+    /// Unchanged, for copying the action into a checkpoint.
     AsWritten,
 }
 
-/// The action from which the kernel's one was made.
+/// Recovers the action as it was written from the restated one that the kernel has `seen`.
 pub fn as_written(seen: Json) -> Json {
     seen["configuration"][AS_WRITTEN].as_str().and_then(|original| serde_json::from_str(original).ok()).unwrap_or(seen)
 }
 
 impl MetadataView {
-    /// Returns whether it changed anything.
+    /// Rewrites a `metaData` action into the form that the kernel accepts. Returns whether it changed anything.
     pub fn restate(self, metadata: &mut Json) -> bool {
         if self == Self::AsWritten || !metadata.is_object() {
             return false;
@@ -46,7 +46,7 @@ impl MetadataView {
         }
         let mut schema = match metadata["schemaString"].as_str().unwrap_or_default() {
             "" => json!({"type": "struct", "fields": []}),
-            // One that cannot be parsed is left for the kernel to refuse.
+            // A schema that cannot be parsed is left for the kernel to refuse.
             text => serde_json::from_str(text).unwrap_or_default(),
         };
         if schema["fields"] == json!([]) {
@@ -89,7 +89,7 @@ impl MetadataView {
     }
 }
 
-/// Returns whether it changed anything.
+/// Rewrites a type's JSON into the form that the kernel accepts. Returns whether it changed anything.
 fn restate_type(kind: &mut Json) -> bool {
     if kind["type"] == "udt" && !kind["sqlType"].is_null() {
         *kind = kind["sqlType"].take();

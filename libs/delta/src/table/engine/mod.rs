@@ -1,8 +1,7 @@
-//! What the kernel reads and writes the log through.
+//! The `Engine` through which the kernel reads and writes the log.
 //!
-//! It keeps to the allowed locations, can do without `_last_checkpoint`, decodes no more than it must,
-//! and gives the kernel a log that Spark can read in the one form that the kernel can. It all happens
-//! on the caller's thread.
+//! It keeps to the allowed locations, can do without `_last_checkpoint`, and decodes no more than it must. It restates
+//! any log that Spark can read in the one form that the kernel accepts. It all happens on the caller's thread.
 
 mod batches;
 mod checkpoint;
@@ -45,7 +44,8 @@ use parquet::file::properties::WriterProperties;
 pub use pruner::CheckpointPruner;
 use url::Url;
 
-/// Takes out of a batch of `add`s and `remove`s those that later ones have replaced. It is told whether it is a commit's.
+/// Drops the `add`s and `remove`s of a batch that later actions have replaced. The flag says whether the batch is from
+/// a commit, rather than from a checkpoint.
 pub type FileFilter = Arc<dyn Fn(RecordBatch, bool) -> Result<RecordBatch> + Send + Sync>;
 
 #[derive(Clone)]
@@ -62,12 +62,12 @@ impl LogEngine {
         Self { root: root.clone(), use_hint: true, metadata: MetadataView::Restated, live_files: None, filter: None }
     }
 
-    /// For one listing, which needs no tombstones from the checkpoint.
+    /// An engine for one listing of the live files, which skips the checkpoint's tombstones.
     pub fn for_live_files(&self, pruner: Option<Arc<CheckpointPruner>>) -> Self {
         Self { live_files: Some(pruner), ..self.clone() }
     }
 
-    /// For writing one checkpoint.
+    /// An engine for writing one checkpoint, which passes the file actions through `filter`.
     pub fn for_checkpoint(&self, filter: FileFilter) -> Self {
         Self { metadata: MetadataView::AsWritten, filter: Some(filter), ..self.clone() }
     }
@@ -76,7 +76,8 @@ impl LogEngine {
         self.root.sibling(url).map_err(KernelError::generic_err)
     }
 
-    /// A checkpoint may name its sidecars by absolute URLs, and a local commit may be a link.
+    /// Checks that each file is in an allowed location. A checkpoint may name its sidecars by absolute URLs, and a
+    /// local commit may be a link.
     fn check_all(&self, files: &[FileMeta]) -> KernelResult<Vec<(Object, u64)>> {
         files.iter().map(|file| Ok((self.check(&file.location)?, file.size))).collect()
     }
@@ -103,7 +104,7 @@ impl LogEngine {
         })))
     }
 
-    /// A version's checksum file repeats its `metaData`.
+    /// Restates the copy of the `metaData` action that a version's checksum file holds.
     fn restate_checksum(&self, bytes: Bytes) -> Bytes {
         let mut checksum: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let has_changed = checksum.get_mut("metadata").is_some_and(|metadata| self.metadata.restate(metadata));
@@ -197,7 +198,7 @@ impl JsonHandler for LogEngine {
         self.for_kernel(batches, &schema, are_commits)
     }
 
-    /// Only ever for `_last_checkpoint`.
+    /// The kernel calls this only to write `_last_checkpoint`.
     fn write_json_file(
         &self,
         url: &Url,
@@ -244,7 +245,7 @@ impl ParquetHandler for LogEngine {
         })
     }
 
-    /// Only ever for a checkpoint.
+    /// The kernel calls this only to write a checkpoint.
     fn write_parquet_file(&self, url: Url, data: Items<Box<dyn EngineData>>) -> KernelResult<u64> {
         let mut batches =
             data.map(|batch| Ok::<_, KernelError>(RecordBatch::from(ArrowEngineData::try_from_engine_data(batch?)?)));
@@ -268,7 +269,7 @@ pub(super) fn unwrapped(mut error: KernelError) -> KernelError {
     error
 }
 
-/// Finds our own error among the causes, so that a passing fault stays one.
+/// Converts a kernel error. If one of our errors caused it, returns that one, so that a transient fault is retried.
 pub(super) fn failure(root: &Object, error: KernelError) -> Error {
     let error = unwrapped(error);
     let first: &(dyn std::error::Error + 'static) = match &error {
@@ -286,7 +287,7 @@ pub(super) fn failure(root: &Object, error: KernelError) -> Error {
     if let Some(ours) = ours {
         return ours.clone();
     }
-    // A nested error may end in a backtrace.
+    // Keep only the first line, since a nested error may end in a backtrace.
     let text = error.to_string();
     Error::table(text.lines().next().unwrap_or_default())
         .context(format_args!("cannot read the log of {root}"))

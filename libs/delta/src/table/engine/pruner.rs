@@ -28,7 +28,7 @@ pub struct CheckpointPruner {
 struct State {
     named_later: HashSet<Box<[u8]>>,
     verdicts: PerPartition<bool>,
-    /// Files, and their bytes.
+    /// The number of files that were held back, and their total bytes.
     held_back: (u64, u64),
 }
 
@@ -38,12 +38,12 @@ impl CheckpointPruner {
         Arc::new(Self { root, keys, may_match: Box::new(may_match), state: Mutex::default() })
     }
 
-    /// Files, and their bytes.
+    /// The number of files that were held back so far, and their total bytes.
     pub fn held_back(&self) -> (u64, u64) {
         self.state.lock().expect("not poisoned").held_back
     }
 
-    /// Every commit is seen before the checkpoint.
+    /// Notes the files that a commit names. Every commit must be passed here before the checkpoint is read.
     pub fn see_commit(&self, batch: &RecordBatch) {
         let paths =
             |action| batch.column_by_name(action)?.as_struct_opt()?.column_by_name("path")?.as_string_opt::<i32>();
@@ -52,14 +52,15 @@ impl CheckpointPruner {
         self.state.lock().expect("not poisoned").named_later.extend(named);
     }
 
-    /// The fields of `add` that `sift` needs.
+    /// The fields of `add` that `rows_to_keep` needs.
     pub(super) fn fields(&self) -> &'static [&'static str] {
         let needs_path = !self.state.lock().expect("not poisoned").named_later.is_empty();
         &["partitionValues", "size", "path"][..if needs_path { 3 } else { 2 }]
     }
 
-    /// The rows to pass on. Nothing if the batch is not as the protocol has it, which is judged later.
-    pub(super) fn sift(&self, batch: &RecordBatch) -> Option<BooleanBuffer> {
+    /// Returns a mask of the rows to pass on. Returns `None` if the batch lacks the protocol's shape, which later code
+    /// deals with.
+    pub(super) fn rows_to_keep(&self, batch: &RecordBatch) -> Option<BooleanBuffer> {
         let add = batch.column_by_name("add")?.as_struct_opt()?;
         let partitions = PartitionValues::of(add.column_by_name("partitionValues")?)?;
         let sizes = add.column_by_name("size")?.as_primitive_opt::<Int64Type>()?;

@@ -27,8 +27,8 @@ const SMALL_FILE_BYTES: u64 = 1 << 20;
 
 pub struct Part {
     object: Object,
-    /// All of a local file, and the end of a remote one.
-    at_hand: Piece,
+    /// The bytes that need no request: all of a local file, or the end of a remote one.
+    cached: Piece,
 }
 
 /// A stretch of a part that can be read without a request.
@@ -38,21 +38,21 @@ pub enum Piece {
     Fetched { start: u64, bytes: Bytes },
 }
 
-/// The parts in order. The ends of remote ones are fetched ahead, since a checkpoint can have many.
+/// Opens a checkpoint's parts in order. The ends of remote ones are fetched ahead, since there can be many.
 pub fn open_all(files: Vec<(Object, u64)>) -> Box<dyn Iterator<Item = Result<Part>> + Send> {
     if files.iter().all(|(object, _)| object.local_path().is_some()) {
         return Box::new(files.into_iter().map(|(object, _)| {
             let file = File::open(object.local_path().unwrap_or_default()).map_err(local_error)?;
             let len = file.metadata().map_err(local_error)?.len();
-            Ok(Part { object, at_hand: Piece::Local { file: Arc::new(file), len } })
+            Ok(Part { object, cached: Piece::Local { file: Arc::new(file), len } })
         }));
     }
     let open = |(object, size_bytes): (Object, u64)| async move {
         let start = if size_bytes <= SMALL_FILE_BYTES { 0 } else { size_bytes - FOOTER_BYTES };
         (size_bytes > 0).then_some(()).ok_or_else(footer::not_parquet)?;
         let bytes = object.store.get_range(&object.path, start..size_bytes).await;
-        let at_hand = Piece::Fetched { start, bytes: bytes.map_err(|error| store_error(&object, error))? };
-        Ok(Part { object, at_hand })
+        let cached = Piece::Fetched { start, bytes: bytes.map_err(|error| store_error(&object, error))? };
+        Ok(Part { object, cached })
     };
     let tasks = stream::iter(files).map(move |file| AbortOnDropHandle::new(tokio::spawn(open(file))));
     let mut opened = tasks.buffered(FILES_IN_FLIGHT).boxed();
@@ -65,17 +65,17 @@ impl Part {
             let pieces = self.fetch(std::slice::from_ref(&range))?;
             Ok(pieces[0].get_bytes(range.start, (range.end - range.start) as usize)?)
         };
-        let len = self.at_hand.len();
+        let len = self.cached.len();
         let tail = read(len.checked_sub(footer::TAIL_BYTES).ok_or_else(footer::not_parquet)?..len)?;
         footer::decode(&read(footer::locate(&tail, len)?)?, true)
     }
 
-    /// A piece for each range.
+    /// Returns a piece for each range, and makes requests only if some range is not at hand.
     pub fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Piece>> {
-        if ranges.iter().any(|range| range.end > self.at_hand.len()) {
+        if ranges.iter().any(|range| range.end > self.cached.len()) {
             return Err(Error::table("it is cut short or damaged: a column runs past its end"));
         }
-        match self.at_hand {
+        match self.cached {
             Piece::Fetched { start, .. } if ranges.iter().any(|range| range.start < start) => {
                 let fetched = block_on(self.object.store.get_ranges(&self.object.path, ranges));
                 let fetched = fetched.map_err(|error| store_error(&self.object, error))?;
@@ -85,13 +85,13 @@ impl Part {
                     .map(|(range, bytes)| Piece::Fetched { start: range.start, bytes })
                     .collect())
             }
-            _ => Ok(vec![self.at_hand.clone(); ranges.len()]),
+            _ => Ok(vec![self.cached.clone(); ranges.len()]),
         }
     }
 }
 
 impl Length for Piece {
-    /// Where it ends in the file.
+    /// The offset in the file at which this piece ends.
     fn len(&self) -> u64 {
         match self {
             Self::Local { len, .. } => *len,
@@ -103,7 +103,7 @@ impl Length for Piece {
 impl ChunkReader for Piece {
     type T = Reader<Bytes>;
 
-    /// Only ever for a page's header.
+    /// This is called only to read a page's header, so a short stretch is enough.
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
         Ok(self.get_bytes(start, self.len().saturating_sub(start).min(FOOTER_BYTES) as usize)?.reader())
     }

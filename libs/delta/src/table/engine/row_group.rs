@@ -22,7 +22,7 @@ use super::remote::{Part, Piece};
 pub struct RowGroup {
     metadata: Arc<ParquetMetaData>,
     index: usize,
-    /// By leaf, so that one that is decoded twice is fetched once.
+    /// The column chunks fetched so far, by leaf, so that a leaf that is decoded twice is fetched once.
     fetched: HashMap<usize, Piece>,
 }
 
@@ -55,7 +55,8 @@ impl RowGroup {
     }
 }
 
-/// Spark stores the bounds of timestamps as INT96, whose far dates would wrap around in nanoseconds.
+/// Asks for INT96 columns in microseconds. Spark stores the bounds of timestamps as INT96, and far dates would wrap
+/// around in nanoseconds.
 fn int96_hints(schema: &SchemaDescriptor, leaves: &[usize]) -> Result<Option<Fields>, ParquetError> {
     fn in_micros(field: &FieldRef) -> FieldRef {
         let kind = match field.data_type() {

@@ -11,18 +11,20 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use super::stored::damaged;
 use crate::decode::thrift::Reader;
 
-/// Hears of each data page before it is decoded, and may refuse it.
+/// A callback that is told of each data page before it is decoded, and may refuse it.
 pub type PageMeter = Arc<dyn Fn(&ColumnDescriptor, PageLoad) -> Result<()> + Send + Sync>;
 
+/// How much a data page holds.
 pub struct PageLoad {
-    /// In the row group.
+    /// The page's rows, counted within the row group.
     pub rows: Range<usize>,
-    /// Nulls included.
+    /// The number of values, nulls included.
     pub values: usize,
-    /// With the prefixes that strings share written out.
+    /// The page's decompressed size, plus the shared prefixes of its strings once they are written out.
     pub bytes: u64,
 }
 
+/// A page reader that checks each page of another before passing it on.
 pub struct Checked<R> {
     pages: R,
     column: ColumnDescPtr,
@@ -59,7 +61,7 @@ impl<R> Checked<R> {
     }
 }
 
-/// Of one value in the plain encoding.
+/// The fewest bits that one value of `column` takes in the plain encoding.
 fn least_bits(column: &ColumnDescriptor) -> usize {
     match column.physical_type() {
         Physical::BOOLEAN => 1,
@@ -70,7 +72,7 @@ fn least_bits(column: &ColumnDescriptor) -> usize {
     }
 }
 
-/// The page's rows, and the bytes after its levels.
+/// Checks a page's levels, and returns its number of rows and the bytes after the levels.
 fn check_levels<'a>(page: &'a Page, column: &ColumnDescriptor) -> Option<(usize, &'a [u8])> {
     let (mut data, count) = (&page.buffer()[..], page.num_values() as usize);
     let sections = match *page {
@@ -106,7 +108,8 @@ fn bit_width(max: i16) -> usize {
     (i16::BITS - max.leading_zeros()) as usize
 }
 
-/// Nothing unless there are `count` levels and none is above `max`. The result means something only if `is_wanted`.
+/// Counts the levels that are zero. Returns `None` unless there are `count` levels and none is above `max`. The count
+/// is right only if `is_wanted` is set; otherwise the levels are merely checked.
 fn count_zeros(levels: &[u8], count: usize, max: i16, is_wanted: bool) -> Option<usize> {
     let (mut levels, width, max) = (Reader(levels), bit_width(max), max as u32);
     let (mask, mut left, mut zeros) = ((1 << width) - 1, count, 0);
@@ -140,7 +143,8 @@ fn count_zeros(levels: &[u8], count: usize, max: i16, is_wanted: bool) -> Option
     Some(zeros)
 }
 
-/// The bytes after one run of delta-packed numbers. Nothing if it claims more than `most`, or than its bytes hold.
+/// Returns the bytes after one run of delta-packed numbers, or `None` if the run claims more than `most` values, or
+/// more than its bytes hold.
 fn skip_deltas(data: &[u8], most: usize) -> Option<&[u8]> {
     let mut data = Reader(data);
     let [block, miniblocks, count, _first] = [(); 4].map(|()| data.unsigned());

@@ -1,4 +1,5 @@
-//! The codecs that libraries undo for us. Each gives nothing for damage, or for more than `len` bytes.
+//! Decompression by other crates. Each function returns `head` followed by the decompressed `input`, or `None` if that
+//! is damaged. None of them produces much more than the `len` bytes that the page claims.
 
 use std::cell::RefCell;
 use std::io::{Cursor, Read};
@@ -7,14 +8,14 @@ thread_local! {
     static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
 }
 
-pub type Undo = fn(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>>;
+pub type Decompress = fn(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>>;
 
-/// The most that one byte can become.
+/// For each codec, the most bytes that one compressed byte can become.
 const GZIP_RATIO: usize = 1032;
 const LZ4_RATIO: usize = 255;
 const ZSTD_RATIO: usize = 32_768;
 
-/// Room for a page of `len` bytes that starts with `head`, if `input` could make that many.
+/// Allocates a page of `len` bytes and starts it with `head`. Returns `None` if `input` is too short to fill it.
 fn room(head: &[u8], input: &[u8], len: usize, ratio: usize) -> Option<Vec<u8>> {
     let mut out = Vec::new();
     (len.checked_sub(head.len())? <= input.len().saturating_mul(ratio)).then_some(())?;
@@ -34,7 +35,7 @@ pub fn gzip(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
     read_all(head, input, len, GZIP_RATIO, flate2::bufread::MultiGzDecoder::new(input))
 }
 
-/// A few bytes can rightly make any length, so the room grows only with what they do make.
+/// Brotli has no useful limit on its ratio, so the buffer grows with the output instead of being allocated first.
 pub fn brotli(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
     let (mut out, decoder) = (head.to_vec(), brotli_decompressor::Decompressor::new(input, 32 << 10));
     decoder.take(len.checked_sub(head.len())? as u64 + 1).read_to_end(&mut out).ok().map(|_| out)
@@ -53,14 +54,14 @@ pub fn lz4_raw(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
     Some(out)
 }
 
-/// Writers have meant three things by Parquet's older LZ4 codec.
+/// Tries each of the three framings that writers have used for Parquet's older LZ4 codec.
 pub fn lz4(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
     lz4_hadoop(head, input, len)
         .or_else(|| read_all(head, input, len, LZ4_RATIO, lz4_flex::frame::FrameDecoder::new(input)))
         .or_else(|| lz4_raw(head, input, len))
 }
 
-/// Blocks, each of its decompressed length and then as many chunks as that takes, each with its own length.
+/// Hadoop's framing: each block is its decompressed length, followed by chunks that each start with their own length.
 fn lz4_hadoop(head: &[u8], mut input: &[u8], len: usize) -> Option<Vec<u8>> {
     fn length(input: &mut &[u8]) -> Option<usize> {
         Some(u32::from_be_bytes(*input.split_off(..4)?.as_array()?) as usize)

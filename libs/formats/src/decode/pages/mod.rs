@@ -1,7 +1,7 @@
 //! A column chunk's pages, decompressed only when their values are wanted.
 //!
-//! Snappy is undone by our own decompressor, two pages at a time where that pays. Whatever the codec,
-//! a page is checked before anything decodes it.
+//! Snappy goes through our own decompressor, two pages at a time where that pays. Whatever the codec, a page is checked
+//! before anything decodes it.
 
 mod checks;
 mod codecs;
@@ -22,13 +22,14 @@ use snappy::{Stream, as_one_literal};
 pub use stored::ChunkBytes;
 use stored::{StoredPage, StoredPages, damaged};
 
-/// A smaller page is done before a second could help, and a larger one is not worth holding a second of.
+/// The sizes of pages that are decompressed in pairs. A smaller page gains nothing from it, and a larger one would take
+/// too much memory.
 const PAIRED_BYTES: std::ops::Range<usize> = 16 << 10..2 << 20;
 
 pub struct Chunk<B> {
     pub bytes: B,
     pub locations: Option<Vec<PageLocation>>,
-    /// Whether all of its pages are planned, so that one can be read before it is asked for.
+    /// Whether all of the chunk's pages are to be read, so that one can be read before it is asked for.
     pub is_whole: bool,
 }
 
@@ -55,7 +56,7 @@ pub fn open<B: ChunkBytes>(
     Ok(Box::new(Checked::new(pages, column, meter)))
 }
 
-/// One chunk's pages, where the parquet crate asks for those of several.
+/// Wraps one chunk's pages as the iterator over several chunks that the parquet crate asks for.
 pub struct OneChunk(pub Option<Box<dyn PageReader>>);
 
 impl Iterator for OneChunk {
@@ -73,13 +74,13 @@ struct Pages<B> {
     codec: Codec,
     holds_numbers: bool,
     may_read_ahead: bool,
-    /// Since the last page that was read. If so, the one after the next may well be skipped too.
+    /// Whether a page was skipped since the last one was read. If so, more may be, and reading ahead would be wasted.
     has_skipped: bool,
     ahead: Option<(PageMetadata, Page)>,
     skipped_dictionary: Option<StoredPage>,
 }
 
-/// How many bytes at the start of a page are not compressed, if any others are.
+/// How many bytes at the start of a page are not compressed. Returns `None` if nothing in it is compressed.
 fn plain_head(page: &Page) -> Option<usize> {
     match page {
         Page::DataPage { .. } | Page::DictionaryPage { .. } => Some(0),
@@ -117,7 +118,7 @@ impl<B: ChunkBytes> Pages<B> {
             _ => plain_head(&stored.page),
         };
         let Some(head) = head else { return Ok(stored.page) };
-        let with = |undo: codecs::Undo| {
+        let with = |undo: codecs::Decompress| {
             stored.page.buffer().split_at_checked(head).and_then(|(head, rest)| undo(head, rest, stored.len))
         };
         let decompressed = match self.codec {
@@ -133,7 +134,7 @@ impl<B: ChunkBytes> Pages<B> {
         replace(&mut stored, decompressed).map(|()| stored.page)
     }
 
-    /// Finishes `first`, and leaves the next page decompressed in `ahead`.
+    /// Decompresses `first` together with the next page, which it leaves in `ahead`.
     fn with_next_page(&mut self, first: Option<Stream>) -> Result<Option<Vec<u8>>> {
         let Some((metadata, mut next)) = self.stored.peek()?.zip(self.stored.take()?) else {
             return Ok(first.and_then(Stream::finish));
@@ -173,7 +174,7 @@ impl<B: ChunkBytes> PageReader for Pages<B> {
         match self.ahead.take() {
             Some((metadata, _)) if metadata.is_dict => Err(damaged("a dictionary follows another page")),
             Some(_) => Ok(()),
-            // It is fetched now, since a remote file's blocks go once they are passed.
+            // Keep a skipped dictionary now, since a remote file's blocks are dropped once they are passed.
             None if self.stored.peek()?.is_some_and(|next| next.is_dict) => {
                 self.stored.take().map(|dictionary| self.skipped_dictionary = dictionary)
             }

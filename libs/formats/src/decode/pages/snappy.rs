@@ -10,11 +10,12 @@ use std::mem::MaybeUninit;
 
 use crate::cpu;
 
-/// No element gives more bytes than this for each of its own.
+/// No element expands to more than this many times its own size.
 const MAX_EXPANSION: usize = 22;
 /// What the main loop may read after an element's first byte, and write after its start.
 const STRIDE: usize = 64;
-/// The loop for numbers gains a point for each, loses `MISS_COST` for anything else, and gives up at 0.
+/// `take_numbers` gains a point for each number, up to `PATIENCE`, and loses `MISS_COST` for any other element. At 0 it
+/// gives up, and the general loop goes on.
 const PATIENCE: usize = 1024;
 const MISS_COST: usize = 16;
 
@@ -22,14 +23,14 @@ const MISS_COST: usize = 16;
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
 struct Tag {
-    /// Applies to the bytes that follow. With `offset_base`, it gives a copy's offset.
+    /// Masks the bytes after the tag. Combined with `offset_base`, they give a copy's offset.
     offset_mask: u32,
     offset_base: u32,
     len: usize,
 }
 
-/// A literal is given its length for an offset, and a rare element an offset below its length, so
-/// that one comparison finds all that the main loop cannot do.
+/// The `Tag` for each first byte. A literal is given its length as its offset, and a rare element an offset below its
+/// length, so that one comparison finds every element that the main loop cannot handle.
 static TAGS: [Tag; 256] = {
     let (mut tags, mut byte) = ([Tag { offset_mask: 0, offset_base: 0, len: 1 }; 256], 0);
     while byte < 256 {
@@ -45,7 +46,7 @@ static TAGS: [Tag; 256] = {
     tags
 };
 
-/// `TAGS`, with all but copies of up to 8 bytes made rare.
+/// Like `TAGS`, but every element except a copy of up to 8 bytes counts as rare.
 static SHORT_COPIES: [Tag; 256] = {
     let (mut tags, mut byte) = (TAGS, 0);
     while byte < 256 {
@@ -57,11 +58,11 @@ static SHORT_COPIES: [Tag; 256] = {
     tags
 };
 
-/// One input on its way to being decompressed. Every method gives nothing if it is damaged.
+/// One input that is being decompressed. Its methods return `None` if the input is damaged.
 pub struct Stream<'a> {
     rest: &'a [u8],
     out: Vec<u8>,
-    /// Where its own bytes lie in `out`.
+    /// `start..end` is where the decompressed bytes go in `out`, after the head.
     start: usize,
     end: usize,
 }
@@ -74,7 +75,7 @@ struct Lane {
 }
 
 impl<'a> Stream<'a> {
-    /// The result starts with `head`.
+    /// Starts to decompress `input`. The output will begin with a copy of `head`.
     pub fn new(head: &[u8], input: &'a [u8]) -> Option<Self> {
         // At best, three bytes make 64.
         let (len, rest) = split_length(input).filter(|(len, rest)| *len <= 22 * rest.len())?;
@@ -98,12 +99,12 @@ impl<'a> Stream<'a> {
         (self.out.len() == self.end).then_some(self.out)
     }
 
-    /// Faster than one after the other.
+    /// Decompresses two streams in one loop, which is faster than one after the other.
     pub fn finish_both(mut self, mut other: Self) -> Option<[Vec<u8>; 2]> {
         while !self.rest.is_empty() && !other.rest.is_empty() {
             let ((mut first, first_steps), (mut second, second_steps)) = (self.lane(), other.lane());
             let (mut steps, mut is_first) = (first_steps.min(second_steps), first_steps < second_steps);
-            // SAFETY: as above.
+            // SAFETY: as in `finish`.
             unsafe {
                 while steps > 0 {
                     if !first.common_element() {
@@ -138,7 +139,7 @@ impl<'a> Stream<'a> {
         while !self.rest.is_empty() && patience > 0 {
             let (mut lane, steps) = self.lane();
             let mut left = steps;
-            // SAFETY: as above.
+            // SAFETY: as in `finish`.
             unsafe {
                 while left > 0 && lane.number() {
                     left -= 1;
@@ -151,7 +152,8 @@ impl<'a> Stream<'a> {
         Some(())
     }
 
-    /// Also says how many steps cannot take it past the input or the output, and leave an element.
+    /// Returns a lane at the stream's position, and how many steps it can take while staying within the input and the
+    /// output. Some input is always left after them.
     #[inline(always)]
     fn lane(&mut self) -> (Lane, usize) {
         let (all, room) = (self.out.as_mut_ptr(), self.end - self.out.len());
@@ -160,7 +162,7 @@ impl<'a> Stream<'a> {
             base: all.wrapping_add(self.start),
             to: all.wrapping_add(self.out.len()),
         };
-        // So close to address 0, going back by an offset could wrap around.
+        // Take no steps if the buffer is so close to address 0 that going back by an offset could wrap around.
         let room = if all.addr() > usize::from(u16::MAX) { room } else { 0 };
         (lane, (self.rest.len().saturating_sub(1) / (STRIDE + 1)).min(room / STRIDE))
     }
@@ -220,7 +222,7 @@ impl Lane {
     /// A literal of up to 4 bytes and then a copy of up to 8, which is what a 64-bit number comes to.
     #[inline(always)]
     unsafe fn number(&mut self) -> bool {
-        // SAFETY: as above.
+        // SAFETY: as in `common_element`.
         unsafe {
             let word = u64::from_le(self.element.cast::<u64>().read_unaligned());
             if word & 0xf3 != 0 {
@@ -235,7 +237,7 @@ impl Lane {
             if offset < len || earlier < self.base {
                 return false;
             }
-            // Read first, or it would have to wait for the literal to reach memory.
+            // Read the copy's source first, or the load would have to wait for the literal's store.
             let copied = earlier.cast::<MaybeUninit<u64>>().read_unaligned();
             self.to.cast::<u32>().write_unaligned(((word >> 8) as u32).to_le());
             copy_to.cast::<MaybeUninit<u64>>().write_unaligned(copied);
@@ -245,7 +247,7 @@ impl Lane {
     }
 }
 
-/// What `input` holds, if it did not compress at all and so can be used where it lies.
+/// The data in `input`, if Snappy stored it as a single literal, so that it can be used without a copy.
 pub fn as_one_literal(input: &[u8]) -> Option<&[u8]> {
     let (len, mut rest) = split_length(input)?;
     (split_element(&mut rest)? == (len, None) && rest.len() == len).then_some(rest)

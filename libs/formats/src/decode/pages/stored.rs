@@ -11,23 +11,24 @@ use parquet::file::reader::ChunkReader;
 
 use crate::decode::thrift::{Numbers, Reader};
 
-/// Read for a header, whose length is not known beforehand, and after a page for the next one.
+/// How many bytes are read for a page's header, whose length is not known beforehand. Reading a page takes this many
+/// more, for the next header.
 const HEADER_BYTES: u64 = 512;
 
 pub struct StoredPages<B> {
     bytes: B,
     /// What is left of the chunk, or of the page if there are locations.
     rest: Range<u64>,
-    /// The start of `rest`.
+    /// The bytes at the start of `rest` that have been read already.
     buffered: Bytes,
-    /// That of the page at the start of `rest`, if it has been read.
+    /// The header of the page at the start of `rest`, if it has been read.
     header: Option<Header>,
     /// The pages after `rest`, last first, with their rows. Those that are skipped are not fetched.
     locations: Option<Vec<(Range<u64>, Option<usize>)>>,
 }
 
 struct Header {
-    /// Without its bytes.
+    /// The page that the header describes, still without its bytes.
     page: StoredPage,
     stored_len: usize,
     checksum: Option<i32>,
@@ -35,7 +36,7 @@ struct Header {
 
 pub struct StoredPage {
     pub page: Page,
-    /// Once decompressed.
+    /// The page's length once it is decompressed.
     pub len: usize,
 }
 
@@ -171,7 +172,7 @@ fn size(number: Option<i32>) -> Option<u32> {
     number?.try_into().ok()
 }
 
-/// The field numbers are those of the format's `parquet.thrift`.
+/// Makes an empty page from its header's fields, which are numbered as in the format's `parquet.thrift`.
 fn page_of(outer: &Numbers, [first, dictionary, second]: &[Numbers; 3]) -> Option<StoredPage> {
     let encoding = |number: Option<i32>| Encoding::VARIANTS.iter().copied().find(|known| Some(*known as i32) == number);
     let (buf, len) = (Bytes::new(), size(outer[2])? as usize);

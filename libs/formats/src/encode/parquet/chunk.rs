@@ -5,7 +5,7 @@ use parquet::arrow::arrow_writer::ArrowColumnChunk;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 pub enum EncodedChunk {
-    /// Its offsets count from the start of `data`.
+    /// An encoded chunk as bytes. The offsets in `metadata` count from the start of `data`.
     Raw {
         data: Bytes,
         metadata: Box<ColumnChunkMetaData>,

@@ -24,7 +24,7 @@ use super::texts::Texts;
 const PAGE_ROWS: usize = 32_768;
 const PAGE_BYTES: usize = 256 << 10;
 const DICTIONARY_BYTES: usize = 1 << 20;
-/// How many values show whether they repeat.
+/// After this many values, the dictionary is given up if nearly all of them were distinct.
 const TRIAL_VALUES: usize = 6000;
 
 thread_local! {
@@ -33,12 +33,12 @@ thread_local! {
 
 pub trait FlatEncoder: Send {
     fn write(&mut self, array: &ArrayRef) -> Result<()>;
-    /// In memory, and about in the file.
+    /// The chunk's size in memory, and its estimated size in the file.
     fn size_bytes(&self) -> (usize, usize);
     fn finish(self: Box<Self>) -> Result<EncodedChunk>;
 }
 
-/// Nothing for the columns and codecs that are left to the parquet crate.
+/// The fast encoder for a column. Returns `None` for the columns and codecs that are left to the parquet crate.
 pub fn encoder(kind: &DataType, column: ColumnDescPtr, codec: Codec) -> Option<Box<dyn FlatEncoder>> {
     use DataType::*;
     if column.max_def_level() != 1 || !matches!(codec, Codec::UNCOMPRESSED | Codec::SNAPPY | Codec::ZSTD(_)) {
@@ -202,7 +202,7 @@ fn compress(data: Vec<u8>, codec: Codec) -> Result<Bytes> {
     if i32::try_from(data.len()).is_err() {
         return Err(ParquetError::General("a page would be larger than 2 GiB".to_owned()));
     }
-    // A compressor's buffer is as large as its input, so only the result is kept.
+    // Copy the result out, since a compressor's buffer is as large as its input.
     Ok(match codec {
         Codec::SNAPPY => SNAPPY.with_borrow_mut(|(encoder, buffer)| {
             buffer.resize(buffer.len().max(snap::raw::max_compress_len(data.len())), 0);

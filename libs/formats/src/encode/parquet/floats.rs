@@ -16,7 +16,8 @@ const TOTAL_ORDER: [u8; 3] = [0x2c, 0, 0];
 /// After the orders come the end of the footer, its length, and the magic number.
 const AFTER_ORDERS: usize = 9;
 
-/// Bounds that readers of TYPE_ORDER can trust. A chunk with a NaN gets none, since they differ on where it sorts.
+/// Rewrites a float chunk's bounds so that readers of TYPE_ORDER can trust them. A chunk with a NaN gets none, since
+/// readers differ on where NaN sorts.
 pub fn conform_bounds(chunk: &mut ColumnCloseResult) -> Result<()> {
     fn conformed<T: Copy + Default + PartialOrd + std::ops::Neg<Output = T>>(
         old: &ValueStatistics<T>,

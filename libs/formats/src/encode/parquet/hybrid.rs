@@ -1,8 +1,8 @@
 //! Writes Parquet's mix of repeated and bit-packed runs.
 
-/// Shorter repeats are cheaper packed.
+/// A repeat of fewer groups of 8 values than this is cheaper to bit-pack.
 const MIN_REPEATED_GROUPS: usize = 3;
-/// Some readers take no longer runs.
+/// The most groups of 8 values in a packed run, since some readers accept no more.
 const MAX_PACKED_GROUPS: usize = 63;
 
 pub fn repeated(value: u32, count: usize, width: usize, out: &mut Vec<u8>) {
@@ -15,7 +15,7 @@ pub fn repeated(value: u32, count: usize, width: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(&value.to_le_bytes()[..width.div_ceil(8)]);
 }
 
-/// `width` is from 1 to 32, and every value fits in it.
+/// Appends `values` in the hybrid encoding. `width` is from 1 to 32 bits, and every value must fit in it.
 pub fn encode(values: &[u32], width: usize, out: &mut Vec<u8>) {
     let (groups, tail) = values.as_chunks::<8>();
     let (mut written, mut at) = (0, 0);
@@ -37,7 +37,7 @@ pub fn encode(values: &[u32], width: usize, out: &mut Vec<u8>) {
     }
 }
 
-/// Levels of width 1, from a bitmap of `count` bits.
+/// Appends levels of width 1, from a bitmap of `count` bits.
 pub fn encode_bits(bytes: &[u8], count: usize, out: &mut Vec<u8>) {
     let pack = |bytes: &[u8], out: &mut Vec<u8>| {
         for run in bytes.chunks(MAX_PACKED_GROUPS) {

@@ -3,13 +3,13 @@
 use arrow::array::ArrayRef;
 use parquet::file::statistics::Statistics;
 
-/// Arrays given to it have no nulls.
+/// Encodes the values of one column. The arrays that it is given have no nulls.
 pub trait Leaf: Send + 'static {
     /// Adds each value's code to `codes`, and new values in plain form to `dictionary`.
     fn intern(&mut self, array: &ArrayRef, codes: &mut Vec<u32>, dictionary: &mut Vec<u8>);
     fn plain(&mut self, array: &ArrayRef, out: &mut Vec<u8>);
     fn distinct(&self) -> usize;
-    /// What it holds besides the dictionary.
+    /// The encoder's memory, not counting the dictionary.
     fn size_bytes(&self) -> usize;
     fn statistics(&self, nulls: u64) -> Statistics;
 }

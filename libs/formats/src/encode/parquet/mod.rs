@@ -32,10 +32,10 @@ pub const MAX_GROUP_ROWS: usize = 1 << 18;
 /// About what a leaf takes in memory until its file is closed: once in the schema, and once for each row group.
 const FOOTER_ENTRY_BYTES: usize = 768;
 
-/// It embeds no Arrow schema, which would make readers use string views that older ones lack.
+/// Writes a Parquet file. It embeds no Arrow schema, which would make readers use string views that older ones lack.
 pub struct ParquetWriter<W: Write + Send> {
     file: SerializedFileWriter<FooterWriter<W>>,
-    /// For just the fields that have no flat encoder, since the crate's writers are costly to make.
+    /// Makes the parquet crate's writers, for just the fields that have no flat encoder, since they are costly to make.
     general: ArrowRowGroupWriterFactory,
     schema: SchemaRef,
     codec: Codec,
@@ -49,7 +49,7 @@ pub struct GroupEncoder {
 
 enum FieldEncoder {
     Flat(Box<dyn FlatEncoder>),
-    /// One for each leaf.
+    /// The parquet crate's writers, one for each leaf of the field.
     General(Vec<ArrowColumnWriter>),
 }
 
@@ -108,7 +108,7 @@ impl<W: Write + Send> ParquetWriter<W> {
         Ok(GroupEncoder { fields, rows: 0 })
     }
 
-    /// `chunks` are the leaves' in order.
+    /// Appends a row group. `chunks` must have one chunk for each leaf, in order.
     pub fn append(&mut self, chunks: impl IntoIterator<Item = Result<EncodedChunk>>) -> Result<()> {
         let mut group = self.file.next_row_group()?;
         for chunk in chunks {
@@ -140,7 +140,7 @@ impl<W: Write + Send> ParquetWriter<W> {
         self.file.bytes_written() as u64
     }
 
-    /// What it holds in memory for the footer: for the schema, and for the row groups so far.
+    /// The estimated memory held for the footer: that for the schema, and that for the row groups so far.
     pub fn footer_bytes(&self) -> (usize, usize) {
         let each = self.file.schema_descr().num_columns() * FOOTER_ENTRY_BYTES;
         (each, each * self.file.flushed_row_groups().len())
@@ -178,7 +178,7 @@ impl GroupEncoder {
         self.rows
     }
 
-    /// What it holds in memory, and about what it would take in the file.
+    /// The row group's size in memory, and its estimated size in the file.
     pub fn size_bytes(&self) -> (usize, usize) {
         let sizes = self.fields.iter().map(|encoder| match encoder {
             FieldEncoder::Flat(encoder) => encoder.size_bytes(),

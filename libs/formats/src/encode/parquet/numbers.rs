@@ -11,25 +11,26 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use super::leaf::Leaf;
 use crate::cpu;
 
-/// A table with a place for every number in a range may have this many, and this many for each value seen.
+/// A dense table has a place for every number between the bounds. It may have at most `MAX_PLACES`, and at most
+/// `PLACES_PER_VALUE` for each value seen.
 const MAX_PLACES: u64 = 1 << 19;
 const PLACES_PER_VALUE: u64 = 16;
 const UNSEEN: u32 = u32::MAX;
 
-/// Stored in `BYTES` bytes. A float is handled as the integer of its bits.
+/// Encodes numbers that are stored in `BYTES` bytes. A float is handled as the integer of its bits.
 pub struct Numbers<const BYTES: usize> {
     is_float: bool,
     codes: Codes,
     distinct: usize,
     seen: u64,
-    /// For floats, of those that are not NaN, as `in_order` has them.
+    /// The least and the greatest value. For floats, NaN is left out and the bounds are in `in_order`'s form.
     bounds: (i64, i64),
     nans: u64,
     widened: Vec<i64>,
 }
 
 enum Codes {
-    /// For each number from the first on.
+    /// A first number, and a table with the code of each number from that one on.
     Dense(i64, Vec<u32>),
     Hashed(RandomState, HashTable<(i64, u32)>),
 }
@@ -78,7 +79,7 @@ impl<const BYTES: usize> Numbers<BYTES> {
         );
     }
 
-    /// Makes a dense table cover the bounds, or gives it up for good.
+    /// Grows a dense table to cover the bounds, or replaces it with a hash table if it would be too large.
     fn make_room(&mut self) {
         let (Codes::Dense(first, places), (least, most)) = (&mut self.codes, self.bounds) else { return };
         if self.is_float || most.abs_diff(least) >= MAX_PLACES.min(PLACES_PER_VALUE * self.seen.max(1024)) {
@@ -109,7 +110,7 @@ impl<const BYTES: usize> Leaf for Numbers<BYTES> {
         let rows = codes[start..].iter_mut().zip(&self.widened);
         match &mut self.codes {
             Codes::Dense(first, places) => {
-                // Each value is put down as the next entry, which counts only if it is new: that is unpredictable.
+                // Write every value as the next entry, and keep it only if it is new. A branch would often mispredict.
                 dictionary.resize((distinct + array.len()) * BYTES, 0);
                 let (entries, places, first) = (dictionary.as_chunks_mut::<BYTES>().0, &mut places[..], *first);
                 for (code, value) in rows {

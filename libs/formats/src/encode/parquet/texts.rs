@@ -18,9 +18,9 @@ const RECENT: usize = 512;
 #[derive(Default)]
 pub struct Texts {
     hasher: RandomState,
-    /// Values of up to 12 bytes, by their views, which hold them whole.
+    /// The codes of values of up to 12 bytes, keyed by their views, which hold them whole.
     short: HashTable<(u128, u32)>,
-    /// Longer ones, by their place in the dictionary.
+    /// The codes of longer values, keyed by their place in the dictionary.
     long: HashTable<(Range<usize>, u32)>,
     bounds: Option<(Vec<u8>, Vec<u8>)>,
 }

@@ -1,9 +1,9 @@
-//! The loops over codes that take eight at a time. Each has a portable twin where it is called.
+//! AVX2 loops that take eight dictionary codes at a time. Each has a portable equivalent where it is called.
 
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
-/// A value and the bits before it in its first byte must fit in 32 bits.
+/// The widest value that `unpack` takes, since it and the bits before it in its first byte must fit in 32 bits.
 const MAX_WIDTH: usize = 25;
 /// What one step of `unpack` may read.
 const STEP_BYTES: usize = 32;
@@ -25,11 +25,11 @@ static POSITIONS: [[u8; 8]; 256] = {
 #[inline]
 #[target_feature(enable = "avx2")]
 fn load(values: &[u32; 8]) -> __m256i {
-    // SAFETY: the sizes are equal.
+    // SAFETY: `[u32; 8]` is exactly the 32 bytes that are loaded.
     unsafe { _mm256_loadu_si256(values.as_ptr().cast()) }
 }
 
-/// Unpacks whole groups from `bit` on, while there are bytes to spare. Returns how many values that was.
+/// Unpacks groups of 8 values from `bit` on, while `data` has bytes to spare. Returns how many values it unpacked.
 #[inline]
 #[target_feature(enable = "avx2")]
 pub fn unpack(data: &[u8], bit: usize, width: usize, out: &mut [[MaybeUninit<u32>; 8]]) -> usize {
@@ -78,7 +78,7 @@ pub fn keep(codes: &[u32; 64], mask: u64, out: &mut Vec<u32>) {
     unsafe { out.set_len(len) };
 }
 
-/// For each of 64 codes, its bit of the 256 in `set`.
+/// Tests 64 codes against the 256-bit `set`, and returns one bit for each.
 #[inline]
 #[target_feature(enable = "avx2")]
 pub fn members(codes: &[u32; 64], set: &[u32; 8]) -> u64 {
@@ -91,8 +91,9 @@ pub fn members(codes: &[u32; 64], set: &[u32; 8]) -> u64 {
     u64::from_le_bytes(found)
 }
 
-/// Appends the values of whole groups of codes, 32 bytes at a time, since stores are what bounds the plain loop.
-/// A value of 4, 8 or 16 bytes is copied, and one of 8 that is to have 16 is sign-extended. Returns the codes left.
+/// Appends the value of each code in whole groups of 8, and returns the codes that are left over. It stores 32 bytes at
+/// a time, since stores limit the plain loop. Values of 4, 8 or 16 bytes are copied, and those of 8 are sign-extended
+/// if `T` has 16.
 ///
 /// # Safety
 /// Every code must be a place in `values`, and any bytes must be a valid `T`.

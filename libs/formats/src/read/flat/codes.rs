@@ -1,4 +1,4 @@
-//! A piece's rows as places in its values, and what can be done with those alone.
+//! Dictionary codes: a piece's rows as indexes into its values, which can be filtered and tested without them.
 
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::ArrowNativeType;
@@ -8,15 +8,15 @@ use crate::cpu::{self, Avx2};
 #[cfg(target_arch = "x86_64")]
 use super::avx2;
 
-/// Knows a bound on its codes, so that looking them up needs no check for each.
+/// An index into some values for each row, with a bound on them all, so that lookups need no bounds check.
 pub struct Codes {
     codes: Vec<u32>,
-    /// Above every code.
+    /// A number that is greater than every code.
     bound: usize,
 }
 
 impl Codes {
-    /// Nothing if a code is not below `bound`.
+    /// Checks `codes` against `bound`. Returns `None` if any of them is not below it.
     pub fn new(codes: Vec<u32>, bound: usize) -> Option<Self> {
         let most = cpu::fastest(
             #[inline(always)]
@@ -31,7 +31,7 @@ impl Codes {
         (codes.is_empty() || (most as usize) < bound).then_some(Self { codes, bound })
     }
 
-    /// Each row's own number.
+    /// The codes `0..rows`, for values that are stored one for each row.
     pub fn counting(rows: usize) -> Self {
         Self { codes: (0..rows as u32).collect(), bound: rows }
     }
@@ -40,7 +40,8 @@ impl Codes {
         self.codes.len()
     }
 
-    /// Moves the codes apart, to the rows that are `present`. The others get any code, or 0 if there is none.
+    /// Spreads the codes of the non-null values out to the rows that are `present`. Null rows get any code, which is 0
+    /// if there are no values.
     pub fn spread(mut self, present: &BooleanBuffer) -> Self {
         self.codes.push(0);
         let (mut spread, mut next) = (Vec::with_capacity(present.len() + 64), 0);
@@ -101,7 +102,7 @@ impl Codes {
         out.extend(rest.iter().map(|code| widen(unsafe { *values.get_unchecked(*code as usize) })));
     }
 
-    /// Each code's verdict.
+    /// Looks each code up in `verdicts`, and returns the results as a mask.
     pub fn test(&self, verdicts: &[bool]) -> BooleanBuffer {
         cpu::fastest(
             #[inline(always)]

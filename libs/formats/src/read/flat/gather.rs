@@ -18,7 +18,7 @@ struct Part<'a> {
     kept: Option<Codes>,
 }
 
-/// `kind` must be the one that the pieces were read for.
+/// Joins `pieces` into one array of the rows in `selection`, or of all. They must have been read for `kind`.
 pub fn gather(pieces: &[Piece], mut selection: Option<&mut Selection>, kind: &DataType) -> Option<ArrayRef> {
     let (mut parts, mut first_row) = (Vec::with_capacity(pieces.len()), 0);
     for piece in pieces {
@@ -105,7 +105,7 @@ fn texts(parts: &[Part], len: usize, nulls: Option<NullBuffer>, kind: &DataType)
             out[start..].iter_mut().for_each(|view| *view |= (u128::from(*view as u32 > 12) * number) << 64);
         }
     }
-    // A null row would otherwise count as another's long value.
+    // Clear the views of null rows, or they would point at another row's long value and count towards the size.
     if let Some(nulls) = nulls.as_ref().filter(|_| !buffers.is_empty()) {
         (!nulls.inner()).set_indices().for_each(|row| out[row] = 0);
     }
@@ -124,7 +124,7 @@ fn texts(parts: &[Part], len: usize, nulls: Option<NullBuffer>, kind: &DataType)
     })
 }
 
-/// Which rows are not null, unless all are.
+/// A mask of the rows that are not null. Returns `None` if no row is null.
 fn present(pieces: &[Piece]) -> Option<BooleanBuffer> {
     if let [only] = pieces {
         return only.present.clone();
@@ -152,7 +152,7 @@ impl Part<'_> {
     #[inline]
     fn append<S: Copy, T: ArrowNativeType>(&self, values: &[S], out: &mut Vec<T>, convert: impl Fn(S) -> T + Copy) {
         match self.codes() {
-            // Only null rows can point into nothing.
+            // With no values, every row is null, and its code must not be looked up.
             _ if values.is_empty() => out.resize(out.len() + self.len(), T::default()),
             Some(codes) => codes.look_up(values, out, convert),
             None => out.extend(values.iter().map(|value| convert(*value))),

@@ -12,7 +12,7 @@ use crate::cpu::{self, Avx2};
 use super::avx2;
 
 #[derive(Clone)]
-pub struct Hybrid {
+pub struct RleDecoder {
     data: Bytes,
     width: usize,
     /// Where the next run's header is.
@@ -28,13 +28,13 @@ enum Run {
     Packed(usize),
 }
 
-impl Hybrid {
-    /// Every method here gives nothing if the data is damaged.
+impl RleDecoder {
+    /// A decoder for values of `width` bits. It and the other methods return `None` if the data is damaged.
     pub fn new(data: Bytes, width: u8) -> Option<Self> {
         (width <= 32).then_some(Self { data, width: width.into(), next_run: 0, run: Run::Repeated(0), left_in_run: 0 })
     }
 
-    /// Plain booleans, which are one packed run without its header.
+    /// A decoder for plain booleans, which are one packed run without its header.
     pub fn of_bits(data: Bytes) -> Self {
         Self { width: 1, next_run: data.len(), run: Run::Packed(0), left_in_run: data.len() * 8, data }
     }
@@ -59,7 +59,7 @@ impl Hybrid {
         Some(())
     }
 
-    /// For a width of 1.
+    /// Reads `count` values as a bitmap. The width must be 1.
     pub fn read_bits(&mut self, count: usize) -> Option<BooleanBuffer> {
         let mut bits = BooleanBufferBuilder::new(count);
         while bits.len() < count {
@@ -77,7 +77,7 @@ impl Hybrid {
         Some(bits.finish())
     }
 
-    /// For a width of 1.
+    /// Counts the ones among the next `count` values. The width must be 1.
     pub fn count_ones(mut self, count: usize) -> Option<usize> {
         const STEP: usize = 1 << 16;
         (0..count).step_by(STEP).map(|done| Some(self.read_bits(STEP.min(count - done))?.count_set_bits())).sum()
@@ -178,7 +178,7 @@ fn unpack(data: &[u8], bit: usize, width: usize, out: &mut [MaybeUninit<u32>]) {
     (0..head).chain(done..out.len()).for_each(|index| _ = out[index].write(one(index)));
 }
 
-/// Eight values at a time. Returns how many it unpacked.
+/// Unpacks eight values at a time, and returns how many it unpacked.
 fn unpack_groups<const WIDTH: usize>(mut data: &[u8], out: &mut [MaybeUninit<u32>]) -> usize {
     let (mut done, mut padded) = (0, [0; 24]);
     for group in out.as_chunks_mut::<8>().0 {

@@ -22,7 +22,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use bytes::{Buf, Bytes};
 use codes::Codes;
 pub use gather::gather;
-use hybrid::Hybrid;
+use hybrid::RleDecoder;
 use parquet::basic::{Encoding, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -33,7 +33,7 @@ pub struct FlatReader {
     pages: Box<dyn PageReader>,
     form: Form,
     is_optional: bool,
-    /// What its pieces are to be made into.
+    /// The Arrow type that `gather` is to make of this reader's pieces.
     pub kind: DataType,
     dictionary: Option<Arc<Values>>,
     page: Option<DataPage>,
@@ -42,17 +42,18 @@ pub struct FlatReader {
 
 struct DataPage {
     rows_left: usize,
-    levels: Option<Hybrid>,
+    levels: Option<RleDecoder>,
     body: Body,
 }
 
 enum Body {
     Plain(Bytes),
-    Coded(Hybrid),
+    Coded(RleDecoder),
 }
 
 impl FlatReader {
-    /// `decoded` is the type that the parquet crate would give.
+    /// A fast reader for `chunk`, or `None` if there is none for its kind. `decoded` is the type that the parquet crate
+    /// would give.
     pub fn new(
         chunk: &ColumnChunkMetaData,
         decoded: &DataType,
@@ -91,7 +92,7 @@ impl FlatReader {
         })
     }
 
-    /// `rows` must not start before the end of the last ones read.
+    /// Reads `rows`, which must not start before the end of the last ones read. Returns `None` if it gives up.
     pub fn read(&mut self, rows: &Range<usize>) -> Option<Vec<Piece>> {
         self.skip(rows.start.checked_sub(self.next_row)?)?;
         let (mut pieces, mut left) = (Vec::new(), rows.len());
@@ -109,7 +110,7 @@ impl FlatReader {
         self.page.as_ref().is_none_or(|page| page.rows_left == 0) && matches!(self.pages.peek_next_page(), Ok(None))
     }
 
-    /// Whole pages are passed over without being decompressed.
+    /// Skips `rows` rows. Whole pages are passed over without being decompressed.
     fn skip(&mut self, mut rows: usize) -> Option<()> {
         while rows > 0 {
             match self.page.as_mut().filter(|page| page.rows_left > 0) {
@@ -188,23 +189,23 @@ impl FlatReader {
             _ => return None,
         };
         let levels = (levels_len as usize <= data.len()).then(|| data.split_to(levels_len as usize))?;
-        let levels = Hybrid::new(levels, 1).filter(|_| self.is_optional);
+        let levels = RleDecoder::new(levels, 1).filter(|_| self.is_optional);
         // Some releases of arrow-rs put a length before each value, which only the page's size gives away.
         if let (Encoding::PLAIN, Form::BigEndian(width)) = (encoding, self.form) {
             let values = levels.clone().map_or(Some(rows as usize), |levels| levels.count_ones(rows as usize))?;
             (values * width == data.len()).then_some(())?;
         }
         let body = match encoding {
-            Encoding::PLAIN if self.form == Form::Boolean => Body::Coded(Hybrid::of_bits(data)),
+            Encoding::PLAIN if self.form == Form::Boolean => Body::Coded(RleDecoder::of_bits(data)),
             Encoding::RLE if self.form == Form::Boolean => {
                 let len = data.try_get_u32_le().ok()?;
-                Body::Coded(Hybrid::new(data.slice_ref(data.get(..len as usize)?), 1)?)
+                Body::Coded(RleDecoder::new(data.slice_ref(data.get(..len as usize)?), 1)?)
             }
             _ if self.form == Form::Boolean => return None,
             Encoding::PLAIN => Body::Plain(data),
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
                 let width = data.try_get_u8().unwrap_or(0);
-                Body::Coded(Hybrid::new(data, width)?)
+                Body::Coded(RleDecoder::new(data, width)?)
             }
             _ => return None,
         };
@@ -214,7 +215,7 @@ impl FlatReader {
 }
 
 impl DataPage {
-    /// Which of the next rows are not null, unless all are.
+    /// A mask of which of the next `rows` are not null. Returns `Some(None)` if none is null, and `None` on damage.
     fn next_levels(&mut self, rows: usize) -> Option<Option<BooleanBuffer>> {
         self.rows_left -= rows;
         let Some(levels) = &mut self.levels else { return Some(None) };

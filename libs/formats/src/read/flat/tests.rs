@@ -169,7 +169,7 @@ fn every_width_unpacks_from_any_offset() {
         let expected: Vec<u32> =
             (0..200).map(|index| (0..width).map(|place| bit(index * width + place) << place).sum()).collect();
         for (skipped, avx2) in (0..10).flat_map(|skipped| instruction_sets().map(|avx2| (skipped, avx2))) {
-            let mut hybrid = Hybrid::new(data.clone().into(), width as u8).unwrap();
+            let mut hybrid = RleDecoder::new(data.clone().into(), width as u8).unwrap();
             hybrid.skip(skipped).unwrap();
             let found = [61, 139 - skipped].map(|count| hybrid.read_with(count, avx2).unwrap()).concat();
             assert_eq!(found, expected[skipped..], "width {width}");

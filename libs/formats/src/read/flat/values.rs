@@ -27,16 +27,16 @@ pub enum Values {
     Four(Bytes),
     Eight(Bytes),
     Sixteen(Bytes),
-    /// False and true, of which a boolean is the code.
+    /// The two values false and true, so that a boolean can serve as its own code.
     Truths,
-    /// If they were read as `Form::Text`, each is valid UTF-8.
+    /// Arrow views, and the buffer that long ones point into. If read as `Form::Text`, each is valid UTF-8.
     Views(ScalarBuffer<u128>, Option<Buffer>),
 }
 
 /// Consecutive rows that take their values from one place.
 pub struct Piece {
     pub values: Arc<Values>,
-    /// For each row, its place in `values`, or any if it is null. Nothing means the row's own number.
+    /// Each row's index into `values`, which is arbitrary for a null. `None` means that row `i` has value `i`.
     pub codes: Option<Codes>,
     pub present: Option<BooleanBuffer>,
     pub rows: usize,
@@ -62,7 +62,7 @@ fn micros(stored: &[u8; 12]) -> [u8; 8] {
 }
 
 impl Values {
-    /// Takes `count` plain values off the front of `data`. Nothing if they are damaged.
+    /// Takes `count` plain values off the front of `data`. Returns `None` if they are damaged.
     pub fn take(data: &mut Bytes, count: usize, form: Form) -> Option<Self> {
         let Some(width) = form.width() else { return take_views(data, count, form) };
         let taken = (count * width <= data.len()).then(|| data.split_to(count * width))?;
@@ -103,7 +103,7 @@ impl Values {
 }
 
 fn take_views(data: &mut Bytes, count: usize, form: Form) -> Option<Values> {
-    /// Keeps a view's length and the bytes that belong to it.
+    /// For each length, a mask that keeps a view's length and the inline bytes that belong to it.
     static MASKS: [u128; 14] = {
         let (mut masks, mut len) = ([u64::MAX as u128; 14], 0);
         while len <= 12 {
@@ -117,7 +117,7 @@ fn take_views(data: &mut Bytes, count: usize, form: Form) -> Option<Values> {
     }
     let (mut views, mut at, mut longest, bytes) = (Vec::with_capacity(count), 0, 0, &data[..]);
     for view in &mut views.spare_capacity_mut()[..count] {
-        // A value's length and first bytes lie just as a view has them.
+        // A plain value's length and first bytes are laid out just as in an Arrow view.
         let head = match bytes.get(at..at + 16) {
             Some(head) => u128::from_le_bytes(*head.as_array()?),
             None => bytes.get(at..)?.iter().rev().fold(0, |head, byte| head << 8 | u128::from(*byte)),
@@ -132,7 +132,7 @@ fn take_views(data: &mut Bytes, count: usize, form: Form) -> Option<Values> {
     unsafe { views.set_len(count) };
     let taken = (at <= data.len() && at <= i32::MAX as usize).then(|| data.split_to(at))?;
     if form == Form::Text {
-        // Short values have ASCII lengths between them, which no character can span.
+        // Lengths below 0x80 are ASCII bytes, which no character can span, so all the values can be checked at once.
         if longest < 0x80 {
             simdutf8::basic::from_utf8(&taken).ok()?;
         } else {
@@ -146,7 +146,7 @@ fn take_views(data: &mut Bytes, count: usize, form: Form) -> Option<Values> {
 }
 
 impl Piece {
-    /// One row for each entry of a dictionary.
+    /// A piece with one row for each entry of a dictionary.
     pub fn of_entries(values: Arc<Values>) -> Self {
         Self { rows: values.len(), values, codes: None, present: None, is_dictionary: false }
     }

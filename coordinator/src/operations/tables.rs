@@ -10,15 +10,15 @@ use deltasplit_proto::Read;
 use deltasplit_storage::{self as storage, Object, Storage};
 
 #[derive(Clone)]
-pub struct Planner {
+pub struct Tables {
     storage: Arc<Storage>,
     pub catalog: Option<Catalog>,
-    pub logs: LogPool,
+    pub log_pool: LogPool,
 }
 
-impl Planner {
+impl Tables {
     pub fn new(storage: Arc<Storage>, catalog: Option<Catalog>) -> Self {
-        Self { storage, catalog, logs: LogPool::default() }
+        Self { storage, catalog, log_pool: LogPool::default() }
     }
 
     /// Gives the root of the read's table to `work`, which may block.
@@ -30,7 +30,7 @@ impl Planner {
         let url = storage::parse_folder_url(&read.table)?;
         self.storage.use_vended_credentials(&read.table_name, &url).await?;
         let (root, read) = (self.storage.open(&url).await?, read.clone());
-        self.logs.run(move || work(root.clone(), &read)).await
+        self.log_pool.run(move || work(root.clone(), &read)).await
     }
 
     /// Finds a table that the request gives only by name.

@@ -1,4 +1,4 @@
-//! One job's splits. Those not yet started and those finished cost a bit each, so a million are cheap.
+//! The state of one stage's splits. Unstarted and finished splits cost only a flag each, so a million are cheap.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -9,26 +9,27 @@ use super::ids::AttemptId;
 use super::pool::{Pool, WorkerId};
 use deltasplit_common::task::Delivery;
 
-const MIN_PATIENCE: Duration = Duration::from_secs(3);
-/// Before any split has finished there is nothing to compare with.
-const BLIND_PATIENCE: Duration = Duration::from_secs(30);
+const MIN_TAKEOVER_DELAY: Duration = Duration::from_secs(3);
+/// How long an attempt may run before a takeover while no split has finished, so that there is no usual duration.
+const FIRST_TAKEOVER_DELAY: Duration = Duration::from_secs(30);
 const SLOW_FACTOR: u32 = 4;
 const MAX_TAKEOVERS: u32 = 2;
-/// One death is far more often the machine's doing than the job's.
+/// A split is quarantined after this many workers died under it. One death is far more often the machine's fault.
 const DEATHS_BEFORE_QUARANTINE: usize = 2;
 /// How many retries are looked through for one that a free worker may take.
 const RETRIES_CONSIDERED: usize = 32;
 
-pub struct JobShape {
+/// What the scheduler must know to run a stage: its splits, their earlier progress, and its limits.
+pub struct StageSpec {
     pub delivery: Delivery,
     /// One for each split: whether it is complete already.
-    pub done: Vec<bool>,
+    pub seen: Vec<bool>,
     /// Where the splits that were begun earlier continue.
     pub cursors: BTreeMap<u32, Cursor>,
     pub max_running: Option<u32>,
-    /// In place of the policy's.
+    /// Overrides the policy's `max_attempts` for this stage.
     pub max_attempts: Option<u32>,
-    /// Whether it may run beside the splits of larger jobs that hold every slot.
+    /// Whether it may run beside the splits of larger stages that hold every slot.
     pub is_small: bool,
 }
 
@@ -38,21 +39,21 @@ struct OpenSplit {
     attempts: Vec<AttemptId>,
     strikes: u32,
     takeovers: u32,
-    /// Where it has failed or been slow.
+    /// The workers on which this split has failed or been slow.
     avoided: Vec<WorkerId>,
 }
 
-/// The workers that died under something since it last made progress.
+/// The workers that died while running a stage or a split, since it last made progress.
 type Deaths = BTreeSet<WorkerId>;
 
-pub(super) struct Job {
+pub(super) struct StageState {
     pub delivery: Delivery,
     pub running: u32,
     pub paused: bool,
     pub last_served: Option<AttemptId>,
     pub max_attempts: Option<u32>,
     pub is_small: bool,
-    /// Under any of its splits, and under each of them.
+    /// The deaths under any of the stage's splits. `deaths_by_split` has those under each one.
     deaths: Deaths,
     deaths_by_split: BTreeMap<u32, Deaths>,
     max_running: u32,
@@ -66,26 +67,26 @@ pub(super) struct Job {
     finished_time: Duration,
 }
 
-impl Job {
-    pub fn new(shape: JobShape) -> Self {
-        let mut seen = shape.done;
+impl StageState {
+    pub fn new(spec: StageSpec) -> Self {
+        let mut seen = spec.seen;
         let mut open = BTreeMap::new();
-        for (split, cursor) in shape.cursors {
+        for (split, cursor) in spec.cursors {
             if let Some(seen) = seen.get_mut(split as usize) {
                 *seen = true;
                 open.insert(split, OpenSplit { cursor, ..OpenSplit::default() });
             }
         }
         Self {
-            delivery: shape.delivery,
+            delivery: spec.delivery,
             running: 0,
             paused: false,
             last_served: None,
-            max_attempts: shape.max_attempts,
-            is_small: shape.is_small,
+            max_attempts: spec.max_attempts,
+            is_small: spec.is_small,
             deaths: Deaths::new(),
             deaths_by_split: BTreeMap::new(),
-            max_running: shape.max_running.unwrap_or(u32::MAX),
+            max_running: spec.max_running.unwrap_or(u32::MAX),
             next_fresh: seen.iter().take_while(|seen| **seen).count(),
             seen,
             ready: open.keys().copied().collect(),
@@ -111,7 +112,7 @@ impl Job {
         !self.paused && self.running < self.max_running && self.suspects().next().is_none()
     }
 
-    /// The splits that may be killing workers. While there are any, the job runs nothing but them, in quarantine.
+    /// The splits that may be killing workers. While there are any, the stage runs nothing but them, in quarantine.
     pub fn suspects(&self) -> impl Iterator<Item = u32> {
         self.deaths_by_split.keys().copied().filter(|split| self.is_suspect(*split))
     }
@@ -120,7 +121,8 @@ impl Job {
         self.deaths_of(split) >= DEATHS_BEFORE_QUARANTINE
     }
 
-    /// If the job as a whole has stopped making progress, each split that was lost answers for all of them.
+    /// How many workers' deaths are blamed on `split`. While the whole stage makes no progress, each split that lost a
+    /// worker is blamed for all of the stage's deaths.
     pub fn deaths_of(&self, split: u32) -> usize {
         self.deaths_by_split.get(&split).map_or(0, |own| own.len().max(self.deaths.len()))
     }
@@ -143,7 +145,8 @@ impl Job {
         self.next_fresh < self.seen.len()
     }
 
-    /// A retry waits for a worker that it has not failed on, as long as there is one.
+    /// Chooses the next split and a free worker for it, retries first. A retry waits for a worker that it has not
+    /// failed on, as long as one exists.
     pub fn take_split(&mut self, pool: &Pool) -> Option<(u32, WorkerId)> {
         let retry = self.ready.iter().take(RETRIES_CONSIDERED).find_map(|split| {
             let avoided = self.avoided(*split);
@@ -152,7 +155,7 @@ impl Job {
         retry.or_else(|| pool.free_worker(&[]).and_then(|worker| Some((self.take_fresh()?, worker))))
     }
 
-    /// For a worker that has been chosen already.
+    /// Chooses the next split, retries first, for a worker that the caller has already chosen.
     pub fn take_any_split(&mut self) -> Option<u32> {
         self.ready.first().copied().or_else(|| self.take_fresh())
     }
@@ -192,7 +195,7 @@ impl Job {
         (self.finished, self.finished_time) = (self.finished + 1, self.finished_time + took);
     }
 
-    /// Returns the split's strikes so far.
+    /// Adds `cost` strikes to a split that failed on `worker`, and returns the split's total.
     pub fn strike(&mut self, split: u32, worker: WorkerId, cost: u32) -> u32 {
         let open = self.split(split);
         if !open.avoided.contains(&worker) {
@@ -213,14 +216,15 @@ impl Job {
         }
     }
 
-    /// How long an attempt may work before an idle worker takes over. While splits wait, none is idle.
-    pub fn patience(&self, split: u32) -> Option<Duration> {
+    /// How long an attempt may work before an idle worker takes over. Returns `None` if no takeover is allowed now, as
+    /// when other splits still wait for a slot.
+    pub fn takeover_delay(&self, split: u32) -> Option<Duration> {
         let open = &self.open[&split];
         let eligible =
             self.may_start() && !self.wants_slot() && open.attempts.len() == 1 && open.takeovers < MAX_TAKEOVERS;
         let usual = self.finished_time.checked_div(self.finished);
-        let patience = usual.map_or(BLIND_PATIENCE, |usual| (usual * SLOW_FACTOR).max(MIN_PATIENCE));
-        eligible.then(|| patience * SLOW_FACTOR.pow(open.takeovers))
+        let takeover_delay = usual.map_or(FIRST_TAKEOVER_DELAY, |usual| (usual * SLOW_FACTOR).max(MIN_TAKEOVER_DELAY));
+        eligible.then(|| takeover_delay * SLOW_FACTOR.pow(open.takeovers))
     }
 
     pub fn avoided(&self, split: u32) -> &[WorkerId] {

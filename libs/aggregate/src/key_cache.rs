@@ -1,8 +1,8 @@
 //! Finds the groups of rows whose keys have been seen before, without building the keys.
 //!
-//! Building a key in row format costs several times as much as looking it up. Here each key column
-//! gives a row 8 bytes: a number itself, or a short code for a string. Only rows that miss go the long way.
-//! All else is done in loops without branches, so that their cache misses overlap.
+//! Building a key in row format costs several times as much as looking it up. Here each key column gives a row one word
+//! of 8 bytes: a number itself, or a short code for a string. Only rows with a new key have it built. The lookups run
+//! in loops without branches, so that their cache misses overlap.
 
 use std::hash::BuildHasher;
 
@@ -12,21 +12,21 @@ use arrow::datatypes::DataType;
 use deltasplit_common::Result;
 use foldhash::fast::RandomState;
 
-/// No string has this code: see `code`.
+/// The word that stands for null. No string has this code: see `code`.
 const NULL_TEXT: u64 = 0xfe;
-/// Few enough are taken that most rows find their key in the first that they try.
+/// Keeps the slots sparse enough that most rows find their key in the first slot that they try.
 const SLOTS_PER_KEY: usize = 4;
-/// What one loop fetches for this many rows is still in the nearest cache for the next.
+/// Rows are looked up in blocks of this size, so that what one loop fetches is still in the L1 cache for the next.
 const BLOCK_ROWS: usize = 256;
 
 #[derive(Default)]
-pub struct Shortcut {
+pub struct KeyCache {
     hasher: RandomState,
     /// For each known key, its words and then its group. Key 0 stands for none.
     known: Vec<u64>,
-    /// Keys' numbers, each at or after the place that its hash gives.
+    /// An open-addressed hash table of the keys' numbers in `known`.
     slots: Vec<u32>,
-    /// Strings too long to be their own code.
+    /// The codes of the strings that are too long to be their own code.
     codes: hashbrown::HashMap<Box<str>, u64, RandomState>,
     code_bytes: usize,
     rows: usize,
@@ -41,26 +41,27 @@ fn hash(seed: u64, words: impl Iterator<Item = u64>) -> usize {
     }) as usize
 }
 
-impl Shortcut {
+impl KeyCache {
     pub fn size_bytes(&self) -> usize {
         self.known.len() * 8 + self.slots.len() * 4 + self.code_bytes
     }
 
-    /// With mostly new keys it only adds work and memory.
-    pub fn pays(&self) -> bool {
+    /// Whether the cache is worth keeping. When most keys are new, it only adds work and memory.
+    pub fn is_worthwhile(&self) -> bool {
         self.rows < 65_536 || self.misses < self.rows * 3 / 4
     }
 
+    /// Returns each row's group. Calls `build_keys` for the rows whose keys are not known here.
     pub fn find(
         &mut self,
         columns: &[ArrayRef],
-        mut long_way: impl FnMut(&[ArrayRef]) -> Result<Vec<u32>>,
+        mut build_keys: impl FnMut(&[ArrayRef]) -> Result<Vec<u32>>,
     ) -> Result<Vec<u32>> {
         let len = columns[0].len();
         self.rows += len;
         let Some(words) = self.encode(columns) else {
             self.misses += len;
-            return long_way(columns);
+            return build_keys(columns);
         };
         let (width, stride) = (words.len(), words.len() + 1);
         self.make_room(width, len);
@@ -92,7 +93,7 @@ impl Shortcut {
         }
         if !new_rows.is_empty() {
             self.misses += new_rows.len();
-            let found = long_way(&arrow::compute::take_arrays(columns, &UInt32Array::from(new_rows), None)?)?;
+            let found = build_keys(&arrow::compute::take_arrays(columns, &UInt32Array::from(new_rows), None)?)?;
             (first_new..).zip(found).for_each(|(key, group)| self.known[key * stride + width] = group.into());
         }
         waiting.into_iter().for_each(|(row, key)| groups[row] = self.known[key * stride + width] as u32);
@@ -123,7 +124,7 @@ impl Shortcut {
         (groups, again)
     }
 
-    /// So that `more` keys cannot fill the slots.
+    /// Grows the slots, if needed, so that `more` new keys cannot fill them.
     fn make_room(&mut self, width: usize, more: usize) {
         if self.known.is_empty() {
             self.known = vec![0; width + 1];
@@ -142,7 +143,8 @@ impl Shortcut {
         }
     }
 
-    /// Nothing if a type has no short form. The first column is the time, which is never null.
+    /// Encodes each key column as one word a row. Returns `None` if the columns have no such form, or if the first one,
+    /// which is normally the time, has nulls.
     fn encode(&mut self, columns: &[ArrayRef]) -> Option<Vec<ScalarBuffer<u64>>> {
         let is_number = |column: &ArrayRef| {
             matches!(column.data_type(), DataType::Int64 | DataType::Float64 | DataType::Timestamp(..))
@@ -202,7 +204,7 @@ impl Shortcut {
         texts.views().iter().enumerate().map(word).collect()
     }
 
-    /// The low byte tells these from short strings, where it is the length.
+    /// The code of a long string. Its low byte is 0xff, whereas that of a short string's word is its length.
     fn code(&mut self, text: &str) -> u64 {
         let next = (self.codes.len() as u64) << 8 | 0xff;
         self.codes.get(text).copied().unwrap_or_else(|| {

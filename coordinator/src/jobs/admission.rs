@@ -1,0 +1,96 @@
+//! Letting a job in: its first record, unless its id is known or the queue is full.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chrono::Utc;
+use deltasplit_common::terms::{JOB_ID, MAX_JOBS};
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::{Job, JobRecord, JobStatus};
+use deltasplit_sinks::stream::client_left;
+
+use super::leader::{Leader, stepped_down};
+use super::records::FORMAT_VERSION;
+use super::registry::{Admission, Handle, Owner};
+use crate::operations::{Assembly, fingerprint};
+
+impl Leader {
+    pub(super) fn admit(&self, job: &Job, assembly: &Assembly, owner: Owner) -> Result<Admission> {
+        self.0.registry.check_readable(&job.id)?;
+        let fingerprint = fingerprint(job);
+        let (client_id, packed_job) = match owner {
+            Owner::Client(id) => (id, None),
+            Owner::Cluster => ("", Some(self.0.records.pack(job)?)),
+        };
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
+        let mut submitted_ms = Utc::now().timestamp_millis();
+        if let Some(known) = jobs.get(&job.id) {
+            let record = known.record.borrow().clone();
+            if record.fingerprint != fingerprint {
+                return Err(Error::request(format_args!(
+                    "the id {} belongs to a different job; choose another {JOB_ID}",
+                    job.id
+                )));
+            }
+            if !matches!(owner, Owner::Client(id) if id == record.client_id) {
+                return Ok(Admission::Known);
+            }
+            // Its own client has come back, perhaps before we noticed that it had gone.
+            known.interrupt(client_left());
+            submitted_ms = known.status().submitted_ms;
+        } else {
+            self.check_room(&jobs)?;
+        }
+        let mut status =
+            JobStatus { id: job.id.clone(), folder: assembly.sink.location(), submitted_ms, ..JobStatus::default() };
+        assembly.operation.label(&mut status);
+        let record = JobRecord {
+            format_version: FORMAT_VERSION,
+            status: Some(status),
+            fingerprint,
+            client_id: client_id.to_owned(),
+            leaders_lost: 0,
+        };
+        self.0.records.save(&job.id, &record, packed_job.clone());
+        let handle = Handle::new(record, packed_job, false);
+        jobs.insert(job.id.clone(), handle.clone());
+        Ok(Admission::Run(handle))
+    }
+
+    /// Queues an ended job again. Nothing if someone else just has.
+    pub(super) fn readmit(&self, ended: &Arc<Handle>) -> Result<Option<Arc<Handle>>> {
+        let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
+        if jobs.get(&ended.id).is_none_or(|current| !Arc::ptr_eq(current, ended)) {
+            return Ok(None);
+        }
+        self.check_room(&jobs)?;
+        let JobStatus { id, table, folder, data_source, .. } = ended.status();
+        let status = JobStatus {
+            id,
+            table,
+            folder,
+            data_source,
+            submitted_ms: Utc::now().timestamp_millis(),
+            ..JobStatus::default()
+        };
+        let record = JobRecord { status: Some(status), leaders_lost: 0, ..ended.record.borrow().clone() };
+        self.0.records.save(&ended.id, &record, None);
+        let handle = Handle::new(record, ended.packed_job.clone(), false);
+        jobs.insert(ended.id.clone(), handle.clone());
+        Ok(Some(handle))
+    }
+
+    fn check_room(&self, jobs: &HashMap<String, Arc<Handle>>) -> Result<()> {
+        let limit = self.0.settings.max_jobs;
+        if self.0.stepping_down.is_cancelled() {
+            Err(stepped_down())
+        } else if jobs.len() >= limit && jobs.values().filter(|handle| handle.finished_ms().is_none()).count() >= limit
+        {
+            Err(Error::busy(format_args!(
+                "the queue is full at {limit} jobs; try again later, or raise the coordinator's {MAX_JOBS}"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+}
