@@ -277,3 +277,15 @@ def test_a_client_does_not_carry_its_call_to_every_leader(fleet, table, tmp_path
         assert FATAL_DEATHS <= dead(fleet.coordinators) <= most, client.stderr
         assert "leaders" in client.finish(code=1).stderr
     assert fleet.run("scan", table, "--count").text.strip() == "20"
+
+
+@pytest.mark.parametrize("command", ["submit", "describe"])
+def test_nor_does_a_standby_carry_it_for_the_client(fleet, table, tmp_path, command):
+    fleet.up(coordinators=FATAL_DEATHS + 2, workers=1)
+    fleet.arm(reads_a_commit)
+    output = ["--output", f"{tmp_path}/out/"] if command == "submit" else []
+    # It may be elected at any of the deaths, and its own is then the last.
+    standby = fleet.coordinators[-1]
+    with start(command, fleet.trap.upload(table), *output, "--coordinator", standby.url) as client:
+        wait_until(lambda: client.process.poll() is not None or not standby.running, "the end")
+        assert dead(fleet.coordinators) <= FATAL_DEATHS, client.stderr

@@ -1,6 +1,7 @@
 //! Passes a call to whoever leads now: this process, or another coordinator.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use deltasplit_common::{Error, FailureKind, Result};
@@ -43,6 +44,30 @@ impl LeaderRoute {
             leader.watch_job(id.to_owned()).await?.try_next().await?.ok_or_else(leader_changed)
         })
         .await
+    }
+
+    /// Like `on_leader`, for a call whose planning could be what kills a leader. It is given to one leader only. If
+    /// that is lost, the client is told so, and it counts the losses and decides whether to try another.
+    pub(crate) async fn on_one_leader<M: Clone, T, F>(
+        &self,
+        request: Request<M>,
+        call: impl Fn(Arc<dyn CoordinatorApi>, M) -> F,
+    ) -> Result<(T, watch::Receiver<Role>)>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let (call, is_sent) = (&call, &AtomicBool::new(false));
+        let once = |leader: Arc<dyn CoordinatorApi>, message| async move {
+            if is_sent.load(Ordering::Relaxed) {
+                return Ok(Err(leader_changed().with_connection_lost(true)));
+            }
+            // A leader that died earlier keeps its key until its lease ends, and this call is not to blame for that.
+            leader.list_workers().await?;
+            is_sent.store(true, Ordering::Relaxed);
+            Ok(call(leader, message).await)
+        };
+        let (reply, role) = self.on_leader(request, once).await?;
+        Ok((reply?, role))
     }
 
     /// Makes `call` on whoever leads. Every call is safe to repeat, so if the leader is lost it goes to the next one.

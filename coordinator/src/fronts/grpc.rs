@@ -53,7 +53,7 @@ impl Coordinator for LeaderRoute {
     }
 
     async fn submit(&self, request: Request<Job>) -> Reply<JobStatus> {
-        Ok(Response::new(self.on_leader(request, |leader, job| async move { leader.submit(job).await }).await?.0))
+        Ok(Response::new(self.on_one_leader(request, |leader, job| async move { leader.submit(job).await }).await?.0))
     }
 
     async fn watch_job(&self, request: Request<JobRef>) -> Reply<Self::WatchJobStream> {
@@ -91,10 +91,10 @@ impl Coordinator for LeaderRoute {
     }
 
     async fn repair(&self, request: Request<RepairRequest>) -> Reply<Self::RepairStream> {
-        Ok(outgoing(self.on_leader(request, |leader, request| async move { leader.repair(request).await }).await?))
+        Ok(outgoing(self.on_one_leader(request, |leader, request| async move { leader.repair(request).await }).await?))
     }
 
     async fn inspect(&self, request: Request<InspectRequest>) -> Reply<Self::InspectStream> {
-        Ok(outgoing(self.on_leader(request, |leader, request| async move { leader.inspect(request).await }).await?))
+        Ok(outgoing(self.on_one_leader(request, |leader, request| async move { leader.inspect(request).await }).await?))
     }
 }
