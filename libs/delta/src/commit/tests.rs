@@ -30,6 +30,8 @@ enum Operation {
     /// Copies the first partition's rows into the second: an append that is not blind.
     InsertSelect(u8, u8),
     Delete(Row),
+    /// The same, by adding each file again under a deletion vector.
+    Hide(Row),
     /// Gives the matching rows a new value.
     Update(Row, u8),
     /// Replaces the row's partition by that row.
@@ -118,6 +120,10 @@ impl Model {
         };
         let rows: Vec<Row> = match operation {
             Operation::Delete(target) => rewrite(target, None),
+            Operation::Hide(target) => {
+                rewrite(target, None);
+                Vec::new()
+            }
             Operation::Update(target, value) => rewrite(target, Some((target.0, value))),
             Operation::Append(row) => vec![row],
             Operation::AppendOnce(_) if self.has_appended_once => return None,
@@ -164,7 +170,21 @@ impl Model {
         }
         let path = format!("new-{name}");
         transaction.adds.extend(rows.first().map(|(partition, _)| file(&path, *partition)));
-        let written = BTreeMap::from_iter((!rows.is_empty()).then_some((path, rows)));
+        let mut written = BTreeMap::from_iter((!rows.is_empty()).then_some((path, rows)));
+        if let Operation::Hide(target) = operation {
+            let vector =
+                json!({"storageType": "i", "pathOrInlineDv": name.to_string(), "sizeInBytes": 1, "cardinality": 1});
+            for old in &transaction.removes {
+                transaction.adds.push(FileAction {
+                    deletion_vector: serde_json::from_value(vector.clone()).unwrap(),
+                    ..old.clone()
+                });
+                written.insert(
+                    old.path.clone(),
+                    self.files[&old.path].iter().copied().filter(|row| *row != target).collect(),
+                );
+            }
+        }
         Some(Planned { operation, transaction, written, count: self.count + 1 })
     }
 
@@ -197,7 +217,7 @@ fn verdict(ours: &Transaction, theirs: &Commit, level: Isolation) -> Option<Conf
 fn every_pair_of_operations_has_its_verdict() {
     use Operation::*;
     let table = Model::of(&[&[(0, 1), (0, 2)], &[(0, 3)], &[(1, 1)]]);
-    // The first eight all work in partition 0, and the delete and the update on one file of it.
+    // The first nine all work in partition 0, and the first delete, the update and the vector on one file of it.
     let operations = [
         Append((0, 5)),
         AppendOnce((0, 5)),
@@ -207,6 +227,7 @@ fn every_pair_of_operations_has_its_verdict() {
         Overwrite((0, 5)),
         Compact(0),
         Delete((0, 3)),
+        Hide((0, 1)),
         Overwrite((1, 5)),
         Forbid(9),
         UpgradeProtocol,
@@ -215,18 +236,19 @@ fn every_pair_of_operations_has_its_verdict() {
     // A row is ours, and a column is the commit that landed first. A conflict is over the Metadata, the Protocol, a
     // Txn, a Domain, a removed File, or Rows. A small `r` is one only under `Serializable`.
     let expected = [
-        ". . . . . . . . . M P .", // append
-        ". T . . . . . . . M P .", // append once
-        "r r R F F F F F . M P .", // insert-select
-        "r r R F F F F . . M P .", // delete
-        "r r R F F F F . . M P .", // update
-        "R R R R R R . R . M P .", // overwrite
-        ". . . F F F F F . M P .", // compact
-        "r r R R R F F F . M P .", // delete of the other file
-        ". . . . . . . . R M P .", // overwrite of the other partition
-        "R R R F F F F F F M P .", // new constraint
-        ". . . . . . . . . M P .", // upgrade of the protocol
-        ". . . . . . . . . M P D", // metadata domain
+        ". . . . . . . . . . M P .", // append
+        ". T . . . . . . . . M P .", // append once
+        "r r R F F F F F F . M P .", // insert-select
+        "r r R F F F F . F . M P .", // delete
+        "r r R F F F F . F . M P .", // update
+        "R R R R R R . R R . M P .", // overwrite
+        ". . . F F F F F F . M P .", // compact
+        "r r R R R F F F R . M P .", // delete of the other file
+        "r r R F F F F . F . M P .", // delete by a deletion vector
+        ". . . . . . . . . R M P .", // overwrite of the other partition
+        "R R R F F F F F F F M P .", // new constraint
+        ". . . . . . . . . . M P .", // upgrade of the protocol
+        ". . . . . . . . . . M P D", // metadata domain
     ];
     for (ours, expected) in operations.into_iter().zip(expected) {
         let transaction = table.plan(ours, 0).unwrap().transaction;
@@ -285,7 +307,8 @@ fn random_operation(random: &mut StdRng) -> Operation {
         0..3 => Operation::Append(row),
         3 => Operation::AppendOnce(row),
         4 => Operation::InsertSelect(row.0, other % 2),
-        5..7 => Operation::Delete(row),
+        5 => Operation::Delete(row),
+        6 => Operation::Hide(row),
         7..10 => Operation::Update(row, other),
         10 => Operation::Overwrite(row),
         11..13 => Operation::Compact(row.0),
