@@ -7,9 +7,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .with_config(|config| {
             config.bytes(["."]).btree_map(["."]).boxed(path("ScanFile.deletion_vector"));
             config.boxed(path("StreamEvent.event.status")).boxed(path("ScanFile.only_rows"));
-            for message in
-                ["DeltaSplit", "DeletionVector", "ByteRange", "ColumnPath", "PlanId", "StagedFile", "Counters"]
-            {
+            for message in [
+                "DeltaSplit",
+                "DeletionVector",
+                "ByteRange",
+                "ColumnPath",
+                "PlanId",
+                "StagedFile",
+                "Counters",
+                "Sample",
+                "CsvOptions",
+            ] {
                 config.type_attribute(path(message), "#[derive(serde::Serialize, serde::Deserialize)]");
                 config.type_attribute(path(message), "#[serde(deny_unknown_fields)]");
             }
@@ -19,6 +27,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             config.type_attribute(path("ScanFile"), "#[serde(deny_unknown_fields)]");
             for field in [
                 "ScanState.limit",
+                "ScanState.sample",
                 "ScanState.table_name",
                 "StagedFile.partition_values",
                 "StagedFile.statistics",

@@ -94,14 +94,14 @@ async fn recode(
     let message = arrow::ipc::root_as_message(&batch.data_header).map_err(Error::internal)?;
     let rows = message.header_as_record_batch().map_or(0, |batch| batch.length() as u64);
     let (pieces, schema) = (encode::frame(&batch.data_header, batch.data_body), schema.clone());
-    let (format, compression) = (output.format(), output.compression());
+    let (format, compression, csv) = (output.format(), output.compression(), output.csv.clone());
     if format == Format::Arrow && matches!(compression, Compression::None | Compression::Default) {
         return Ok(Some((rows, pieces)));
     }
     let work = move || {
         let mut out = Vec::new();
         for batch in IpcDecoder::default().decode([schema].into_iter().chain(pieces))? {
-            Encoder::new(format, compression, batch.schema_ref())?.encode(&batch, &mut out)?;
+            Encoder::new(format, compression, csv.as_ref(), batch.schema_ref())?.encode(&batch, &mut out)?;
         }
         Ok(Some((rows, out)))
     };

@@ -1,9 +1,10 @@
 //! Receives a job's rows, each once, going on from its cursors when the leader changes.
 
 use bytes::Bytes;
+use deltasplit_common::terms::JOB_ID;
 use deltasplit_common::{Error, random_id};
 use deltasplit_proto::stream_event::Event;
-use deltasplit_proto::{Job, JobState, JobStatus, Position, Started, StreamRequest};
+use deltasplit_proto::{Job, JobState, JobStatus, Output, Position, Profile, Started, StreamRequest};
 use futures::StreamExt;
 
 use crate::client::Client;
@@ -18,6 +19,30 @@ pub enum Received {
 }
 
 impl Client {
+    /// Runs a job that summarizes each column, and returns its JSON document. `watch` also sees its last status.
+    pub async fn profile(&self, job: Job, mut watch: impl FnMut(&JobStatus)) -> Result<String, Error> {
+        let job = Job { output: Some(Output { profile: Some(Profile {}), ..Output::default() }), ..job };
+        let mut document = None;
+        let take = |received| {
+            match received {
+                // A new leader starts over, and may send the document again.
+                Received::Rows(pieces) => document = Some(String::from_utf8_lossy(&pieces.concat()).into_owned()),
+                Received::Status(status) => watch(&status),
+                Received::Started(_) => {}
+            }
+            Ok::<_, Error>(())
+        };
+        let last = self.receive(&job, &mut Position::default(), take).await?;
+        crate::outcome(&last)?;
+        let has_run = || {
+            Error::request(format_args!(
+                "job {} has run already, and its profile is not kept; choose a new {JOB_ID}",
+                job.id
+            ))
+        };
+        document.ok_or_else(has_run)
+    }
+
     /// Runs a job whose rows come back, and returns the status that ends it. They are all there only if that is a success.
     ///
     /// `position` starts as the default, and follows what `take` has been given. An error from `take` ends the job.

@@ -20,6 +20,7 @@ mod last_panic;
 pub mod names;
 pub mod panics;
 pub mod predicate;
+pub mod sample;
 pub mod schema;
 pub mod split;
 pub mod task;

@@ -31,6 +31,14 @@ pub fn partition_folder(column: &str, value: &str) -> String {
     format!("{}={}", escape(column), if value.is_empty() { NULL_PARTITION.into() } else { escape(value) })
 }
 
+/// The value in a name that [`partition_folder`] made. Null is the empty value.
+pub fn partition_value(folder: &str) -> String {
+    match folder.split_once('=') {
+        None | Some((_, NULL_PARTITION)) => String::new(),
+        Some((_, value)) => percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned(),
+    }
+}
+
 /// The longest name that file systems allow for one folder.
 pub const MAX_FOLDER_NAME_BYTES: usize = 255;
 /// Of the 1,024 bytes that an object's key may have, what the folders of a partition may take together.

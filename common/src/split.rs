@@ -6,12 +6,15 @@ use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use deltasplit_proto as proto;
 
 use crate::predicate::Predicate;
+use crate::sample::Sample;
 use crate::schema::{Column, ColumnMapping, Schema};
 use crate::terms::COLUMNS;
 use crate::{Error, Result};
 
-/// Raised whenever an older worker would misread a newer split.
-pub const FORMAT_VERSION: u32 = 1;
+/// The lowest format version that can say all of `state`. So an older reader refuses only what it would misread.
+pub fn format_version(state: &proto::ScanState) -> u32 {
+    if state.sample.is_some() { 2 } else { 1 }
+}
 
 /// What each worker may use for a job's buffers, unless the job says.
 pub const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
@@ -34,13 +37,14 @@ pub struct ScanState {
     pub partition_fields: Vec<usize>,
     pub projection: Vec<Column>,
     pub residual: Predicate,
+    pub sample: Option<Sample>,
 }
 
 impl ScanState {
     pub fn new(state: &proto::ScanState) -> Result<Self> {
-        if state.format_version != FORMAT_VERSION {
+        if state.format_version != format_version(state) {
             return Err(Error::request(format_args!(
-                "the split has format version {}, but this release ({}) reads version {FORMAT_VERSION}; \
+                "the split has format version {}, in a form that this release ({}) does not know; \
                  use the same release to plan and to read",
                 state.format_version,
                 crate::RELEASE
@@ -64,6 +68,7 @@ impl ScanState {
             partition_fields: state.partition_columns.iter().map(partition_field).collect::<Result<_>>()?,
             projection,
             residual: Predicate::from_nodes(&state.residual, &schema)?,
+            sample: state.sample.map(Sample::new).transpose()?,
             schema,
         })
     }

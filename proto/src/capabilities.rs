@@ -4,15 +4,19 @@
 //! decided whether an older server may ignore it. If it may not, the field needs a capability of its own.
 
 use crate::messages::{
-    Aggregate, Batch, Bucket, Compression, Constraints, Continuation, CountSink, DeltaSink, FolderSink, Format,
-    IngestionSpec, InspectRequest, Job, Mode, Output, Read, Report, RollupBucket, StagedFiles, StreamSink, TaskV2,
-    WarnOfLineBreaks, sink, source, step,
+    Aggregate, Batch, Bucket, Compression, Constraints, Continuation, CountSink, CsvOptions, DeltaSink, FolderSink,
+    Format, IngestionSpec, InspectRequest, Job, Mode, Output, Profile, ProfileSink, Read, Report, RollupBucket, Sample,
+    ScanState, StagedFiles, StreamSink, TaskV2, WarnOfLineBreaks, sink, source, step,
 };
 
 pub const REPAIR: &str = "repair";
+const SAMPLE: &str = "sample";
+const CSV_OPTIONS: &str = "csv_options";
+const REPLACE_IN_FOLDER: &str = "replace_where_in_folder";
+const PROFILE: &str = "profile";
 
 /// What this release's coordinators announce.
-pub const OF_COORDINATOR: &[&str] = &[REPAIR];
+pub const OF_COORDINATOR: &[&str] = &[REPAIR, SAMPLE, CSV_OPTIONS, REPLACE_IN_FOLDER, PROFILE];
 
 /// What this release's workers announce.
 pub const OF_WORKER: &[&str] = &[
@@ -29,6 +33,9 @@ pub const OF_WORKER: &[&str] = &[
     "sink.folder",
     "sink.delta",
     "sink.runs",
+    "sink.profile",
+    SAMPLE,
+    CSV_OPTIONS,
 ];
 
 /// The first of `needed` that is not among `offered`.
@@ -37,23 +44,44 @@ pub fn first_missing(needed: &[&'static str], offered: &[String]) -> Option<&'st
 }
 
 impl TaskV2 {
-    /// The capabilities of a worker that can run this task.
+    /// The capabilities of a worker that can run this task: its source's kind, each step's, its sink's, and then options.
     pub fn needs(&self) -> Vec<&'static str> {
         let Self { source, steps, sink, cursor: _, limit: _, memory_bytes: _ } = self;
-        let source = source.iter().filter_map(|source| source.kind.as_ref()).map(of_source);
+        let (source, state) = source.as_ref().and_then(|source| source.kind.as_ref()).map(of_source).unzip();
         let steps = steps.iter().filter_map(|step| step.kind.as_ref()).map(of_step);
-        source.chain(steps).chain(sink.iter().filter_map(|sink| sink.kind.as_ref()).map(of_sink)).collect()
+        let (sink, csv) = sink.as_ref().and_then(|sink| sink.kind.as_ref()).map(of_sink).unzip();
+        let options = state.flatten().and_then(of_state).into_iter().chain(csv.flatten().map(of_csv));
+        source.into_iter().chain(steps).chain(sink).chain(options).collect()
     }
 }
 
-fn of_source(source: &source::Kind) -> &'static str {
+/// Also gives the state of the splits that the source reads, or that it was made from.
+fn of_source(source: &source::Kind) -> (&'static str, Option<&ScanState>) {
     match source {
-        // A split has a format version of its own, which a worker checks.
-        source::Kind::Split(_) => "source.split",
-        source::Kind::WeightedChanges(_) => "source.weighted_changes",
-        source::Kind::NetChanges(Bucket { state: _, merge: _ }) => "source.net_changes",
-        source::Kind::Rollup(RollupBucket { bucket: _, spec: _ }) => "source.rollup",
+        source::Kind::Split(split) => ("source.split", split.state.as_ref()),
+        source::Kind::WeightedChanges(split) => ("source.weighted_changes", split.state.as_ref()),
+        source::Kind::NetChanges(Bucket { state, merge: _ }) => ("source.net_changes", state.as_ref()),
+        source::Kind::Rollup(RollupBucket { bucket, spec: _ }) => {
+            ("source.rollup", bucket.as_ref().and_then(|bucket| bucket.state.as_ref()))
+        }
     }
+}
+
+#[rustfmt::skip]
+fn of_state(state: &ScanState) -> Option<&'static str> {
+    let ScanState {
+        format_version: _, table_root: _, table_id: _, version: _, schema: _, column_mapping: _, partition_columns: _,
+        projection: _, residual: _, limit: _, table_name: _, sample,
+    } = state;
+    sample.as_ref().map(of_sample)
+}
+
+fn of_sample(Sample { fraction: _, seed: _ }: &Sample) -> &'static str {
+    SAMPLE
+}
+
+fn of_csv(CsvOptions { delimiter: _, has_header: _, null_text: _ }: &CsvOptions) -> &'static str {
+    CSV_OPTIONS
 }
 
 fn of_step(step: &step::Kind) -> &'static str {
@@ -65,17 +93,23 @@ fn of_step(step: &step::Kind) -> &'static str {
     }
 }
 
-fn of_sink(sink: &sink::Kind) -> &'static str {
+/// Also gives the sink's options for CSV.
+fn of_sink(sink: &sink::Kind) -> (&'static str, Option<&CsvOptions>) {
+    fn csv_of(files: &Option<StagedFiles>) -> Option<&CsvOptions> {
+        let StagedFiles { prefix: _, compression: _, partition_by: _, file_size_bytes: _, csv } = files.as_ref()?;
+        csv.as_ref()
+    }
     match sink {
-        sink::Kind::Stream(StreamSink { format: _, compression: _, single_batches: _, without_views: _ }) => {
-            "sink.stream"
+        sink::Kind::Stream(StreamSink { format: _, compression: _, single_batches: _, without_views: _, csv }) => {
+            ("sink.stream", csv.as_ref())
         }
-        sink::Kind::Count(CountSink {}) => "sink.count",
-        sink::Kind::Folder(FolderSink { files: _, format: _, keep_partition_columns: _ }) => "sink.folder",
-        sink::Kind::Delta(DeltaSink {
-            files: None | Some(StagedFiles { prefix: _, compression: _, partition_by: _, file_size_bytes: _ }),
-        }) => "sink.delta",
-        sink::Kind::Runs(Aggregate { buckets: _, inline_bytes: _, scratch_prefix: _ }) => "sink.runs",
+        sink::Kind::Count(CountSink {}) => ("sink.count", None),
+        sink::Kind::Folder(FolderSink { files, format: _, keep_partition_columns: _ }) => {
+            ("sink.folder", csv_of(files))
+        }
+        sink::Kind::Delta(DeltaSink { files }) => ("sink.delta", csv_of(files)),
+        sink::Kind::Runs(Aggregate { buckets: _, inline_bytes: _, scratch_prefix: _ }) => ("sink.runs", None),
+        sink::Kind::Profile(ProfileSink { seed: _ }) => ("sink.profile", None),
     }
 }
 
@@ -105,20 +139,20 @@ impl InspectRequest {
     }
 }
 
-/// The first release knows every field that there is so far.
 #[rustfmt::skip]
 fn of_read(read: &Read) -> Vec<&'static str> {
     let Read {
         table: _, table_name: _, version: _, timestamp_micros: _, columns: _, where_sql: _, filter_json: _,
-        now_micros: _, limit: _, count: _, shard: _, split_size_bytes: _, split_files: _, memory_bytes: _, splits: _,
+        now_micros: _, limit: _, count: _, shard: _, split_size_bytes: _, split_files: _, memory_bytes: _,
         spec_json: _, since_version: _, since_timestamp_micros: _, changes: _, ignore_deletes: _,
         skip_change_commits: _,
         continuation: None | Some(Continuation { table_id: _, after_path: _, through_path: _ }),
+        splits, sample,
     } = read;
-    Vec::new()
+    let in_splits = splits.iter().find_map(|split| of_state(split.state.as_ref()?));
+    Vec::from_iter(sample.as_ref().map(of_sample).or(in_splits))
 }
 
-/// The first release knows every field that there is so far.
 #[rustfmt::skip]
 fn of_output(output: &Output) -> Vec<&'static str> {
     // A server reads a value that it does not know as the enum's first, so a new value is like a new field.
@@ -129,8 +163,11 @@ fn of_output(output: &Output) -> Vec<&'static str> {
         | Compression::Lz4) = output.compression();
     let Output {
         format: _, folder: _, mode: _, compression: _, partition_by: _, keep_partition_columns: _, file_size_bytes: _,
-        replace_where: _, merge_schema: _, user_metadata: _, properties: _,
+        merge_schema: _, user_metadata: _, properties: _,
         batch: None | Some(Batch { state_id: _, number: _, range_hash: _ }),
+        replace_where, csv, profile,
     } = output;
-    Vec::new()
+    let replaces_in_folder = replace_where.is_some() && output.format() != Format::Delta;
+    let needs = [replaces_in_folder.then_some(REPLACE_IN_FOLDER), csv.as_ref().map(of_csv), profile.map(|Profile {}| PROFILE)];
+    needs.into_iter().flatten().collect()
 }

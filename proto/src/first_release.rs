@@ -48,13 +48,14 @@ impl From<TaskV1> for TaskV2 {
             return task;
         }
         let Output { format, compression, partition_by, keep_partition_columns, file_size_bytes, .. } = output;
-        let files = Some(StagedFiles { prefix: flat.staging_prefix, compression, partition_by, file_size_bytes });
+        let files =
+            Some(StagedFiles { prefix: flat.staging_prefix, compression, partition_by, file_size_bytes, csv: None });
         let (single_batches, without_views) = (flat.single_batches, flat.without_views);
         let sink = match is_staged {
             true if format == Format::Delta as i32 => sink::Kind::Delta(DeltaSink { files }),
             true => sink::Kind::Folder(FolderSink { files, format, keep_partition_columns }),
             false if flat.count => sink::Kind::Count(CountSink {}),
-            false => sink::Kind::Stream(StreamSink { format, compression, single_batches, without_views }),
+            false => sink::Kind::Stream(StreamSink { format, compression, single_batches, without_views, csv: None }),
         };
         let constraints = Constraints { required: flat.required, text_lengths: Vec::new() };
         task.with_steps(watches_line_breaks.then_some(step::Kind::WarnOfLineBreaks(WarnOfLineBreaks {})))
@@ -66,6 +67,9 @@ impl From<TaskV1> for TaskV2 {
 impl TaskV2 {
     /// The same task for a worker of the first release. Nothing if that form cannot say all of it.
     pub fn to_first_release(&self) -> Option<TaskV1> {
+        if !self.needs().iter().all(|need| KINDS_OF_FIRST_RELEASE.contains(need)) {
+            return None;
+        }
         let mut flat =
             TaskV1 { cursor: self.cursor, limit: self.limit, memory_bytes: self.memory_bytes, ..TaskV1::default() };
         match self.source.clone()?.kind? {
@@ -84,7 +88,7 @@ impl TaskV2 {
             }
         }
         match self.sink.clone()?.kind? {
-            sink::Kind::Stream(StreamSink { format, compression, single_batches, without_views }) => {
+            sink::Kind::Stream(StreamSink { format, compression, single_batches, without_views, .. }) => {
                 flat.output = Some(Output { format, compression, ..Output::default() });
                 (flat.single_batches, flat.without_views) = (single_batches, without_views);
             }
@@ -92,6 +96,7 @@ impl TaskV2 {
             sink::Kind::Folder(sink) => flat.set_files(sink.files?, sink.format, sink.keep_partition_columns),
             sink::Kind::Delta(sink) => flat.set_files(sink.files?, Format::Delta.into(), false),
             sink::Kind::Runs(runs) => flat.rollup = Some(Rollup::Aggregate(runs)),
+            sink::Kind::Profile(_) => return None,
         }
         // Whatever was lost above, now or by a field that is added later, shows on the way back.
         (Self::from(flat.clone()) == *self).then_some(flat)
@@ -108,7 +113,7 @@ impl TaskV1 {
     }
 
     fn set_files(&mut self, files: StagedFiles, format: i32, keep_partition_columns: bool) {
-        let StagedFiles { prefix, compression, partition_by, file_size_bytes } = files;
+        let StagedFiles { prefix, compression, partition_by, file_size_bytes, .. } = files;
         self.staging_prefix = prefix;
         self.output = Some(Output {
             format,
@@ -137,6 +142,7 @@ mod tests {
             compression: 4,
             partition_by: vec!["a".into()],
             file_size_bytes: Some(9),
+            csv: None,
         })
     }
 
@@ -152,7 +158,7 @@ mod tests {
         let bucket = Bucket { state: split().state, merge: Some(Merge::default()) };
         let runs = || sink::Kind::Runs(Aggregate { buckets: 2, ..Aggregate::default() });
         let csv = FolderSink { files: files(), format: Format::Csv.into(), keep_partition_columns: true };
-        let stream = StreamSink { format: 1, compression: 3, single_batches: true, without_views: true };
+        let stream = StreamSink { format: 1, compression: 3, single_batches: true, without_views: true, csv: None };
         let tasks = [
             TaskV2::new(source::Kind::Split(split()))
                 .with_steps([step::Kind::Shape(spec.clone())])
@@ -179,6 +185,18 @@ mod tests {
     #[test]
     fn what_the_first_release_would_drop_has_no_released_form() {
         let lengths = Constraints { required: Vec::new(), text_lengths: vec![TextLength::default()] };
-        assert_eq!(into_table(lengths).to_first_release(), None);
+        let state = ScanState { sample: Some(Default::default()), ..ScanState::default() };
+        let sampled = TaskV2::new(source::Kind::Split(DeltaSplit { state: Some(state), ..split() }));
+        let with_tabs = StreamSink { csv: Some(Default::default()), ..StreamSink::default() };
+        let tasks = [
+            into_table(lengths),
+            sampled.with_sink(sink::Kind::Count(CountSink {})),
+            TaskV2::new(source::Kind::Split(split())).with_sink(sink::Kind::Stream(with_tabs)),
+            TaskV2::new(source::Kind::Split(split())).with_sink(sink::Kind::Profile(Default::default())),
+        ];
+        for task in tasks {
+            assert_eq!(task.to_first_release(), None, "{task:?}");
+            assert!(task.needs().iter().all(|need| OF_WORKER.contains(need)), "{task:?}");
+        }
     }
 }

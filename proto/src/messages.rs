@@ -8,6 +8,14 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+impl CsvOptions {
+    /// Nothing if they add up to plain RFC 4180, so that such a request has one fingerprint and suits every release.
+    pub fn of(delimiter: Option<String>, has_header: bool, null_text: Option<String>) -> Option<Self> {
+        let (delimiter, null_text) = (delimiter.unwrap_or_else(|| ",".to_owned()), null_text.unwrap_or_default());
+        (delimiter != "," || !has_header || !null_text.is_empty()).then_some(Self { delimiter, has_header, null_text })
+    }
+}
+
 impl ScanFile {
     /// The bytes of the file that this split answers for.
     pub fn byte_range(&self) -> std::ops::Range<u64> {

@@ -126,6 +126,9 @@ def _arguments(command: Command, folder: Path) -> list[str]:
         elif name in ("columns", "partition_by"):
             flags += [f"--{name.replace('_', '-')}={column}" for column in value]
             continue
+        elif name == "header":
+            flags += [] if value else ["--no-header"]
+            continue
         if name != "table":
             flags.append(f"--{name.removesuffix('_seconds').replace('_', '-')}={value}")
     return ["scan", "--quiet", *flags, "--", command["table"]]

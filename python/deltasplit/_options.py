@@ -24,6 +24,8 @@ class ReadOptions(TypedDict, total=False):
     timestamp: date | str | None
     shard: tuple[int, int] | None
     limit: int | None
+    sample: float | None
+    seed: int | None
     split_size: int | None
     split_files: int | None
 

@@ -4,6 +4,7 @@ import re
 
 _KEYWORDS = (
     *("columns", "where", "filter", "version", "timestamp", "shard", "limit", "split_size", "split_files", "threads"),
+    *("sample", "seed", "replace_where", "delimiter", "null_text"),
     *("format", "mode", "partition_by", "compression", "job_id", "timeout", "token", "tls_ca", "tls_cert"),
 )
 _FLAG = re.compile(r"(?<![\w/\"'-])--([a-z-]+)(?: (append|overwrite|delta|ndjson)\b)?(?![\w/-]|\.\w)")

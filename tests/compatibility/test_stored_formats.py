@@ -20,6 +20,8 @@ from support.waiting import wait_until
 SAMPLES, ORDERS = ROOT / "tests/samples", ROOT / "examples/orders"
 # What the folder, the journal and the job export.
 FIRST_ORDERS = [1001, 1002, 1003, 1004, 1005]
+# What those of format version 2 have, as CSV with semicolons.
+SAMPLED_ORDERS = [1005, 1014, 1023, 1031, 1036, 1038]
 JOB_KEY = "/deltasplit/jobs/nightly"
 
 
@@ -51,6 +53,39 @@ def test_a_split(minio):
     expected = run("scan", ORDERS, "--columns", "order_id,country", "--where", "amount > 100 AND country = 'NO'").rows()
     assert {"order_id": 1003, "country": "NO"} in rows
     assert sorted(rows, key=repr) == sorted(expected, key=repr)
+
+
+def test_a_split_with_a_sample(minio):
+    rows = run("read-split", stdin=(SAMPLES / "split-2.ndjson").read_bytes(), env=minio.env).rows()
+    assert order_ids(rows) == SAMPLED_ORDERS
+
+
+def ids_between_semicolons(folder):
+    lines = (
+        line for part in manifest(folder)["parts"] for line in (folder / part["path"]).read_text().splitlines()[1:]
+    )
+    return sorted(int(line.split(";")[0]) for line in lines)
+
+
+def test_a_folder_with_csv_options(sample):
+    folder = sample("folder-2")
+    append_an_order(folder, "--delimiter", ";")
+    assert ids_between_semicolons(folder) == sorted([*SAMPLED_ORDERS, 1006])
+
+
+def test_a_stored_job_that_needs_capabilities(minio, servers, tmp_path):
+    record, request = ((SAMPLES / "job-2" / name).read_bytes() for name in ("record", "request"))
+    later = record.replace(b"sampled", b"unknown").replace(b"csv_options", b"warp_drives")
+    stored = {"sampled/record": record, "sampled/request": request, "unknown/record": later}
+    with Etcd(tmp_path / "etcd") as etcd:
+        etcd.put({f"/deltasplit/jobs/{key}": value for key, value in stored.items()})
+        servers.worker("--etcd", etcd.url, env=minio.env)
+        flags = ["--coordinator", servers.coordinator("--etcd", etcd.url, env=minio.env).url]
+        run("jobs", "wait", "sampled", *flags)
+        assert "upgrade the coordinator" in run("jobs", "status", "unknown", *flags, code=2).stderr
+    (tmp_path / "sampled").mkdir()
+    copy_files("lake/sampled", str(tmp_path / "sampled"), source_filesystem=minio.filesystem())
+    assert ids_between_semicolons(tmp_path / "sampled") == SAMPLED_ORDERS
 
 
 @pytest.mark.parametrize("more", [{}, {"novelty": 1}], ids=["same members", "a new member"])

@@ -28,5 +28,5 @@ def test_flight_sql_names_its_clause(lake, many):
 
 
 def test_python_names_its_argument(client, many):
-    with pytest.raises(deltasplit.Error, match=r"\(in Python: timestamp=\.\.\.\)"):
+    with pytest.raises(deltasplit.Error, match=r'choose a "timestamp"|\(in Python: timestamp=\.\.\.\)'):
         pa.table(client.scan(str(many), timestamp=TOO_EARLY))

@@ -75,6 +75,8 @@ pub enum Command {
         #[command(flatten)]
         tuning: Tuning,
         #[command(flatten)]
+        output: OutputArgs,
+        #[command(flatten)]
         job: JobArgs,
     },
     /// Show what a scan would read, and what it would skip
@@ -91,6 +93,9 @@ pub enum Command {
         #[command(flatten)]
         report: ReportArgs,
     },
+    /// Read the rows, and show each column's nulls, bounds, distinct values, quantiles and commonest values
+    #[command(mut_arg("count", |arg| arg.hide(true)))]
+    Profile(ProfileArgs),
     /// List the live files that a scan would read, with their statistics
     Files {
         #[command(flatten)]
@@ -209,13 +214,24 @@ pub struct ScanArgs {
     #[arg(conflicts_with_all = ["since", "changes", "state", "follow", "count", "job_id", "report", "memory"])]
     pub direct: bool,
     #[command(flatten)]
+    pub output: OutputArgs,
+    #[command(flatten)]
+    pub job: JobArgs,
+}
+
+#[derive(Args)]
+pub struct ProfileArgs {
+    #[command(flatten)]
+    pub read: ReadArgs,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
     pub job: JobArgs,
 }
 
 #[derive(Args)]
 pub struct JobArgs {
-    #[command(flatten)]
-    pub output: OutputArgs,
     /// Name the job; repeating an id attaches to that job and does not run it twice
     #[arg(long, value_name = "ID", help_heading = "Job")]
     pub job_id: Option<String>,

@@ -7,12 +7,12 @@ use clap::{Args, ValueEnum};
 use deltasplit_catalog::{Catalog, may_be_name};
 use deltasplit_common::{Error, Result};
 use deltasplit_formats::encode;
-use deltasplit_proto::{Compression, Mode, Output};
+use deltasplit_proto::{Compression, CsvOptions, Mode, Output};
 use deltasplit_storage as storage;
 
 use super::read::column_list;
-use super::values::size;
-use crate::output::RowFormat;
+use super::values::{delimiter, size};
+use crate::output::{Encoding, RowFormat};
 
 #[derive(Args)]
 pub struct OutputArgs {
@@ -37,9 +37,18 @@ pub struct OutputArgs {
     /// Start a new part file at about this size [default: 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Output")]
     file_size: Option<u64>,
-    /// Overwrite only the partitions for which this SQL condition is true
-    #[arg(long, value_name = "SQL", help_heading = "Delta output")]
+    /// Overwrite only the partitions for which this SQL condition is true; also @FILE
+    #[arg(long, value_name = "SQL", help_heading = "Output")]
     replace_where: Option<String>,
+    /// One character, or `tab` [default: a comma; a tab for a .tsv file without --format]
+    #[arg(long, value_name = "C", value_parser = delimiter, allow_hyphen_values = true, help_heading = "CSV output")]
+    delimiter: Option<String>,
+    /// Leave out the line of column names
+    #[arg(long, help_heading = "CSV output")]
+    no_header: bool,
+    /// What stands for a null, such as NULL or \N [default: nothing]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "CSV output")]
+    null_text: Option<String>,
     /// Add the columns that the table lacks
     #[arg(long, help_heading = "Delta output")]
     merge_schema: bool,
@@ -78,8 +87,7 @@ pub enum Destination {
     Client {
         file: Option<PathBuf>,
         overwrite: bool,
-        format: RowFormat,
-        compression: Compression,
+        encoding: Encoding,
     },
     Folder(Box<Output>),
 }
@@ -108,7 +116,6 @@ impl OutputArgs {
     pub fn to_destination(&self, count: bool, is_piped: bool) -> Result<Destination> {
         let is_delta = self.format == Some(RowFormat::Delta);
         let delta_only = [
-            ("--replace-where", self.replace_where.is_some()),
             ("--merge-schema", self.merge_schema),
             ("--user-metadata", self.user_metadata.is_some()),
             ("--property", !self.property.is_empty()),
@@ -123,6 +130,12 @@ impl OutputArgs {
             None if is_delta => Err(Error::request("--format delta needs --output, the table's folder")),
             file => self.client(file, count, !is_piped && std::io::stdout().is_terminal()),
         }
+    }
+
+    /// `extension_delimiter` is what the file's name implies.
+    fn csv(&self, extension_delimiter: Option<&str>) -> Option<CsvOptions> {
+        let delimiter = self.delimiter.clone().or(extension_delimiter.map(String::from));
+        CsvOptions::of(delimiter, !self.no_header, self.null_text.clone())
     }
 
     fn codec(&self) -> Option<Compression> {
@@ -153,10 +166,12 @@ impl OutputArgs {
             keep_partition_columns: self.keep_partition_columns,
             file_size_bytes: self.file_size,
             batch: None,
-            replace_where: self.replace_where.clone(),
+            replace_where: self.replace_where.as_deref().map(crate::input::inline_or_file).transpose()?,
             merge_schema: self.merge_schema,
             user_metadata: self.user_metadata.clone(),
             properties: self.property.iter().cloned().collect(),
+            csv: self.csv(None),
+            profile: None,
         })))
     }
 
@@ -171,8 +186,14 @@ impl OutputArgs {
                 "{flag} needs a folder; give --output FOLDER/, with the trailing slash"
             )));
         }
+        if self.replace_where.is_some() {
+            return Err(Error::request(
+                "--replace-where replaces partitions; give --output FOLDER/ and --partition-by, or --format delta",
+            ));
+        }
         let path = file.map(local_file).transpose()?;
-        let (named_format, named_codec) = path.as_deref().map(by_extension).unwrap_or_default();
+        let Extension { format: named_format, codec: named_codec, delimiter } =
+            path.as_deref().map(by_extension).unwrap_or_default();
         let format = match (self.format.or(named_format), &path) {
             _ if count => RowFormat::Ndjson,
             (Some(format), _) => format,
@@ -187,11 +208,17 @@ impl OutputArgs {
         };
         let is_binary = matches!(format, RowFormat::Arrow | RowFormat::Parquet);
         let compression = self.codec().or(named_codec.filter(|_| !is_binary)).unwrap_or_default();
-        encode::validate(format.stored_as(), compression)?;
+        // A format that is given overrides the whole extension, so `--format csv` means commas whatever the name.
+        let csv = self.csv(delimiter.filter(|_| self.format.is_none())).filter(|_| !count);
+        encode::validate(format.stored_as(), compression, csv.as_ref())?;
         if is_binary && path.is_none() && on_terminal {
             return Err(Error::request("this format is binary; give --output FILE, or pipe it somewhere"));
         }
-        Ok(Destination::Client { file: path, overwrite: self.mode == ModeName::Overwrite, format, compression })
+        Ok(Destination::Client {
+            file: path,
+            overwrite: self.mode == ModeName::Overwrite,
+            encoding: Encoding { format, compression, csv },
+        })
     }
 }
 
@@ -209,7 +236,15 @@ fn local_file(name: &str) -> Result<PathBuf> {
     }
 }
 
-fn by_extension(path: &Path) -> (Option<RowFormat>, Option<Compression>) {
+/// What a file's name says of its contents.
+#[derive(Default)]
+struct Extension {
+    format: Option<RowFormat>,
+    codec: Option<Compression>,
+    delimiter: Option<&'static str>,
+}
+
+fn by_extension(path: &Path) -> Extension {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let mut extensions = name.split('.').skip(1).collect::<Vec<_>>();
     let codec = match extensions.pop_if(|last| ["gz", "zst"].contains(last)) {
@@ -219,10 +254,10 @@ fn by_extension(path: &Path) -> (Option<RowFormat>, Option<Compression>) {
     };
     let format = match extensions.last().copied() {
         Some("ndjson" | "jsonl" | "json") => Some(RowFormat::Ndjson),
-        Some("csv") => Some(RowFormat::Csv),
+        Some("csv" | "tsv") => Some(RowFormat::Csv),
         Some("arrow" | "arrows" | "ipc") if codec.is_none() => Some(RowFormat::Arrow),
         Some("parquet" | "pq") if codec.is_none() => Some(RowFormat::Parquet),
         _ => None,
     };
-    (format, codec)
+    Extension { format, codec, delimiter: (extensions.last() == Some(&"tsv")).then_some("\t") }
 }

@@ -5,10 +5,10 @@ use deltasplit_catalog as catalog;
 use deltasplit_common::value::parse_micros;
 use deltasplit_common::{Error, Result};
 use deltasplit_druid::Spec;
-use deltasplit_proto::{Read, Shard};
+use deltasplit_proto::{Read, Sample, Shard};
 use deltasplit_storage as storage;
 
-use super::values::size;
+use super::values::{fraction, size};
 use crate::input;
 
 #[derive(Args)]
@@ -39,6 +39,12 @@ pub struct ReadArgs {
     /// Stop after N rows
     #[arg(long, value_name = "N", help_heading = "Read")]
     limit: Option<u64>,
+    /// Only a random share of the rows, such as 0.01 or 1%; the same rows for the same version and seed
+    #[arg(long, value_name = "FRACTION", value_parser = fraction, help_heading = "Read")]
+    sample: Option<f64>,
+    /// Chooses the rows of --sample [default: 0]
+    #[arg(long, value_name = "N", requires = "sample", help_heading = "Read")]
+    seed: Option<u64>,
     /// Print only the number of rows
     #[arg(long, help_heading = "Read")]
     count: bool,
@@ -125,6 +131,7 @@ impl ReadArgs {
             where_sql: self.condition.as_deref().map(input::inline_or_file).transpose()?,
             filter_json: self.filter.as_deref().map(input::inline_or_file).transpose()?.map(without_comments),
             limit: self.limit,
+            sample: self.sample.map(|fraction| Sample { fraction, seed: self.seed.unwrap_or(0) }),
             count: self.count,
             shard: self.shard,
             since_version: self.since_version,

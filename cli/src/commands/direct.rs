@@ -18,13 +18,13 @@ use crate::progress::Progress;
 const DEFAULT_STREAMS: u32 = 8;
 
 pub async fn run(read: Read, args: ScanArgs) -> Outcome {
-    let (streams, args) = (args.read.tuning.threads.unwrap_or(DEFAULT_STREAMS), args.job);
     let destination = args.output.to_destination(false, false)?;
-    let (Destination::Client { file, overwrite, format, compression }, None) = (destination, &read.spec_json) else {
+    let (streams, args) = (args.read.tuning.threads.unwrap_or(DEFAULT_STREAMS), args.job);
+    let (Destination::Client { file, overwrite, encoding }, None) = (destination, &read.spec_json) else {
         return Err(Error::request("--direct brings a table's rows here; leave it out for a folder or a spec").into());
     };
     let client = connect::cluster(&args.connection, "--direct").await?;
-    let mut read = client.locate(read).await?;
+    let (mut read, format) = (client.locate(read).await?, encoding.format);
     let table_rows = format.limit_rows(&mut read);
     let target = client_target(&read, file.as_deref(), overwrite)?;
     let security = args.connection.credentials.to_security()?;
@@ -35,9 +35,8 @@ pub async fn run(read: Read, args: ScanArgs) -> Outcome {
         let direct = DirectRead::plan(&client, security, &read).await?;
         let mut status =
             JobStatus { version: direct.version, splits_total: direct.split_count() as u64, ..JobStatus::default() };
-        let writer =
-            writer.insert(RowWriter::new(format, compression, direct.schema(), target.file()?, table_rows as usize)?);
-        let output = format.sent_as(compression);
+        let writer = writer.insert(RowWriter::new(&encoding, direct.schema(), target.file()?, table_rows as usize)?);
+        let output = encoding.sent_as();
         let mut pieces = direct.pieces(&output, streams as usize, cores());
         while let Some(piece) = pieces.try_next().await? {
             match piece {

@@ -6,22 +6,21 @@ use deltasplit_client::state::Held;
 use deltasplit_client::{BatchOutput, Client, Series, Trigger, batch_job_id};
 use deltasplit_common::{Error, Result};
 use deltasplit_coordinator::fronts::views;
-use deltasplit_proto::{Batch, Compression, Job, JobState, JobStatus, Output, Read};
+use deltasplit_proto::{Batch, Job, JobState, JobStatus, Output, Read};
 
 use super::rows::Receiver;
 use super::scan::{self, Launch};
 use super::{exec, state};
 use crate::args::{Destination, ScanArgs, TriggerArgs};
 use crate::exit::{Interrupts, Outcome, Stop, say};
-use crate::output::{RowFormat, Target};
+use crate::output::{Encoding, RowFormat, Target};
 use crate::progress::Progress;
 
 enum Sink {
     Folder(Box<Output>),
     Exec {
         command: String,
-        format: RowFormat,
-        compression: Compression,
+        encoding: Encoding,
     },
     /// Standard output, which all batches share.
     Stream(Box<Receiver>),
@@ -38,11 +37,15 @@ struct Batches<'a> {
     has_state: bool,
 }
 
-pub async fn run(read: Read, ScanArgs { read: reading, trigger, job: args, .. }: ScanArgs, launch: Launch) -> Outcome {
+pub async fn run(
+    read: Read,
+    ScanArgs { read: reading, trigger, output, job: args, .. }: ScanArgs,
+    launch: Launch,
+) -> Outcome {
     if launch == (Launch::Submit { detach: true }) {
         return Err(Error::request("this command moves the state after each batch, so it cannot --detach").into());
     }
-    let destination = args.output.to_destination(false, trigger.exec.is_some())?;
+    let destination = output.to_destination(false, trigger.exec.is_some())?;
     let client = scan::connect_for(&read, reading.tuning, &args, &destination, launch).await?;
     let (read, interrupts) = (client.locate(read).await?, Interrupts::listen()?);
     let report = args.report.as_deref().map(|path| Target::create(path, true)).transpose()?;
@@ -100,24 +103,24 @@ pub async fn run(read: Read, ScanArgs { read: reading, trigger, job: args, .. }:
 
 impl Sink {
     fn new(destination: Destination, read: &Read, trigger: &TriggerArgs) -> Outcome<Self> {
-        let (file, overwrite, format, compression) = match destination {
+        let (file, overwrite, encoding) = match destination {
             Destination::Folder(output) => return Ok(Self::Folder(output)),
-            Destination::Client { file, overwrite, format, compression } => (file, overwrite, format, compression),
+            Destination::Client { file, overwrite, encoding } => (file, overwrite, encoding),
         };
-        if format == RowFormat::Table {
+        if encoding.format == RowFormat::Table {
             return Err(Error::request(
                 "a table shows only the first rows, and the position would pass the rest; give --format or --output",
             )
             .into());
         } else if let Some(command) = trigger.exec.clone() {
-            return Ok(Self::Exec { command, format, compression });
-        } else if file.is_none() && format != RowFormat::Parquet {
-            return Ok(Self::Stream(Box::new(Receiver::new(format, compression, Target::stdout()?))));
+            return Ok(Self::Exec { command, encoding });
+        } else if file.is_none() && encoding.format != RowFormat::Parquet {
+            return Ok(Self::Stream(Box::new(Receiver::new(encoding, Target::stdout()?))));
         } else if trigger.follow || trigger.max_files_per_trigger.or(trigger.max_bytes_per_trigger).is_some() {
             return Err(Error::request("--follow, --max-files-per-trigger and --max-bytes-per-trigger make several batches, and a file, or Parquet on standard output, takes one; give --output FOLDER/ or --exec").into());
         }
         let target = scan::client_target(read, file.as_deref(), overwrite)?;
-        Ok(Self::Single(Some(Box::new(Receiver::new(format, compression, target)))))
+        Ok(Self::Single(Some(Box::new(Receiver::new(encoding, target)))))
     }
 }
 
@@ -168,9 +171,9 @@ impl BatchOutput for Batches<'_> {
                 let receiver = receiver.take().ok_or_else(|| Error::internal("one file was given two batches"))?;
                 receiver.run(job, client, interrupts, &mut progress).await?
             }
-            Sink::Exec { command, format, compression } => {
+            Sink::Exec { command, encoding } => {
                 let spool = exec::spool()?;
-                let receiver = Receiver::new(*format, *compression, Target::direct(spool.try_clone()?));
+                let receiver = Receiver::new(encoding.clone(), Target::direct(spool.try_clone()?));
                 let last = receiver.run(job, client, interrupts, &mut progress).await?;
                 if last.state() == JobState::Succeeded && last.rows > 0 {
                     interrupts.guard(async { Ok(exec::run(command, spool, &batch, &last).await?) }).await?;

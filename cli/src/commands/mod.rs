@@ -5,6 +5,7 @@ mod direct;
 mod exec;
 mod incremental;
 mod jobs;
+mod profile;
 mod repair;
 mod reports;
 mod rows;
@@ -33,11 +34,12 @@ pub async fn run(command: Command) -> Outcome {
         Command::Run(args) => run_spec(args, Launch::Foreground).await,
         Command::Submit { scan, detach } if scan.read.names_spec() => run_spec(scan, Launch::Submit { detach }).await,
         Command::Submit { scan, detach } => run_read(scan.read.to_read()?, scan, Launch::Submit { detach }).await,
-        Command::ReadSplit { file, limit, count, tuning, job } => {
+        Command::ReadSplit { file, limit, count, tuning, output, job } => {
             let read =
                 Read { splits: input::splits(&file)?, limit, count, memory_bytes: tuning.memory, ..Read::default() };
-            scan::run(read, tuning, job, Launch::Foreground).await
+            scan::run(read, tuning, output, job, Launch::Foreground).await
         }
+        Command::Profile(args) => profile::run(args).await,
         Command::Plan { read, report } => guarded(reports::run(Report::Plan, read.to_read()?, report)).await,
         Command::Explain { read, report } => guarded(reports::run(Report::Explain, read.to_read()?, report)).await,
         Command::Files { read, report } => guarded(reports::run(Report::Files, read.to_read()?, report)).await,
@@ -74,22 +76,26 @@ async fn run_spec(mut args: ScanArgs, launch: Launch) -> Outcome {
 }
 
 async fn run_read(read: Read, mut args: ScanArgs, launch: Launch) -> Outcome {
-    args.job.output.locate(args.job.connection.catalog.to_catalog()?).await?;
+    args.output.locate(args.job.connection.catalog.to_catalog()?).await?;
     let is_batched = args.trigger.state.is_some() || args.trigger.follow;
-    if (read.ignore_deletes || read.skip_change_commits) && !is_batched && !read.has_since() {
-        return Err(Error::request(
-            "--ignore-deletes and --skip-change-commits are about commits; add --since-version or --state",
-        )
-        .into());
-    }
+    check_commit_options(&read, is_batched)?;
     match (is_batched, args.direct) {
         (_, true) if launch != Launch::Foreground => {
             Err(Error::request("--direct makes no job; use it with `scan`").into())
         }
         (true, _) => incremental::run(read, args, launch).await,
         (_, true) => direct::run(read, args).await,
-        _ => scan::run(read, args.read.tuning, args.job, launch).await,
+        _ => scan::run(read, args.read.tuning, args.output, args.job, launch).await,
     }
+}
+
+fn check_commit_options(read: &Read, is_batched: bool) -> Result<(), Error> {
+    if (read.ignore_deletes || read.skip_change_commits) && !is_batched && !read.has_since() {
+        return Err(Error::request(
+            "--ignore-deletes and --skip-change-commits are about commits; add --since-version or --state",
+        ));
+    }
+    Ok(())
 }
 
 async fn guarded(command: impl Future<Output = Outcome>) -> Outcome {

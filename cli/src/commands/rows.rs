@@ -5,16 +5,15 @@ use std::io::Write;
 use bytes::Bytes;
 use deltasplit_client::{Client, Received};
 use deltasplit_common::Error;
-use deltasplit_proto::{Compression, Job, JobState, JobStatus, Position, Started};
+use deltasplit_proto::{Job, JobState, JobStatus, Position, Started};
 
 use crate::exit::{Interrupts, Outcome};
-use crate::output::{RowFormat, RowWriter, Target};
+use crate::output::{Encoding, RowFormat, RowWriter, Target};
 use crate::progress::Progress;
 use crate::status::repeat_notice;
 
 pub struct Receiver {
-    format: RowFormat,
-    compression: Compression,
+    encoding: Encoding,
     target: Target,
     table_rows: u64,
     /// For a count: the limit on it, and the rows that the log vouched for.
@@ -27,9 +26,9 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(format: RowFormat, compression: Compression, target: Target) -> Self {
+    pub fn new(encoding: Encoding, target: Target) -> Self {
         let (table_rows, count, writer, position, is_mid_job) = Default::default();
-        Self { format, compression, target, table_rows, count, writer, position, is_mid_job }
+        Self { encoding, target, table_rows, count, writer, position, is_mid_job }
     }
 
     pub fn has_started(&self) -> bool {
@@ -69,7 +68,7 @@ impl Receiver {
                 writeln!(self.target.file()?, "{}", last.rows)?;
             }
         }
-        if self.format == RowFormat::Table {
+        if self.encoding.format == RowFormat::Table {
             last.rows = last.rows.min(self.table_rows);
         }
         self.finish()?;
@@ -85,9 +84,9 @@ impl Receiver {
         progress: &mut Progress,
     ) -> Outcome<JobStatus> {
         let read = job.read.get_or_insert_default();
-        self.table_rows = self.format.limit_rows(read);
+        self.table_rows = self.encoding.format.limit_rows(read);
         self.count = read.count.then_some((read.limit.unwrap_or(u64::MAX), 0));
-        job.output = Some(self.format.sent_as(self.compression));
+        job.output = Some(self.encoding.sent_as());
         self.is_mid_job = true;
         let mut position = Position::default();
         let take = |received| match received {
@@ -126,13 +125,11 @@ impl Receiver {
             (Some((_, from_log)), _) => *from_log = started.rows_counted,
             (None, None) => {
                 let (out, rows) = (self.target.file()?, self.table_rows as usize);
-                self.writer = Some((
-                    RowWriter::new(self.format, self.compression, started.schema.clone(), out, rows)?,
-                    started.schema,
-                ));
+                self.writer =
+                    Some((RowWriter::new(&self.encoding, started.schema.clone(), out, rows)?, started.schema));
             }
             // Lines of JSON need not agree with each other.
-            (None, Some((_, schema))) if *schema == started.schema || self.format == RowFormat::Ndjson => {}
+            (None, Some((_, schema))) if *schema == started.schema || self.encoding.format == RowFormat::Ndjson => {}
             _ => {
                 return Err(Error::output(
                     "the table's columns have changed, which one stream cannot express; run the command again to go on",

@@ -10,7 +10,7 @@ use deltasplit_proto::{Format, Job, JobState, JobStatus, Read};
 use deltasplit_storage as storage;
 
 use super::rows::Receiver;
-use crate::args::{Destination, JobArgs, Tuning};
+use crate::args::{Destination, JobArgs, OutputArgs, Tuning};
 use crate::connect::{self, Embedded, embedded_slots};
 use crate::exit::{Interrupts, Outcome, SETTLING, Stop, say};
 use crate::output::{RowFormat, Target, print};
@@ -27,9 +27,9 @@ pub enum Launch {
     Batch,
 }
 
-pub async fn run(read: Read, tuning: Tuning, args: JobArgs, launch: Launch) -> Outcome {
+pub async fn run(read: Read, tuning: Tuning, output: OutputArgs, args: JobArgs, launch: Launch) -> Outcome {
     let is_piped = false;
-    let destination = args.output.to_destination(read.count, is_piped)?;
+    let destination = output.to_destination(read.count, is_piped)?;
     let client = connect_for(&read, tuning, &args, &destination, launch).await?;
     let read = client.locate(read).await?;
     let is_named = args.job_id.is_some();
@@ -54,7 +54,7 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, launch: Launch) -> O
                 Error::request("--detach needs --output FOLDER/, since the rows would have nowhere to go").into()
             );
         }
-        Destination::Client { file, overwrite, format, compression } => {
+        Destination::Client { file, overwrite, encoding } => {
             if file.is_some() && file == args.report.as_deref().and_then(|report| std::path::absolute(report).ok()) {
                 return Err(Error::request("--report and --output name the same file; give each its own").into());
             }
@@ -64,8 +64,9 @@ pub async fn run(read: Read, tuning: Tuning, args: JobArgs, launch: Launch) -> O
             if launch != Launch::Foreground {
                 say(&job.id);
             }
-            let mut progress = Progress::new(args.quiet, format != RowFormat::Table && target.file()?.is_terminal());
-            let last = Receiver::new(format, compression, target).run(job, &client, &interrupts, &mut progress).await?;
+            let mut progress =
+                Progress::new(args.quiet, encoding.format != RowFormat::Table && target.file()?.is_terminal());
+            let last = Receiver::new(encoding, target).run(job, &client, &interrupts, &mut progress).await?;
             (progress, last)
         }
     };
@@ -89,7 +90,18 @@ pub async fn connect_for(
     if let Launch::Submit { .. } = launch {
         return connect::cluster(&args.connection, "submit").await;
     }
-    let slots = tuning.threads.unwrap_or(embedded_slots(is_all_local(read, destination)));
+    let writes_locally = !matches!(destination, Destination::Folder(output) if !output.folder.starts_with("file:"));
+    connect_to_read(read, tuning, args, writes_locally).await
+}
+
+/// To the cluster if one is named, and otherwise to an embedded one that suits the read.
+pub async fn connect_to_read(
+    read: &Read,
+    tuning: Tuning,
+    args: &JobArgs,
+    writes_locally: bool,
+) -> Result<Client, Error> {
+    let slots = tuning.threads.unwrap_or(embedded_slots(writes_locally && reads_locally(read)));
     let may_spill = read.spec_json.is_some() || read.changes;
     connect::client(&args.connection, Embedded { slots, may_spill, scratch: args.scratch.as_deref() }).await
 }
@@ -103,10 +115,8 @@ fn table_of(read: &Read) -> &str {
     read.splits.first().and_then(|split| split.state.as_ref()).map_or(&read.table, |state| &state.table_root)
 }
 
-fn is_all_local(read: &Read, destination: &Destination) -> bool {
-    table_of(read).starts_with("file:")
-        && (read.table_name.is_empty() || Path::new(&read.table_name).exists())
-        && !matches!(destination, Destination::Folder(output) if !output.folder.starts_with("file:"))
+fn reads_locally(read: &Read) -> bool {
+    table_of(read).starts_with("file:") && (read.table_name.is_empty() || Path::new(&read.table_name).exists())
 }
 
 /// Standard output, if there is no file.

@@ -1,7 +1,7 @@
 //! The formats that rows can be written in.
 
 use clap::ValueEnum;
-use deltasplit_proto::{Compression, Format, Output, Read};
+use deltasplit_proto::{Compression, CsvOptions, Format, Output, Read};
 
 use super::table::{DEFAULT_TABLE_ROWS, MAX_TABLE_ROWS};
 
@@ -16,6 +16,26 @@ pub enum RowFormat {
     Delta,
 }
 
+/// How the client is to write rows.
+#[derive(Clone)]
+pub struct Encoding {
+    pub format: RowFormat,
+    pub compression: Compression,
+    pub csv: Option<CsvOptions>,
+}
+
+impl Encoding {
+    /// How workers are to encode those rows.
+    pub fn sent_as(&self) -> Output {
+        let (format, codec) = match self.format {
+            RowFormat::Arrow => (Format::Arrow, self.compression),
+            RowFormat::Parquet => (Format::Arrow, Compression::None),
+            other => (other.stored_as(), Compression::None),
+        };
+        Output { format: format.into(), compression: codec.into(), csv: self.csv.clone(), ..Output::default() }
+    }
+}
+
 impl RowFormat {
     /// A table is drawn from Arrow.
     pub fn stored_as(self) -> Format {
@@ -27,16 +47,6 @@ impl RowFormat {
             Self::Parquet => Format::Parquet,
             Self::Delta => Format::Delta,
         }
-    }
-
-    /// How workers are to encode rows that the client writes.
-    pub fn sent_as(self, compression: Compression) -> Output {
-        let (format, codec) = match self {
-            Self::Arrow => (Format::Arrow, compression),
-            Self::Parquet => (Format::Arrow, Compression::None),
-            other => (other.stored_as(), Compression::None),
-        };
-        Output { format: format.into(), compression: codec.into(), ..Output::default() }
     }
 
     /// Keeps a table from reading more than it shows, and returns how many rows that is.

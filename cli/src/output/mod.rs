@@ -11,8 +11,7 @@ use std::io::Write;
 
 use bytes::Bytes;
 use deltasplit_formats::encode::{Compressor, Encoder, IpcDecoder, decode_schema};
-use deltasplit_proto::Compression;
-pub use format::RowFormat;
+pub use format::{Encoding, RowFormat};
 pub use target::{Target, is_written_directly};
 
 use crate::exit::Outcome;
@@ -26,14 +25,8 @@ pub enum RowWriter {
 
 impl RowWriter {
     /// `schema` is an Arrow IPC message. A table shows at most `table_rows`.
-    pub fn new(
-        format: RowFormat,
-        compression: Compression,
-        schema: Bytes,
-        out: File,
-        table_rows: usize,
-    ) -> Outcome<Self> {
-        let mut decoder = IpcDecoder::default();
+    pub fn new(encoding: &Encoding, schema: Bytes, out: File, table_rows: usize) -> Outcome<Self> {
+        let (format, compression, mut decoder) = (encoding.format, encoding.compression, IpcDecoder::default());
         decoder.decode([schema.clone()])?;
         let schema = decode_schema(&schema)?;
         Ok(match format {
@@ -42,7 +35,7 @@ impl RowWriter {
                 Self::Parquet(Box::new((decoder, parquet::ParquetFile::new(out, schema, compression)?)))
             }
             _ => {
-                let encoder = Encoder::new(format.stored_as(), compression, &schema)?;
+                let encoder = Encoder::new(format.stored_as(), compression, encoding.csv.as_ref(), &schema)?;
                 let mut out = Compressor::new(format.stored_as(), compression, out)?;
                 out.write_pieces(&[encoder.header()])?;
                 Self::Pieces(encoder, out)

@@ -35,7 +35,7 @@ pub fn in_sql(term: Term) -> Option<String> {
 
 /// For Flight's JSON commands and actions, whose members have the options' own names.
 pub fn in_command(term: Term) -> Option<String> {
-    const MEMBERS: [&str; 15] = [
+    const MEMBERS: &[&str] = &[
         "columns",
         "where",
         "filter",
@@ -43,13 +43,18 @@ pub fn in_command(term: Term) -> Option<String> {
         "timestamp",
         "shard",
         "limit",
+        "sample",
+        "seed",
         "split_size",
         "split_files",
         "output",
         "format",
         "mode",
         "partition_by",
+        "replace_where",
         "compression",
+        "delimiter",
+        "null_text",
         "job_id",
     ];
     let value = term.value.map(|value| format!(": \"{value}\"")).unwrap_or_default();

@@ -10,7 +10,7 @@ use deltasplit_proto::{Job, JobRecord, JobStatus};
 use deltasplit_sinks::stream::client_left;
 
 use super::leader::{Leader, stepped_down};
-use super::records::FORMAT_VERSION;
+use super::records;
 use super::registry::{Admission, Handle, Owner};
 use crate::operations::{Assembly, fingerprint};
 
@@ -44,8 +44,10 @@ impl Leader {
         let mut status =
             JobStatus { id: job.id.clone(), folder: assembly.sink.location(), submitted_ms, ..JobStatus::default() };
         assembly.operation.label(&mut status);
+        let needs: Vec<_> = job.needs().into_iter().map(String::from).collect();
         let record = JobRecord {
-            format_version: FORMAT_VERSION,
+            format_version: records::format_version(&needs),
+            needs,
             status: Some(status),
             fingerprint,
             client_id: client_id.to_owned(),

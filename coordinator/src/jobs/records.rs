@@ -17,7 +17,6 @@ use prost::Message;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-pub const FORMAT_VERSION: u32 = 1;
 /// etcd takes 1.5 MiB and 128 operations in one request.
 const MAX_JOB_BYTES: usize = 1 << 20;
 const MAX_RECORD_BYTES: usize = 128 << 10;
@@ -53,6 +52,17 @@ struct Durable {
     /// Counts the rounds that were asked for, and those that etcd has confirmed.
     requested: Mutex<u64>,
     confirmed: watch::Sender<u64>,
+}
+
+/// The format version of a record whose job `needs` these capabilities.
+pub fn format_version(needs: &[String]) -> u32 {
+    if needs.is_empty() { 1 } else { 2 }
+}
+
+/// A leader that lacks a capability would drop part of the stored request, and run another job than was asked for.
+fn is_understood(record: &JobRecord) -> bool {
+    record.format_version <= format_version(&record.needs)
+        && record.needs.iter().all(|need| deltasplit_proto::capabilities::OF_COORDINATOR.contains(&need.as_str()))
 }
 
 pub fn unpack(packed: &[u8]) -> Result<Job> {
@@ -106,7 +116,7 @@ impl Records {
                 Some(Stored::Unreadable { id: id.to_owned(), why })
             };
             let record = match JobRecord::decode(*value) {
-                Ok(record) if record.format_version <= FORMAT_VERSION => record,
+                Ok(record) if is_understood(&record) => record,
                 Ok(_) => return unreadable(&format!("from a later release than {RELEASE}; upgrade the coordinator")),
                 Err(_) => {
                     return unreadable(&format!(

@@ -6,6 +6,7 @@ use deltasplit_common::digest::Digest;
 use deltasplit_common::terms::{COUNT, OUTPUT};
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Job, Read};
+use deltasplit_sinks::profile::ProfileSink;
 use deltasplit_sinks::stream::{ClientChannel, StreamSink};
 use deltasplit_sinks::{Sink, sink_for};
 use deltasplit_storage::{Object, Storage};
@@ -35,6 +36,9 @@ pub type Assemble = fn(&Job, Option<ClientChannel>, &Resources) -> Result<Assemb
 pub fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources) -> Result<Assembly> {
     let (read, output) = (job.read.clone().unwrap_or_default(), job.output.clone().unwrap_or_default());
     let sink: Box<dyn Sink> = match (client, read.count) {
+        (Some(client), false) if output.profile.is_some() => {
+            Box::new(ProfileSink::new(client, resources.scratch.clone()))
+        }
         (Some(client), false) => Box::new(StreamSink::of_rows(client, &output, resources.scratch.clone())),
         (Some(client), true) => Box::new(StreamSink::of_count(client, resources.scratch.clone())),
         (None, false) => sink_for(&output, resources.output.clone(), resources.tables.log_pool.clone())?,

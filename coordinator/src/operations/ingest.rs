@@ -7,7 +7,7 @@ use deltasplit_common::{Error, Result};
 use deltasplit_delta::plan::{Packing, StepInput};
 use deltasplit_druid::{Ingestion, Spec, Tuning};
 use deltasplit_proto::{Chunk, Counters, Format, IngestionSpec, JobStatus, ParseError, Read, WarnOfLineBreaks, step};
-use deltasplit_sinks::Loader;
+use deltasplit_sinks::{FolderShape, Loader};
 
 use super::operation::Observer;
 
@@ -61,8 +61,13 @@ impl Ingest {
 
 /// A folder of a spec's rows gets the spec with which Druid loads it.
 impl Loader for Ingest {
-    fn objection(&self, format: Format, lacks_columns: bool) -> Option<String> {
-        let why = self.ingestion.unloadable(format, lacks_columns)?;
+    fn objection(&self, folder: FolderShape) -> Option<String> {
+        let why = match self.ingestion.unloadable(folder.format, folder.lacks_columns) {
+            Some(why) => why,
+            None if folder.has_csv_options => "it would need CSV with commas, a header and empty nulls".to_owned(),
+            None if folder.replaces_partitions => "Druid would keep the rows of the replaced partitions".to_owned(),
+            None => return None,
+        };
         Some(format!("no spec for Druid to load this output is written: {why}"))
     }
 

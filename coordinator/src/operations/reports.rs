@@ -123,6 +123,7 @@ fn explain(bound: &BoundRead, read: &Read) -> Result<Json> {
         "columns_read": columns_read,
         "predicate": sql(&scan.predicate),
         "residual": sql(&scan.residual),
+        "sample": read.sample,
         "total": plan.tally.total,
         "pruned_by_partition": plan.tally.pruned_by_partition,
         "pruned_by_statistics": plan.tally.pruned_by_statistics,

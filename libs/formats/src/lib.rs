@@ -12,7 +12,7 @@
 //! use deltasplit_proto::{Compression, Format};
 //!
 //! let batch = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![1, 2])) as ArrayRef)])?;
-//! let mut encoder = Encoder::new(Format::Csv, Compression::None, batch.schema_ref())?;
+//! let mut encoder = Encoder::new(Format::Csv, Compression::None, None, batch.schema_ref())?;
 //! let mut pieces = vec![encoder.header()];
 //! encoder.encode(&batch, &mut pieces)?;
 //! assert_eq!(pieces.concat(), b"id\r\n1\r\n2\r\n");

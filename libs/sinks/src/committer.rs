@@ -142,14 +142,25 @@ pub struct Planned {
 ///
 /// The coordinator implements it for an ingestion spec.
 pub trait Loader: Send + Sync {
-    /// A warning, if it cannot load such a folder. `lacks_columns` says that some are only in the subfolders' names.
-    fn objection(&self, format: Format, lacks_columns: bool) -> Option<String>;
+    /// A warning, if it cannot load such a folder.
+    fn objection(&self, folder: FolderShape) -> Option<String>;
 
     /// What the workers are to look out for on its behalf.
     fn steps(&self, format: Format) -> Vec<step::Kind>;
 
     /// That file's text. `parts` are paths in `folder`, and an increment joins what the system already has.
     fn instructions(&self, folder: &str, format: Format, parts: &[String], is_increment: bool) -> String;
+}
+
+/// What decides whether a [`Loader`] can load a folder.
+#[derive(Clone, Copy)]
+pub struct FolderShape {
+    pub format: Format,
+    pub has_csv_options: bool,
+    /// Whether some columns are only in the names of the subfolders.
+    pub lacks_columns: bool,
+    /// Whether the new parts take the place of some earlier ones, and not of all.
+    pub replaces_partitions: bool,
 }
 
 pub enum Begun {

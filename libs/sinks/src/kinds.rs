@@ -9,7 +9,7 @@ use deltasplit_storage::Storage;
 
 use crate::committer::Sink;
 use crate::writer::{SinkWriter, WriterContext};
-use crate::{delta, folder, runs, stream};
+use crate::{delta, folder, profile, runs, stream};
 
 /// The writer that a task's message asks for.
 pub fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn SinkWriter>> {
@@ -18,13 +18,14 @@ pub fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn S
         sink::Kind::Count(_) => Box::new(stream::CountWriter),
         sink::Kind::Folder(sink) => Box::new(folder::writer(sink, context)?),
         sink::Kind::Delta(sink) => Box::new(delta::writer(sink, context)?),
+        sink::Kind::Profile(sink) => Box::new(profile::ProfileWriter::new(sink, &context.schema)),
         sink::Kind::Runs(sink) => Box::new(runs::RunsWriter::new(&sink, context)?),
     })
 }
 
 /// The sink that a submitted job's `output` asks for. A stream's is made by whoever holds its client.
 pub fn sink_for(output: &Output, storage: Arc<Storage>, logs: LogPool) -> Result<Box<dyn Sink>> {
-    if output.folder.is_empty() {
+    if output.folder.is_empty() || output.profile.is_some() {
         return Err(Error::request("a job that is submitted needs a folder or a table to write to"));
     }
     // The request has always called a Delta table a format. It is told from a folder here, and nowhere else.

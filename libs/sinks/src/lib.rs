@@ -10,6 +10,7 @@
 //! | [`stream`] | encodes rows into chunks, or only counts them | passes them on to a client |
 //! | [`folder`] | stages parts | journals the winners, and then publishes them with a `_SUCCESS` |
 //! | [`delta`] | stages data files | moves the winners into the table, and commits them |
+//! | [`profile`] | sketches each column | merges the sketches, and sends its client what they say |
 //! | [`runs`] | aggregates rows into sorted runs | is a collector that divides them into the next stage's buckets |
 //!
 //! ```
@@ -39,12 +40,13 @@ mod keep_alive;
 mod kinds;
 mod outbox;
 mod parts;
+pub mod profile;
 pub mod runs;
 pub mod stream;
 mod writer;
 
 pub use committer::{
-    Begun, Committer, Host, JobInfo, Loader, Opened, Outcome, Pin, Planned, Preview, Sink, Totals, Writing,
+    Begun, Committer, FolderShape, Host, JobInfo, Loader, Opened, Outcome, Pin, Planned, Preview, Sink, Totals, Writing,
 };
 pub use keep_alive::{KeepAlive, while_kept_alive};
 pub use kinds::{open_writer, sink_for};

@@ -31,7 +31,12 @@ pub struct StreamWriter {
 impl StreamWriter {
     pub fn new(sink: proto::StreamSink, schema: &SchemaRef) -> Result<Self> {
         let without_views = sink.without_views.then(|| views::plain_schema(schema));
-        let encoder = Encoder::new(sink.format(), sink.compression(), without_views.as_ref().unwrap_or(schema))?;
+        let encoder = Encoder::new(
+            sink.format(),
+            sink.compression(),
+            sink.csv.as_ref(),
+            without_views.as_ref().unwrap_or(schema),
+        )?;
         Ok(Self { encoder, without_views, single_batches: sink.single_batches })
     }
 }
@@ -73,6 +78,12 @@ pub struct ClientChannel {
     pub resume: Position,
 }
 
+impl ClientChannel {
+    pub(crate) async fn send(&self, event: Event) -> Result<()> {
+        self.events.send(Ok(StreamEvent { event: Some(event) })).await.map_err(|_| client_left())
+    }
+}
+
 pub fn client_left() -> Error {
     Error::new(FailureKind::Cancelled, "the job was cancelled because the client left")
 }
@@ -91,10 +102,10 @@ pub struct StreamSink {
 impl StreamSink {
     /// Sends the rows in the format of `output`.
     pub fn of_rows(client: ClientChannel, output: &Output, scratch: Option<Object>) -> Self {
-        let Output { format, compression, .. } = *output;
+        let Output { format, compression, csv, .. } = output.clone();
         Self {
             client,
-            writer: sink::Kind::Stream(proto::StreamSink { format, compression, ..Default::default() }),
+            writer: sink::Kind::Stream(proto::StreamSink { format, compression, csv, ..Default::default() }),
             scratch,
         }
     }
@@ -124,7 +135,7 @@ struct StreamCommitter {
 
 impl StreamCommitter {
     async fn send(&self, event: Event) -> Result<()> {
-        self.sink.client.events.send(Ok(StreamEvent { event: Some(event) })).await.map_err(|_| client_left())
+        self.sink.client.send(event).await
     }
 }
 
@@ -150,7 +161,7 @@ impl Committer for StreamCommitter {
         }
         // A format that cannot be streamed is refused here, before any worker is asked.
         if let sink::Kind::Stream(sink) = &writer {
-            StreamWriter::new(*sink, &planned.schema)?;
+            StreamWriter::new(sink.clone(), &planned.schema)?;
         }
         let (schema, rows_counted) = (encode_schema(&planned.schema)?, planned.rows_counted);
         self.send(Event::Started(Started { plan: Some(planned.id.clone()), schema, rows_counted })).await?;

@@ -5,13 +5,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, UInt32Array};
-use arrow::compute::take_arrays;
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringViewArray, UInt32Array};
+use arrow::compute::{filter_record_batch, take_arrays};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use deltasplit_aggregate::{Aggregation, Grouping, Merger};
 use deltasplit_common::Result;
 use deltasplit_common::predicate::Predicate;
+use deltasplit_common::sample::Sample;
 use deltasplit_common::split::{CHANGE_TYPE, DELETE, INSERT, ScanState};
+use deltasplit_common::text::json;
 use deltasplit_delta::SplitReader;
 use deltasplit_formats::read::filter_and_project;
 use deltasplit_proto::{Bucket, DeltaSplit};
@@ -52,6 +54,8 @@ impl WeightedChanges {
         let whole_rows = ScanState {
             residual: Predicate::and(state.residual.conjuncts().iter().filter(treats_copies_alike).cloned()),
             projection: (0..state.schema.fields.len()).map(|index| state.schema.column_at(index)).collect(),
+            // A row and its copy are in different places, so only what is left after they cancel can be sampled.
+            sample: None,
             ..state
         };
         Ok(Self { reader: split::open(whole_rows, split, context)?, change_type, schema })
@@ -104,7 +108,7 @@ impl NetChanges {
             (self.keys, self.weights, self.next) =
                 (keys.to_vec(), weights[0].as_primitive::<Int64Type>().values().to_vec(), 0);
         }
-        let (mut places, mut kinds) = (Vec::new(), Vec::new());
+        let (mut places, mut kinds, mut copies) = (Vec::new(), Vec::new(), Vec::new());
         while let Some(weight) = self.weights.get_mut(self.next).filter(|_| places.len() < BATCH_ROWS) {
             if *weight == 0 {
                 self.next += 1;
@@ -112,10 +116,25 @@ impl NetChanges {
             }
             places.push(self.next as u32);
             kinds.push(if *weight > 0 { INSERT } else { DELETE });
+            copies.push(weight.unsigned_abs());
             *weight -= weight.signum();
         }
         let mut fields = take_arrays(&self.keys, &UInt32Array::from(places), None)?;
         fields.insert(self.change_type, Arc::new(StringViewArray::from(kinds)));
+        if let Some(sample) = self.state.sample {
+            fields = sampled(fields, &copies, sample, &self.state)?;
+        }
         filter_and_project(&self.state, &fields).map(Some)
     }
+}
+
+/// Net changes have no file and no position, so they are chosen by their JSON, which is the same in every release.
+/// `copies` numbers the rows that are equal.
+fn sampled(fields: Vec<ArrayRef>, copies: &[u64], sample: Sample, state: &ScanState) -> Result<Vec<ArrayRef>> {
+    let schema: Vec<_> = state.schema.fields.iter().map(|field| field.kind.arrow_field(&field.name)).collect();
+    let rows = RecordBatch::try_new(Arc::new(Schema::new(schema)), fields)?;
+    let text = json::lines(&rows)?;
+    let lines = text.split_inclusive(|byte| *byte == b'\n');
+    let kept: BooleanArray = lines.zip(copies).map(|(line, copy)| Some(sample.keeps_content(line, *copy))).collect();
+    Ok(filter_record_batch(&rows, &kept)?.columns().to_vec())
 }

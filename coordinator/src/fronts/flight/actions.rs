@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow_flight::Action;
 use deltasplit_common::{Error, FailAs, FailureKind, Result, names, new_job_id};
-use deltasplit_proto::{Compression, Format, Job, JobStatus, Mode, Output};
+use deltasplit_proto::{Compression, CsvOptions, Format, Job, JobStatus, Mode, Output};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -18,8 +18,19 @@ pub const ALL: &[(&str, &str)] = &[
 ];
 
 /// The members that `submit` has beside a command's.
-const EXPORT_MEMBERS: [&str; 7] =
-    ["output", "format", "mode", "partition_by", "compression", "job_id", "timeout_seconds"];
+const EXPORT_MEMBERS: &[&str] = &[
+    "output",
+    "format",
+    "mode",
+    "partition_by",
+    "replace_where",
+    "compression",
+    "delimiter",
+    "header",
+    "null_text",
+    "job_id",
+    "timeout_seconds",
+];
 
 #[derive(Deserialize)]
 struct Export {
@@ -27,7 +38,11 @@ struct Export {
     format: Option<String>,
     mode: Option<String>,
     partition_by: Option<Vec<String>>,
+    replace_where: Option<String>,
     compression: Option<String>,
+    delimiter: Option<String>,
+    header: Option<bool>,
+    null_text: Option<String>,
     job_id: Option<String>,
     timeout_seconds: Option<f64>,
 }
@@ -66,6 +81,8 @@ fn job_of(body: &[u8]) -> Result<Job> {
         mode: choice("mode", export.mode, Mode::from_str_name)?.unwrap_or_default().into(),
         compression: choice("compression", export.compression, Compression::from_str_name)?.unwrap_or_default().into(),
         partition_by: export.partition_by.unwrap_or_default(),
+        replace_where: export.replace_where,
+        csv: CsvOptions::of(export.delimiter, export.header.unwrap_or(true), export.null_text),
         ..Output::default()
     };
     Ok(Job {

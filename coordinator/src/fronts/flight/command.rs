@@ -1,9 +1,10 @@
 //! The JSON command of a Flight descriptor.
 
 use deltasplit_catalog as catalog;
+use deltasplit_common::terms::{SAMPLE, SEED};
 use deltasplit_common::value::parse_micros;
 use deltasplit_common::{Error, FailAs, FailureKind, Result, names};
-use deltasplit_proto::Read;
+use deltasplit_proto::{Read, Sample};
 use deltasplit_storage as storage;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,11 @@ pub struct Command {
     pub timestamp: Option<String>,
     pub shard: Option<String>,
     pub limit: Option<u64>,
+    /// These two are left out unless they are set, since the first release refuses members that it does not know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
     pub split_size: Option<std::num::NonZeroU64>,
     pub split_files: Option<std::num::NonZeroU64>,
     pub views: bool,
@@ -85,6 +91,8 @@ impl Command {
             timestamp: read.timestamp_micros.map(time),
             shard: read.shard.map(|shard| format!("{}/{}", shard.index, shard.count)),
             limit: read.limit,
+            sample: read.sample.map(|sample| sample.fraction),
+            seed: read.sample.map(|sample| sample.seed),
             split_size: read.split_size_bytes.and_then(std::num::NonZeroU64::new),
             split_files: read.split_files.and_then(std::num::NonZeroU64::new),
             ..Self::default()
@@ -94,6 +102,8 @@ impl Command {
     pub fn to_read(&self) -> Result<Read> {
         if self.version.is_some() && self.timestamp.is_some() {
             return Err(Error::request("give \"version\" or \"timestamp\", and not both"));
+        } else if self.seed.is_some() && self.sample.is_none() {
+            return Err(Error::request(format_args!("{SEED} chooses the rows of a sample; give {SAMPLE} too")));
         }
         let (table, table_name) = match catalog::may_be_name(&self.table) {
             true => (String::new(), self.table.clone()),
@@ -113,6 +123,7 @@ impl Command {
             timestamp_micros: self.timestamp.as_deref().map(parse_micros).transpose().map_err(wrong("timestamp"))?,
             shard: self.shard.as_deref().map(str::parse).transpose().map_err(wrong("shard"))?,
             limit: self.limit,
+            sample: self.sample.map(|fraction| Sample { fraction, seed: self.seed.unwrap_or(0) }),
             split_size_bytes: self.split_size.map(u64::from),
             split_files: self.split_files.map(u64::from),
             now_micros: chrono::Utc::now().timestamp_micros(),

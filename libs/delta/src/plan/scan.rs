@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::Predicate;
 use deltasplit_common::schema::{Column, Field, Schema};
-use deltasplit_common::split::{FORMAT_VERSION, ScanState};
+use deltasplit_common::split::{ScanState, format_version};
 use deltasplit_common::terms::{
     COLUMNS, DESCRIBE, RESET_STATE, SHARD, SINCE_VERSION, SPLIT_FILES, SPLIT_SIZE, TIMESTAMP, VERSION,
 };
@@ -107,8 +107,8 @@ impl<'a> ScanBuilder<'a> {
         };
         let is_kept = |field: &&Field| schema.fields.iter().any(|kept| kept.name == field.name);
         let partitions: Vec<_> = table.partition_columns().filter(is_kept).chain(change_type).collect();
-        let state = proto::ScanState {
-            format_version: FORMAT_VERSION,
+        let mut state = proto::ScanState {
+            format_version: 0,
             table_root: table.root.url.to_string(),
             table_id: table.id().to_owned(),
             version: table.version(),
@@ -119,7 +119,9 @@ impl<'a> ScanBuilder<'a> {
             residual: residual.to_nodes(),
             limit: None,
             table_name: read.table_name.clone(),
+            sample: read.sample,
         };
+        state.format_version = format_version(&state);
         let partition_keys = partitions.iter().map(|field| field.physical_name(table.mapping).to_owned()).collect();
         let schema = ScanState::new(&state)?.output_schema();
         Ok(Scan {

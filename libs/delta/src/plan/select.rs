@@ -109,7 +109,7 @@ pub fn select(scan: &Scan, read: &Read, with_reports: bool) -> Result<(Vec<Selec
             deletion_vector: live.deletion_vector().map(Box::new),
             only_rows: listed.only_rows.take().map(Box::new),
         };
-        let all_match = left.is_true() && !scan.has_steps && listed.route != Route::Cancelling;
+        let all_match = left.is_true() && !scan.has_steps && read.sample.is_none() && listed.route != Route::Cancelling;
         let deleted = file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);
         let rows =
             statistics.num_records.and_then(|rows| rows.checked_sub(deleted)).filter(|_| file.only_rows.is_none());

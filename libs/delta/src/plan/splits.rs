@@ -198,7 +198,7 @@ impl SplitPlan {
 
     /// Whether every live row of its files is one of its rows.
     pub fn is_unfiltered(&self) -> bool {
-        self.states.iter().all(|(_, state)| state.residual.is_empty())
+        self.states.iter().all(|(_, state)| state.residual.is_empty() && state.sample.is_none())
     }
 
     pub fn split_count(&self) -> u32 {

@@ -2,13 +2,22 @@
 
 use std::io::{self, Write};
 
-use deltasplit_common::terms::COMPRESSION;
+use deltasplit_common::terms::{COMPRESSION, FORMAT_CSV};
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{Compression, Format};
+use deltasplit_proto::{Compression, CsvOptions, Format};
 
-/// Refuses a codec that the format has no place for.
-pub fn validate(format: Format, compression: Compression) -> Result<()> {
+use super::csv::CsvEncoder;
+
+/// Refuses a codec or options that the format has no place for.
+pub fn validate(format: Format, compression: Compression, csv: Option<&CsvOptions>) -> Result<()> {
     use Compression::{Gzip, Lz4, Snappy};
+    if matches!(format, Format::Csv | Format::CsvExcel) {
+        CsvEncoder::new(csv, format == Format::CsvExcel)?;
+    } else if csv.is_some() {
+        return Err(Error::request(format_args!(
+            "a delimiter, a header and a text for null are for CSV; add {FORMAT_CSV}"
+        )));
+    }
     match (format, compression) {
         (Format::Arrow, Snappy | Gzip) => {
             Err(Error::request(format_args!("{COMPRESSION} for arrow is none, zstd or lz4")))
@@ -20,11 +29,12 @@ pub fn validate(format: Format, compression: Compression) -> Result<()> {
     }
 }
 
-pub fn extension(format: Format, compression: Compression) -> String {
+pub fn extension(format: Format, compression: Compression, csv: Option<&CsvOptions>) -> String {
     let name = match format {
         Format::Parquet | Format::Delta => return "parquet".to_owned(),
         Format::Arrow => return "arrow".to_owned(),
         Format::Ndjson => "ndjson",
+        Format::Csv | Format::CsvExcel if csv.is_some_and(|csv| csv.delimiter == "\t") => "tsv",
         Format::Csv | Format::CsvExcel => "csv",
     };
     match compression {

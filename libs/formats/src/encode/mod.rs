@@ -14,24 +14,24 @@ use bytes::Bytes;
 pub use compression::{Compressor, extension, validate};
 use deltasplit_common::text::json;
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{Compression, Format};
+use deltasplit_proto::{Compression, CsvOptions, Format};
 pub use ipc::{IpcDecoder, compact, decode_schema, encode_schema, frame, unframe};
 
 /// Encodes batches for one of the formats that can be concatenated.
 pub enum Encoder {
     Arrow(Box<ipc::IpcEncoder>),
     Ndjson,
-    Csv { schema: SchemaRef, for_excel: bool },
+    Csv(SchemaRef, Box<csv::CsvEncoder>),
 }
 
 impl Encoder {
     /// `compression` matters only to Arrow, which compresses inside its messages.
-    pub fn new(format: Format, compression: Compression, schema: &SchemaRef) -> Result<Self> {
+    pub fn new(format: Format, compression: Compression, csv: Option<&CsvOptions>, schema: &SchemaRef) -> Result<Self> {
         match format {
             Format::Arrow => Ok(Self::Arrow(Box::new(ipc::IpcEncoder::new(schema, compression)?))),
             Format::Ndjson => Ok(Self::Ndjson),
             Format::Csv | Format::CsvExcel => {
-                Ok(Self::Csv { schema: schema.clone(), for_excel: format == Format::CsvExcel })
+                Ok(Self::Csv(schema.clone(), Box::new(csv::CsvEncoder::new(csv, format == Format::CsvExcel)?)))
             }
             Format::Parquet | Format::Delta => {
                 Err(Error::request("Parquet cannot be streamed in pieces; ask for Arrow, or a folder"))
@@ -43,7 +43,7 @@ impl Encoder {
         match self {
             Self::Arrow(encoder) => encoder.header(),
             Self::Ndjson => Bytes::new(),
-            Self::Csv { schema, for_excel } => csv::header(schema, *for_excel).into(),
+            Self::Csv(schema, encoder) => encoder.header(schema).into(),
         }
     }
 
@@ -51,7 +51,7 @@ impl Encoder {
         match self {
             Self::Arrow(encoder) => encoder.encode(batch, out)?,
             Self::Ndjson => out.push(json::lines(batch)?.into()),
-            Self::Csv { for_excel, .. } => out.push(csv::lines(batch, *for_excel)?.into()),
+            Self::Csv(_, encoder) => out.push(encoder.lines(batch)?.into()),
         }
         Ok(())
     }

@@ -58,8 +58,8 @@ impl CopyTarget {
         };
         let leaves = projection.iter().zip(self.schema.columns()).map(leaf).collect::<Option<Vec<_>>>()?;
         let bytes: u64 = leaves.iter().map(|leaf| group.column(*leaf).compressed_size() as u64).sum();
-        let has_deletions = || context.deleted.as_ref().is_some_and(|deleted| deleted.live(in_file).is_some());
-        ((MIN_BYTES..=self.max_bytes).contains(&bytes) && !has_deletions()).then_some(leaves)
+        let is_whole = || context.sample.is_none() && context.candidates(in_file).is_none();
+        ((MIN_BYTES..=self.max_bytes).contains(&bytes) && is_whole()).then_some(leaves)
     }
 
     pub(super) fn chunk(

@@ -55,6 +55,7 @@ impl OpenFile {
             layout: layout_of(&scan, &metadata)?,
             hybrid: LegacyCalendar::of(metadata.file_metadata()),
             constants: constants_of(&scan, file)?,
+            sample: scan.state.sample.map(|sample| sample.in_file(&file.path)),
             scan: scan.clone(),
             source,
             metadata,

@@ -245,7 +245,7 @@ impl GroupReader {
     ) -> Result<(RecordBatch, Option<BooleanBuffer>)> {
         let mut fields =
             Fields { slots: &mut self.slots, window: Window { context, rows: window.clone(), remaining: &self.rows } };
-        let mut mask = context.deleted.as_ref().and_then(|deleted| deleted.live(in_file.clone()));
+        let mut mask = context.candidates(in_file.clone());
         if !self.residual.is_true() {
             let live = mask.unwrap_or_else(|| BooleanBuffer::new_set(window.len()));
             mask = Some(filter::evaluate(&self.residual, live, &mut fields)?);

@@ -1,9 +1,12 @@
 //! What all the files of a split share, and what all the row groups of a file do.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::Result;
+use deltasplit_common::sample::Sample;
 use deltasplit_common::split::ScanState;
 use deltasplit_common::value::Value;
 use deltasplit_proto::{ScanFile, TextLength};
@@ -73,8 +76,22 @@ pub(super) struct FileContext {
     pub layout: Arc<Layout>,
     pub hybrid: LegacyCalendar,
     pub deleted: Option<DeletedRows>,
+    /// The scan's, within this file.
+    pub sample: Option<Sample>,
     /// One for each field of the scan's schema. Fields that the file does not store have this value.
     pub constants: Vec<Option<Value>>,
+}
+
+impl FileContext {
+    /// A mask of those of the file's `rows` that are live and in the sample. Nothing if that is sure to be all of them.
+    pub fn candidates(&self, rows: Range<u64>) -> Option<BooleanBuffer> {
+        let live = self.deleted.as_ref().and_then(|deleted| deleted.live(rows.clone()));
+        let Some(sample) = self.sample else { return live };
+        let sampled = BooleanBuffer::collect_bool((rows.end - rows.start) as usize, |at| {
+            sample.keeps_row(rows.start + at as u64)
+        });
+        Some(live.map_or_else(|| sampled.clone(), |live| &live & &sampled))
+    }
 }
 
 /// The schema, codec and size limit of a Parquet output, which a row group must match to be copied into it.

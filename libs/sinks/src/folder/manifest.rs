@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use deltasplit_common::Result;
-use deltasplit_proto::Counters;
+use deltasplit_proto::{Counters, CsvOptions};
 use deltasplit_storage::folder::Folder;
 use deltasplit_storage::numbered_log;
 use serde::{Deserialize, Serialize};
@@ -11,17 +11,23 @@ use serde::{Deserialize, Serialize};
 use super::output::FolderOutput;
 
 pub const NAME: &str = "_SUCCESS";
-pub const FORMAT_VERSION: u32 = 1;
+
+/// The first release would append plain CSV to parts that have options, so it must not understand their manifest.
+pub fn format_version(has_csv_options: bool) -> u32 {
+    if has_csv_options { 2 } else { 1 }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub format_version: u32,
     pub format: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub csv: Option<CsvOptions>,
     pub partition_by: Vec<String>,
     /// The last run's.
     pub columns: Vec<String>,
     pub rows: u64,
-    /// The one that made the folder, and each that appended to it.
+    /// The one that made the folder, and each that appended to it or replaced some of its partitions.
     pub runs: Vec<RunRecord>,
     pub parts: Vec<Part>,
 }
@@ -58,16 +64,36 @@ impl Manifest {
     pub async fn read(folder: &Folder) -> Result<Option<Self>> {
         let bytes = folder.get(NAME).await?.filter(|bytes| !bytes.is_empty());
         let remedy = "it may be another tool's; remove the earlier output yourself, or use another folder";
-        bytes.map(|bytes| numbered_log::parse(&bytes, FORMAT_VERSION, &format!("{folder}/{NAME}"), remedy)).transpose()
+        bytes.map(|bytes| Self::parse(&bytes, &format!("{folder}/{NAME}"), remedy)).transpose()
+    }
+
+    /// `remedy` is for one that is damaged.
+    pub fn parse(bytes: &[u8], name: &str, remedy: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Options {
+            csv: Option<serde::de::IgnoredAny>,
+        }
+        let has_csv_options = serde_json::from_slice(bytes).is_ok_and(|Options { csv }| csv.is_some());
+        numbered_log::parse(bytes, format_version(has_csv_options), name, remedy)
     }
 
     pub fn run_of(&self, job_id: &str) -> Option<&RunRecord> {
         self.runs.iter().find(|run| run.job_ids.iter().any(|id| id == job_id))
     }
 
-    /// Whether `output` can be appended without confusing the folder's readers.
+    /// What its CSV is like, as a message says it.
+    pub fn csv_in_words(&self) -> String {
+        self.csv.as_ref().map_or("commas, a header and empty nulls".to_owned(), |csv| {
+            let header = if csv.has_header { "a header" } else { "no header" };
+            format!("the delimiter {:?}, {header} and {:?} for null", csv.delimiter, csv.null_text)
+        })
+    }
+
+    /// Whether `output` can be appended without confusing the folder's readers, leaving CSV's options aside.
     pub fn suits(&self, output: &FolderOutput) -> bool {
-        self.format == output.format.name() && self.partition_by == output.files.partition_by
+        // The request's columns may not have been given the schema's spelling yet.
+        let lower = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect::<Vec<_>>();
+        self.format == output.format.name() && lower(&self.partition_by) == lower(&output.files.partition_by)
     }
 }
 

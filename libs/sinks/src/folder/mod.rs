@@ -10,6 +10,7 @@ mod manifest;
 mod output;
 mod owner;
 mod publish;
+mod replace;
 mod sink;
 
 pub(crate) use output::check_apart;

@@ -1,10 +1,11 @@
 //! What a request asks of a folder, checked.
 
 use deltasplit_common::{Error, Result};
-use deltasplit_formats::encode;
 use deltasplit_proto::{Batch, Format, Mode, Output};
 use deltasplit_storage::{self as storage, Object};
 
+use super::replace;
+use crate::committer::{FolderShape, Loader};
 use crate::parts::FileOptions;
 
 #[derive(Clone)]
@@ -14,26 +15,37 @@ pub struct FolderOutput {
     pub files: FileOptions,
     pub keeps_partition_columns: bool,
     pub mode: Mode,
+    /// If set, only the partitions for which it is true are overwritten.
+    pub replace_where: Option<String>,
     pub batch: Option<Batch>,
 }
 
 impl FolderOutput {
     pub fn of(output: &Output) -> Result<Self> {
         let files = FileOptions::of(output)?;
-        encode::validate(output.format(), output.compression())?;
+        if output.replace_where.is_some() {
+            replace::check_request(output)?;
+        }
         Ok(Self {
             url: output.folder.clone(),
             format: output.format(),
             files,
             keeps_partition_columns: output.keep_partition_columns,
-            mode: output.mode(),
+            // The earlier parts stay as they do for an append, but for those that the condition covers.
+            mode: if output.replace_where.is_some() { Mode::Append } else { output.mode() },
+            replace_where: output.replace_where.clone(),
             batch: output.batch.clone(),
         })
     }
 
-    /// Whether some columns are only in the names of the subfolders.
-    pub fn lacks_columns(&self) -> bool {
-        !self.files.partition_by.is_empty() && !self.keeps_partition_columns
+    /// A warning, if `loader` cannot be told how to load this output.
+    pub fn objection_of(&self, loader: &dyn Loader) -> Option<String> {
+        loader.objection(FolderShape {
+            format: self.format,
+            has_csv_options: self.files.csv.is_some(),
+            lacks_columns: !self.files.partition_by.is_empty() && !self.keeps_partition_columns,
+            replaces_partitions: self.replace_where.is_some(),
+        })
     }
 }
 

@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use deltasplit_common::terms::{FORMAT, FORMAT_DELTA, MODE_APPEND, MODE_OVERWRITE, PARTITION_BY};
+use deltasplit_common::terms::{
+    DELIMITER, FORMAT, FORMAT_DELTA, MODE_APPEND, MODE_OVERWRITE, NULL_TEXT, PARTITION_BY, REPLACE_WHERE,
+};
 use deltasplit_common::{Error, FailureKind, Result, random_id};
 use deltasplit_proto::{Chunk, Mode, StagedFile};
 use deltasplit_storage::folder::{Folder, STAGED, staged_path};
@@ -179,6 +181,18 @@ impl OwnedFolder {
         self.folder.staging()
     }
 
+    /// Refuses to mix subfolders such as `day=` and `Day=`, once the columns have the schema's spelling.
+    pub fn check_spelling(&self, partition_by: &[String]) -> Result<()> {
+        match self.earlier.as_ref().filter(|earlier| earlier.partition_by != partition_by) {
+            Some(earlier) => Err(Error::request(format_args!(
+                "{} is partitioned by [{}], which these rows spell otherwise; use another folder",
+                self.folder,
+                earlier.partition_by.join(", ")
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The columns of what the folder already holds.
     pub fn earlier_columns(&self) -> Option<&[String]> {
         self.earlier.as_ref().map(|manifest| manifest.columns.as_slice())
@@ -278,15 +292,27 @@ async fn check_mode(
     let refuse = |what: &str| {
         Err(Error::request(format_args!("{folder} {what}; use {MODE_OVERWRITE} or {MODE_APPEND}, or another folder")))
     };
+    let replaces_partitions = output.is_some_and(|output| output.replace_where.is_some());
     match (mode, earlier, foreign) {
+        // Such files may hold rows of the partitions that are replaced, and would then repeat them.
+        (_, None, Some(name)) if replaces_partitions => Err(Error::request(format_args!(
+            "{folder} holds {name}, but no _SUCCESS of deltasplit's that lists its parts, which {REPLACE_WHERE} needs; use an empty folder"
+        ))),
         (Mode::Error, Some(_), _) => refuse("already holds output"),
         (Mode::Error, _, Some(name)) => refuse(&format!("is not empty (it holds {name})")),
         (Mode::Error, ..) if unfinished => refuse("holds the unfinished run of a different job"),
         (Mode::Append, Some(earlier), _) if !output.is_some_and(|output| earlier.suits(output)) => {
             Err(Error::request(format_args!(
-                "{folder} holds {} partitioned by [{}]; append with the same {FORMAT} and {PARTITION_BY}, or use another folder",
+                "{folder} holds {} partitioned by [{}]; {} with the same {FORMAT} and {PARTITION_BY}, or use another folder",
                 earlier.format,
-                earlier.partition_by.join(", ")
+                earlier.partition_by.join(", "),
+                if replaces_partitions { "write" } else { "append" },
+            )))
+        }
+        (Mode::Append, Some(earlier), _) if output.is_some_and(|output| output.files.csv != earlier.csv) => {
+            Err(Error::request(format_args!(
+                "{folder} holds CSV with {}; give the same {DELIMITER}, header and {NULL_TEXT}, or use another folder",
+                earlier.csv_in_words()
             )))
         }
         (_, _, Some(name)) => {

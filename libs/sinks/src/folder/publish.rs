@@ -12,9 +12,10 @@ use deltasplit_storage::folder::{Folder, Move, staged_path};
 use deltasplit_storage::{self as storage, numbered_log};
 
 use super::journal::{Commit, UnfinishedRun};
-use super::manifest::{self, FORMAT_VERSION, Manifest, Part, RunRecord};
+use super::manifest::{self, Manifest, Part, RunRecord};
 use super::output::FolderOutput;
 use super::owner::OwnedFolder;
+use super::replace::Replaced;
 use crate::committer::Planned;
 use crate::keep_alive::while_kept_alive;
 
@@ -36,12 +37,13 @@ impl OwnedFolder {
     pub(super) async fn commit(
         &mut self,
         output: &FolderOutput,
+        replaced: Option<&Replaced>,
         planned: &Planned,
         counters: Option<Counters>,
     ) -> Result<RunRecord> {
         let mut run = self.journal.run.clone().ok_or_else(|| Error::internal("there is no run to commit"))?;
         self.check_winners().await?;
-        let extension = encode::extension(output.format, output.files.compression);
+        let extension = encode::extension(output.format, output.files.compression, output.files.csv.as_ref());
         let part = |(file, path): (&StagedFile, String)| Part { path, rows: file.rows, size_bytes: file.size_bytes };
         let new_parts: Vec<_> = parts(&run, &extension).map(part).collect();
         let record = RunRecord {
@@ -66,12 +68,16 @@ impl OwnedFolder {
             runs.clear();
             remove.extend(all_parts.drain(..).map(|part| part.path));
         }
+        if let Some(replaced) = replaced {
+            for part in std::mem::take(&mut all_parts) {
+                if replaced.covers(&part.path)? { remove.push(part.path) } else { all_parts.push(part) }
+            }
+        }
         if output.mode == Mode::Overwrite && self.earlier.is_none() {
             remove = manifest::own_parts(&self.folder).await?;
         }
         let mut load_spec = None;
-        let loader =
-            planned.loader.as_ref().filter(|loader| loader.objection(output.format, output.lacks_columns()).is_none());
+        let loader = planned.loader.as_ref().filter(|loader| output.objection_of(loader.as_ref()).is_none());
         if let Some(loader) = loader.filter(|_| !new_parts.is_empty()) {
             let paths: Vec<_> = new_parts.iter().map(|part| part.path.clone()).collect();
             let is_increment =
@@ -86,8 +92,9 @@ impl OwnedFolder {
         runs.push(record);
         all_parts.extend(new_parts);
         let manifest = Manifest {
-            format_version: FORMAT_VERSION,
+            format_version: manifest::format_version(output.files.csv.is_some()),
             format: output.format.name().to_owned(),
+            csv: output.files.csv.clone(),
             partition_by: output.files.partition_by.clone(),
             columns: planned.schema.fields().iter().map(|field| field.name().clone()).collect(),
             rows: all_parts.iter().map(|part| part.rows).sum(),
@@ -136,7 +143,7 @@ async fn replace_output(folder: &Folder, run: &UnfinishedRun, commit: &Commit) -
         .get(&staged)
         .await?
         .ok_or_else(|| Error::output(format_args!("{folder}/{staged} is missing; {remedy}")))?;
-    let manifest: Manifest = numbered_log::parse(&bytes, FORMAT_VERSION, &staged, &remedy)?;
+    let manifest = Manifest::parse(&bytes, &staged, &remedy)?;
     // This owner may have been frozen and replaced since it decided. It must not withdraw what its successor has
     // published, so it first checks that its own manifest is still staged.
     let visible = folder.get(manifest::NAME).await?;

@@ -11,6 +11,7 @@ use super::batch;
 use super::manifest::RunRecord;
 use super::output::{FolderOutput, check_apart};
 use super::owner::{Claim, Claimed, OwnedFolder};
+use super::replace::Replaced;
 use crate::committer::{
     Begun, Committer, Host, JobInfo, Opened, Outcome, Pin, Planned, Preview, Sink, Totals, Writing,
 };
@@ -48,9 +49,11 @@ impl Sink for FolderSink {
         storage::display_folder(&self.output.url)
     }
 
-    async fn check(&self, _: &JobInfo, rows: &Preview) -> Result<()> {
+    async fn check(&self, job: &JobInfo, rows: &Preview) -> Result<()> {
         check_apart(&rows.table_roots, &self.root().await?)?;
-        self.output.files.bound_to(&rows.schema, self.output.keeps_partition_columns).map(drop)
+        let files = self.output.files.bound_to(&rows.schema, self.output.keeps_partition_columns)?;
+        let bind = |condition: &String| Replaced::new(condition, &files.partition_by, &rows.schema, job.now_micros);
+        self.output.replace_where.as_ref().map(bind).transpose().map(drop)
     }
 
     async fn open(&self, host: &dyn Host) -> Result<Opened> {
@@ -62,7 +65,9 @@ impl Sink for FolderSink {
         let mode = if output.batch.is_some() { Mode::Append } else { output.mode };
         let claim = Claim { job: host.job(), term: host.term(), mode, output: Some(output) };
         match OwnedFolder::claim(root.clone(), claim).await? {
-            Claimed::Owned(folder) => Ok(Opened::Held(Box::new(FolderCommitter { folder, output: output.clone() }))),
+            Claimed::Owned(folder) => {
+                Ok(Opened::Held(Box::new(FolderCommitter { folder, output: output.clone(), replaced: None })))
+            }
             Claimed::Finished(record) => {
                 check_range(output.batch.as_ref(), &record, &root)?;
                 let (id, version) = (&host.job().id, record.version);
@@ -99,6 +104,8 @@ fn outcome(record: &RunRecord) -> Outcome {
 struct FolderCommitter {
     folder: Box<OwnedFolder>,
     output: FolderOutput,
+    /// Set by `begin`, if the output replaces some partitions.
+    replaced: Option<Replaced>,
 }
 
 impl FolderCommitter {
@@ -112,7 +119,7 @@ impl FolderCommitter {
             hidden.map(|name| {
                 format!("many readers skip folders whose names start like {name}=; read the parts that _SUCCESS lists")
             }),
-            planned.loader.as_ref().and_then(|loader| loader.objection(output.format, output.lacks_columns())),
+            planned.loader.as_ref().and_then(|loader| output.objection_of(loader.as_ref())),
         ];
         warnings.into_iter().flatten()
     }
@@ -138,7 +145,18 @@ impl Committer for FolderCommitter {
     async fn begin(&mut self, planned: &Planned, _: &dyn Host) -> Result<Begun> {
         self.folder.begin(planned).await?;
         self.output.files = self.output.files.bound_to(&planned.schema, self.output.keeps_partition_columns)?;
+        if self.output.mode == Mode::Append {
+            self.folder.check_spelling(&self.output.files.partition_by)?;
+        }
         let FolderOutput { format, files, keeps_partition_columns, .. } = self.output.clone();
+        let bind =
+            |condition: &String| Replaced::new(condition, &files.partition_by, &planned.schema, planned.now_micros);
+        self.replaced = self.output.replace_where.as_ref().map(bind).transpose()?;
+        if let Some(replaced) = &self.replaced {
+            let (folder, earlier) = (self.folder.folder().clone(), self.folder.earlier.clone());
+            let parts = earlier.iter().flat_map(|manifest| &manifest.parts).map(|part| part.path.as_str()).collect();
+            while_kept_alive(&mut *self.folder, replaced.check_unlisted(&folder, parts)).await?;
+        }
         let steps = planned.loader.as_ref().map(|loader| loader.steps(format)).unwrap_or_default();
         let staging = self.folder.staging()?.url;
         let mut writing = self.folder.resume(Writing::new(move |number, task| {
@@ -151,6 +169,7 @@ impl Committer for FolderCommitter {
     }
 
     async fn accept(&mut self, task: u32, chunk: Chunk, _: &dyn Host) -> Result<()> {
+        self.replaced.iter().try_for_each(|replaced| replaced.check_new(&chunk.staged))?;
         self.folder.accept(task, chunk);
         Ok(())
     }
@@ -158,7 +177,7 @@ impl Committer for FolderCommitter {
     async fn commit(&mut self, planned: &Planned, host: &dyn Host) -> Result<Outcome> {
         self.folder.journal_winners().await?;
         while_kept_alive(self, host.confirm_leadership()).await?;
-        Ok(outcome(&self.folder.commit(&self.output, planned, host.status().counters).await?))
+        Ok(outcome(&self.folder.commit(&self.output, self.replaced.as_ref(), planned, host.status().counters).await?))
     }
 
     async fn close(self: Box<Self>, failure: Option<&Error>) {

@@ -3,7 +3,8 @@
 use arrow::datatypes::Schema;
 use deltasplit_common::terms::{FILE_SIZE, KEEP_PARTITION_COLUMNS, PARTITION_BY};
 use deltasplit_common::{Error, Result, names, random_id};
-use deltasplit_proto::{Compression, Format, Output, StagedFiles};
+use deltasplit_formats::encode;
+use deltasplit_proto::{Compression, CsvOptions, Format, Output, StagedFiles};
 use url::Url;
 
 const DEFAULT_FILE_BYTES: u64 = 256 << 20;
@@ -14,17 +15,19 @@ const MAX_FILE_BYTES: u64 = 4 << 30;
 #[derive(Clone)]
 pub struct FileOptions {
     pub compression: Compression,
+    pub csv: Option<CsvOptions>,
     pub partition_by: Vec<String>,
     file_size_bytes: Option<u64>,
 }
 
 impl FileOptions {
     pub fn of(output: &Output) -> Result<Self> {
-        let Output { partition_by, file_size_bytes, .. } = output.clone();
+        let Output { partition_by, file_size_bytes, csv, .. } = output.clone();
+        encode::validate(output.format(), output.compression(), csv.as_ref())?;
         if file_size_bytes.is_some_and(|bytes| bytes == 0 || bytes > MAX_FILE_BYTES) {
             return Err(Error::request(format_args!("{FILE_SIZE} must be above 0 and at most 4GiB")));
         }
-        Ok(Self { compression: output.compression(), partition_by, file_size_bytes })
+        Ok(Self { compression: output.compression(), csv, partition_by, file_size_bytes })
     }
 
     /// The same options with the partition columns spelled as `schema` spells them.
@@ -58,9 +61,9 @@ impl FileOptions {
 
     /// For one attempt at `task`, whose names in the folder `staging` are unlike those of any other attempt.
     pub fn for_attempt(&self, staging: &Url, task: u32) -> StagedFiles {
-        let Self { compression, partition_by, file_size_bytes } = self.clone();
+        let Self { compression, csv, partition_by, file_size_bytes } = self.clone();
         let prefix = format!("{staging}/_{task}-{}-", random_id());
-        StagedFiles { prefix, compression: compression.into(), partition_by, file_size_bytes }
+        StagedFiles { prefix, compression: compression.into(), csv, partition_by, file_size_bytes }
     }
 }
 
@@ -78,6 +81,7 @@ pub enum Layout {
 pub struct PartOptions {
     pub layout: Layout,
     pub compression: Compression,
+    pub csv: Option<CsvOptions>,
     pub partition_by: Vec<String>,
     /// A file is closed once it is this large.
     pub file_bytes: u64,
@@ -86,7 +90,13 @@ pub struct PartOptions {
 impl PartOptions {
     pub fn new(files: &StagedFiles, layout: Layout) -> Self {
         let file_bytes = files.file_size_bytes.unwrap_or(DEFAULT_FILE_BYTES);
-        Self { layout, compression: files.compression(), partition_by: files.partition_by.clone(), file_bytes }
+        Self {
+            layout,
+            compression: files.compression(),
+            csv: files.csv.clone(),
+            partition_by: files.partition_by.clone(),
+            file_bytes,
+        }
     }
 
     pub fn format(&self) -> Format {

@@ -25,7 +25,7 @@ pub struct Part {
 
 enum Body {
     Parquet(Box<ParquetBody>),
-    Pieces(Encoder, Compressor<Upload>),
+    Pieces(Encoder, Box<Compressor<Upload>>),
 }
 
 struct ParquetBody {
@@ -61,10 +61,11 @@ impl Part {
                 let writer = ParquetWriter::new(upload, schema, compression).map_err(as_io)?;
                 return Ok(Body::Parquet(Box::new(ParquetBody { writer, group: None })));
             }
-            let encoder = Encoder::new(options.format(), compression, schema).map_err(io::Error::other)?;
+            let encoder =
+                Encoder::new(options.format(), compression, options.csv.as_ref(), schema).map_err(io::Error::other)?;
             let mut out = Compressor::new(options.format(), compression, upload)?;
             out.write_pieces(&[encoder.header()])?;
-            Ok(Body::Pieces(encoder, out))
+            Ok(Body::Pieces(encoder, Box::new(out)))
         };
         let body = create().map_err(|error| write_error(&object, error))?;
         Ok(Self {

@@ -90,7 +90,8 @@ fn nest(members: &[(&[(String, usize)], String)]) -> String {
     format!("{{{}}}", members.chunk_by(|a, b| a.0[0] == b.0[0]).map(member).collect::<Vec<_>>().join(","))
 }
 
-fn with_nulls_of(field: &ArrayRef, parent: &ArrayRef) -> ArrayRef {
+/// A struct's field, null also where the struct is.
+pub fn with_nulls_of(field: &ArrayRef, parent: &ArrayRef) -> ArrayRef {
     let nulls = NullBuffer::union(field.nulls(), parent.nulls());
     field.to_data().into_builder().nulls(nulls).build().map_or_else(|_| field.clone(), make_array)
 }
