@@ -78,7 +78,7 @@ async fn run_spec(mut args: ScanArgs, launch: Launch) -> Outcome {
 async fn run_read(read: Read, mut args: ScanArgs, launch: Launch) -> Outcome {
     args.output.locate(args.job.connection.catalog.to_catalog()?).await?;
     let is_batched = args.trigger.state.is_some() || args.trigger.follow;
-    check_commit_options(&read, is_batched)?;
+    scan::check_commit_options(&read, is_batched)?;
     match (is_batched, args.direct) {
         (_, true) if launch != Launch::Foreground => {
             Err(Error::request("--direct makes no job; use it with `scan`").into())
@@ -87,15 +87,6 @@ async fn run_read(read: Read, mut args: ScanArgs, launch: Launch) -> Outcome {
         (_, true) => direct::run(read, args).await,
         _ => scan::run(read, args.read.tuning, args.output, args.job, launch).await,
     }
-}
-
-fn check_commit_options(read: &Read, is_batched: bool) -> Result<(), Error> {
-    if (read.ignore_deletes || read.skip_change_commits) && !is_batched && !read.has_since() {
-        return Err(Error::request(
-            "--ignore-deletes and --skip-change-commits are about commits; add --since-version or --state",
-        ));
-    }
-    Ok(())
 }
 
 async fn guarded(command: impl Future<Output = Outcome>) -> Outcome {

@@ -6,7 +6,7 @@ use deltasplit_proto::{Job, JobStatus};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::scan::{connect_to_read, write_report};
+use super::scan::{check_commit_options, connect_to_read, write_report};
 use crate::args::ProfileArgs;
 use crate::exit::{Interrupts, Outcome};
 use crate::output::grid::{Grid, width_of};
@@ -65,7 +65,7 @@ pub async fn run(args: ProfileArgs) -> Outcome {
     if read.count {
         return Err(Error::request("a profile has the number of rows already; leave out --count").into());
     }
-    super::check_commit_options(&read, false)?;
+    check_commit_options(&read, false)?;
     let client = connect_to_read(&read, args.read.tuning, &job, true).await?;
     let report = job.report.as_deref().map(|path| Target::create(path, true)).transpose()?;
     let (id, timeout_ms) =

@@ -180,3 +180,12 @@ pub async fn export(
     }
     outcome
 }
+
+pub fn check_commit_options(read: &Read, is_batched: bool) -> Result<(), Error> {
+    if (read.ignore_deletes || read.skip_change_commits) && !is_batched && !read.has_since() {
+        return Err(Error::request(
+            "--ignore-deletes and --skip-change-commits are about commits; add --since-version or --state",
+        ));
+    }
+    Ok(())
+}
