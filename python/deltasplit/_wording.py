@@ -7,7 +7,8 @@ _KEYWORDS = (
     *("sample", "seed", "replace_where", "delimiter", "null_text"),
     *("format", "mode", "partition_by", "compression", "job_id", "timeout", "token", "tls_ca", "tls_cert"),
 )
-_FLAG = re.compile(r"(?<![\w/\"'-])--([a-z-]+)(?: (append|overwrite|delta|ndjson)\b)?(?![\w/-]|\.\w)")
+# A flag before a colon only says where the fault is, and recommends nothing.
+_FLAG = re.compile(r"(?<![\w/\"'-])--([a-z-]+)(?: (append|overwrite|delta|ndjson)\b)?(?![\w/:-]|\.\w)")
 
 
 def for_python(message: str) -> str:
