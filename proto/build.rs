@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .with_config(|config| {
             config.bytes(["."]).btree_map(["."]).boxed(path("ScanFile.deletion_vector"));
             config.boxed(path("StreamEvent.event.status")).boxed(path("ScanFile.only_rows"));
+            config.boxed(path("ScanState.computation")).boxed(path("Source.kind.query"));
             for message in [
                 "DeltaSplit",
                 "DeletionVector",
@@ -16,6 +17,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 "StagedFile",
                 "Counters",
                 "Sample",
+                "Computation",
                 "CsvOptions",
             ] {
                 config.type_attribute(path(message), "#[derive(serde::Serialize, serde::Deserialize)]");
@@ -28,6 +30,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             for field in [
                 "ScanState.limit",
                 "ScanState.sample",
+                "ScanState.computation",
+                "Computation.select",
+                "Computation.columns",
+                "Computation.condition",
+                "Computation.order_by",
                 "ScanState.table_name",
                 "StagedFile.partition_values",
                 "StagedFile.statistics",

@@ -12,6 +12,7 @@ MAY_USE = {
     "coordinator": ["libs/*"],
     "worker": ["libs/*"],
     "libs/sinks": ["libs/delta", "libs/aggregate"],
+    "libs/sql": ["libs/delta", "libs/aggregate"],
     "libs/druid": ["libs/aggregate"],
     "libs/delta": ["libs/formats"],
     "libs/catalog": ["libs/storage"],

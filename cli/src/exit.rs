@@ -54,6 +54,13 @@ pub fn say(line: impl std::fmt::Display) {
     _ = writeln!(io::stderr(), "{}", crate::terminal::printable(&line.to_string()));
 }
 
+/// An error is one line, but for the two that show a place in SQL: the text, and a mark under it.
+pub fn say_error(error: &Error) {
+    let text = format!("error: {error}");
+    let lines = if text.ends_with(" ^") { 3 } else { 1 };
+    Vec::from_iter(text.rsplitn(lines, '\n')).into_iter().rev().for_each(say);
+}
+
 pub fn finish(outcome: Outcome) -> ! {
     for path in UNFINISHED.lock().expect("not poisoned").iter() {
         _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
@@ -62,7 +69,7 @@ pub fn finish(outcome: Outcome) -> ! {
         Ok(()) | Err(Stop::PipeClosed) => 0,
         Err(Stop::Interrupted(signal)) => 128 + signal,
         Err(Stop::Failed(error)) => {
-            say(format_args!("error: {error}"));
+            say_error(&error);
             match error.kind {
                 FailureKind::Request | FailureKind::Denied => 2,
                 FailureKind::Unreachable | FailureKind::Busy => 75,
@@ -93,6 +100,19 @@ pub static SETTLING: AtomicBool = AtomicBool::new(false);
 pub struct Interrupts(watch::Receiver<Option<i32>>);
 
 impl Interrupts {
+    /// For the shell, in which Ctrl-C ends only the statement.
+    pub fn listen_without_leaving() -> Result<Self> {
+        let (kind, (sender, receiver)) = (SignalKind::interrupt(), watch::channel(None));
+        let mut interrupts = signal(kind).fail_as(FailureKind::Internal)?;
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = interrupts.recv() => { sender.send_replace(Some(kind.as_raw_value())); }
+                () = sender.closed() => {}
+            }
+        });
+        Ok(Self(receiver))
+    }
+
     pub fn listen() -> Result<Self> {
         let (signal, (sender, receiver)) = (next_signal()?, watch::channel(None));
         tokio::spawn(async move {

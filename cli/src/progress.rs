@@ -45,7 +45,7 @@ impl Progress {
             self.bar.suspend(|| say(format_args!("job {} is {}", status.id, status.note)));
         }
         self.note.clone_from(&status.note);
-        if status.version.is_some() {
+        if status.version.is_some() || status.splits_total > 0 {
             self.bar.update(|bar| {
                 bar.set_len(status.bytes_total);
                 bar.set_pos(status.bytes_done);

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use deltasplit_catalog::Catalog;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_coordinator::{Leader, Settings};
-use deltasplit_proto::Read;
+use deltasplit_proto::{Query, Read};
 use deltasplit_rpc::{CoordinatorApi, RemoteCoordinator, Security};
+use deltasplit_sql::Place;
 use deltasplit_worker::Worker;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -90,6 +91,21 @@ impl Client {
             None => (read.table, read.table_name) = (String::new(), name),
         }
         Ok(read)
+    }
+
+    /// Finds what only the client can: the statement's relative paths, and its names in the client's own catalog.
+    pub async fn locate_in(&self, mut query: Query) -> Result<Query> {
+        // An embedded engine has the same catalog, and can also ask it for credentials.
+        let catalog = self.catalog.as_ref().filter(|catalog| !self.is_embedded() && catalog.vendor().is_none());
+        for place in deltasplit_sql::places_in(&query.text)? {
+            let url = match (&place, catalog) {
+                (Place::Path(path), _) => Some(deltasplit_storage::parse_location(path)?),
+                (Place::Name(name), Some(catalog)) => catalog.find(name).await?,
+                (Place::Name(_), None) => None,
+            };
+            query.locations.extend(url.map(|url| (place.key(), url.into())));
+        }
+        Ok(query)
     }
 
     /// Repeats `call` until a coordinator answers it. Every call of theirs can be repeated safely.

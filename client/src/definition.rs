@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use deltasplit_common::names;
-use deltasplit_common::terms::{CHANGES, COLUMNS, FILTER, RESET_STATE, SAMPLE, WHERE, word};
+use deltasplit_common::terms::{CHANGES, COLUMNS, FILTER, RESET_STATE, SAMPLE, SELECT, WHERE, word};
 use deltasplit_proto::Read;
 
 /// By the option's name.
@@ -18,6 +18,7 @@ pub fn of(read: &Read) -> Definition {
         ("where", read.where_sql.as_ref().map(|text| text.trim().to_owned())),
         ("filter", read.filter_json.as_ref().map(|text| text.trim().to_owned())),
         ("columns", Some(read.columns.join(",")).filter(|columns| !columns.is_empty())),
+        ("select", read.select.as_ref().map(|text| text.trim().to_owned())),
         ("changes", read.changes.then(|| "true".to_owned())),
         ("sample", read.sample.map(|sample| format!("{} with the seed {}", sample.fraction, sample.seed))),
         // The rest of a spec does not shape its rows.
@@ -48,7 +49,7 @@ pub fn difference(old: &Definition, new: &Definition) -> Option<String> {
             (_, old, new) => Some(format!("{option} was {} and is now {}", shown(old), shown(new))),
         }
     };
-    let options = [WHERE, FILTER, COLUMNS, CHANGES, SAMPLE].map(|term| (term.name, term.to_string()));
+    let options = [WHERE, FILTER, COLUMNS, SELECT, CHANGES, SAMPLE].map(|term| (term.name, term.to_string()));
     let changes: Vec<_> = options.into_iter().chain([("spec", "a spec".to_owned())]).filter_map(change).collect();
     (!changes.is_empty()).then(|| {
         let changes = changes.join(", and ");

@@ -54,14 +54,21 @@ impl Client {
     ) -> Result<JobStatus, E> {
         let (client_id, lost) = (random_id(), &LostLeaders::default());
         loop {
-            let resume = position.plan.is_some().then(|| position.clone());
+            let mut resume = position.plan.is_some().then(|| position.clone());
+            // A query's spooled result is lost with its leader. While no row of it has come, the next can start over.
+            if position.splits_seen == 0
+                && job.read.as_ref().is_some_and(|read| read.query.is_some())
+                && resume.is_some()
+            {
+                resume = Some(Position::default());
+            }
             let request = &StreamRequest { job: Some(job.clone()), client_id: client_id.clone(), resume };
             let mut events = self.call(|api| async move { lost.count(api.stream_rows(request.clone()).await) }).await?;
             let mut ours = false;
             let error = loop {
                 match events.next().await.map(|event| event.map(|event| event.event)) {
                     Some(Ok(Some(Event::Started(started)))) => {
-                        if position.plan.is_none() {
+                        if request.resume.as_ref().is_none_or(|resume| resume.plan.is_none()) {
                             position.plan.clone_from(&started.plan);
                             take(Received::Started(started))?;
                         }

@@ -80,6 +80,11 @@ impl Error {
         Self { template: format!("{}. {remedy}", self.template), ..self }
     }
 
+    /// Adds more to the message's own sentence, such as the place in a text.
+    pub fn with_detail(self, detail: impl Display) -> Self {
+        Self { template: format!("{} {detail}", self.template), ..self }
+    }
+
     pub fn with_kind(self, kind: FailureKind) -> Self {
         Self { kind, ..self }
     }

@@ -16,6 +16,7 @@
 pub mod digest;
 pub mod error;
 mod ids;
+pub mod java_regex;
 mod last_panic;
 pub mod names;
 pub mod panics;

@@ -13,7 +13,15 @@ use crate::{Error, Result};
 
 /// The lowest format version that can say all of `state`. So an older reader refuses only what it would misread.
 pub fn format_version(state: &proto::ScanState) -> u32 {
-    if state.sample.is_some() { 2 } else { 1 }
+    if state.sample.is_some() || state.computation.is_some() { 2 } else { 1 }
+}
+
+/// The schema of the rows that a split with this state gives in the end, once any are computed.
+pub fn result_schema(state: &proto::ScanState) -> Result<SchemaRef> {
+    let read = ScanState::new(state)?.output_schema();
+    let Some(computation) = &state.computation else { return Ok(read) };
+    let schema = Schema::parse(&computation.schema).map_err(|error| Error::request(error.context("in the split")))?;
+    Ok(schema.to_arrow())
 }
 
 /// What each worker may use for a job's buffers, unless the job says.

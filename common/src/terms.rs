@@ -52,8 +52,11 @@ terms! {
         FILTER = "filter",
         IGNORE_DELETES = "ignore_deletes",
         LIMIT = "limit",
+        ORDER_BY = "order_by",
+        PARAM = "param",
         SAMPLE = "sample",
         SEED = "seed",
+        SELECT = "select",
         SHARD = "shard",
         SINCE_VERSION = "since_version",
         SKIP_CHANGE_COMMITS = "skip_change_commits",
@@ -110,6 +113,7 @@ terms! {
         TOKEN_VARIABLE = "token",
     }
     Command {
+        SQL = "sql",
         ADD_TO_CATALOG = "catalog add",
         COUNT_SPLITS = "read-split": "count",
         DESCRIBE = "describe",

@@ -4,9 +4,9 @@
 //! decided whether an older server may ignore it. If it may not, the field needs a capability of its own.
 
 use crate::messages::{
-    Aggregate, Batch, Bucket, Compression, Constraints, Continuation, CountSink, CsvOptions, DeltaSink, FolderSink,
-    Format, IngestionSpec, InspectRequest, Job, Mode, Output, Profile, ProfileSink, Read, Report, RollupBucket, Sample,
-    ScanState, StagedFiles, StreamSink, TaskV2, WarnOfLineBreaks, sink, source, step,
+    Aggregate, Batch, Bucket, Compression, Computation, Constraints, Continuation, CountSink, CsvOptions, DeltaSink,
+    FolderSink, Format, IngestionSpec, InspectRequest, Job, Mode, Output, Profile, ProfileSink, Query, Read, Report,
+    RollupBucket, Sample, ScanState, Spool, StagedFiles, StreamSink, TaskV2, WarnOfLineBreaks, sink, source, step,
 };
 
 pub const REPAIR: &str = "repair";
@@ -14,9 +14,11 @@ const SAMPLE: &str = "sample";
 const CSV_OPTIONS: &str = "csv_options";
 const REPLACE_IN_FOLDER: &str = "replace_where_in_folder";
 const PROFILE: &str = "profile";
+const COMPUTATION: &str = "computation";
+const QUERY: &str = "query";
 
 /// What this release's coordinators announce.
-pub const OF_COORDINATOR: &[&str] = &[REPAIR, SAMPLE, CSV_OPTIONS, REPLACE_IN_FOLDER, PROFILE];
+pub const OF_COORDINATOR: &[&str] = &[REPAIR, SAMPLE, CSV_OPTIONS, REPLACE_IN_FOLDER, PROFILE, COMPUTATION, QUERY];
 
 /// What this release's workers announce.
 pub const OF_WORKER: &[&str] = &[
@@ -24,6 +26,8 @@ pub const OF_WORKER: &[&str] = &[
     "source.weighted_changes",
     "source.net_changes",
     "source.rollup",
+    "source.query",
+    "source.spool",
     "step.shape",
     "step.shape_for_rollup",
     "step.warn_of_line_breaks",
@@ -34,7 +38,9 @@ pub const OF_WORKER: &[&str] = &[
     "sink.delta",
     "sink.runs",
     "sink.profile",
+    "sink.spool",
     SAMPLE,
+    COMPUTATION,
     CSV_OPTIONS,
 ];
 
@@ -50,7 +56,7 @@ impl TaskV2 {
         let (source, state) = source.as_ref().and_then(|source| source.kind.as_ref()).map(of_source).unzip();
         let steps = steps.iter().filter_map(|step| step.kind.as_ref()).map(of_step);
         let (sink, csv) = sink.as_ref().and_then(|sink| sink.kind.as_ref()).map(of_sink).unzip();
-        let options = state.flatten().and_then(of_state).into_iter().chain(csv.flatten().map(of_csv));
+        let options = state.flatten().into_iter().flat_map(of_state).chain(csv.flatten().map(of_csv));
         source.into_iter().chain(steps).chain(sink).chain(options).collect()
     }
 }
@@ -64,16 +70,22 @@ fn of_source(source: &source::Kind) -> (&'static str, Option<&ScanState>) {
         source::Kind::Rollup(RollupBucket { bucket, spec: _ }) => {
             ("source.rollup", bucket.as_ref().and_then(|bucket| bucket.state.as_ref()))
         }
+        // The worker compares its plan with the coordinator's, and so notices what it has not understood.
+        source::Kind::Query(_) => ("source.query", None),
+        source::Kind::Spool(Spool { schema: _, segments: _ }) => ("source.spool", None),
     }
 }
 
 #[rustfmt::skip]
-fn of_state(state: &ScanState) -> Option<&'static str> {
+fn of_state(state: &ScanState) -> Vec<&'static str> {
     let ScanState {
         format_version: _, table_root: _, table_id: _, version: _, schema: _, column_mapping: _, partition_columns: _,
-        projection: _, residual: _, limit: _, table_name: _, sample,
+        projection: _, residual: _, limit: _, table_name: _, sample, computation,
     } = state;
-    sample.as_ref().map(of_sample)
+    let of_computation = |Computation {
+        table_schema: _, select: _, columns: _, condition: _, order_by: _, now_micros: _, schema: _,
+    }: &Computation| COMPUTATION;
+    sample.iter().map(of_sample).chain(computation.as_deref().map(of_computation)).collect()
 }
 
 fn of_sample(Sample { fraction: _, seed: _ }: &Sample) -> &'static str {
@@ -110,6 +122,7 @@ fn of_sink(sink: &sink::Kind) -> (&'static str, Option<&CsvOptions>) {
         sink::Kind::Delta(DeltaSink { files }) => ("sink.delta", csv_of(files)),
         sink::Kind::Runs(Aggregate { buckets: _, inline_bytes: _, scratch_prefix: _ }) => ("sink.runs", None),
         sink::Kind::Profile(ProfileSink { seed: _ }) => ("sink.profile", None),
+        sink::Kind::Spool(_) => ("sink.spool", None),
     }
 }
 
@@ -147,10 +160,12 @@ fn of_read(read: &Read) -> Vec<&'static str> {
         spec_json: _, since_version: _, since_timestamp_micros: _, changes: _, ignore_deletes: _,
         skip_change_commits: _,
         continuation: None | Some(Continuation { table_id: _, after_path: _, through_path: _ }),
-        splits, sample,
+        splits, sample, select, order_by, query,
     } = read;
-    let in_splits = splits.iter().find_map(|split| of_state(split.state.as_ref()?));
-    Vec::from_iter(sample.as_ref().map(of_sample).or(in_splits))
+    let of_query = |Query { text: _, parameters: _, locations: _, has_standard_quoting: _ }: &Query| QUERY;
+    let own = [sample.as_ref().map(of_sample), select.as_ref().or(order_by.as_ref()).map(|_| COMPUTATION), query.as_ref().map(of_query)];
+    let in_splits = splits.iter().filter_map(|split| split.state.as_ref()).flat_map(of_state);
+    Vec::from_iter(std::collections::BTreeSet::from_iter(own.into_iter().flatten().chain(in_splits)))
 }
 
 #[rustfmt::skip]

@@ -79,6 +79,7 @@ impl TaskV2 {
                 flat.set_bucket(bucket?);
                 flat.set_spec(spec?);
             }
+            source::Kind::Query(_) | source::Kind::Spool(_) => return None,
         }
         for step in self.steps.iter().cloned() {
             match step.kind? {
@@ -96,7 +97,7 @@ impl TaskV2 {
             sink::Kind::Folder(sink) => flat.set_files(sink.files?, sink.format, sink.keep_partition_columns),
             sink::Kind::Delta(sink) => flat.set_files(sink.files?, Format::Delta.into(), false),
             sink::Kind::Runs(runs) => flat.rollup = Some(Rollup::Aggregate(runs)),
-            sink::Kind::Profile(_) => return None,
+            sink::Kind::Profile(_) | sink::Kind::Spool(_) => return None,
         }
         // Whatever was lost above, now or by a field that is added later, shows on the way back.
         (Self::from(flat.clone()) == *self).then_some(flat)

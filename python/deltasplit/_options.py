@@ -18,6 +18,8 @@ class ReadOptions(TypedDict, total=False):
     """The keyword arguments that choose what is read. Each means what the flag of that name does."""
 
     columns: Sequence[str] | None
+    select: str | None
+    order_by: str | None
     where: str | None
     filter: Mapping[str, Any] | str | None
     version: int | None

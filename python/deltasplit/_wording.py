@@ -4,7 +4,7 @@ import re
 
 _KEYWORDS = (
     *("columns", "where", "filter", "version", "timestamp", "shard", "limit", "split_size", "split_files", "threads"),
-    *("sample", "seed", "replace_where", "delimiter", "null_text"),
+    *("select", "order_by", "sample", "seed", "replace_where", "delimiter", "null_text"),
     *("format", "mode", "partition_by", "compression", "job_id", "timeout", "token", "tls_ca", "tls_cert"),
 )
 # A flag before a colon only says where the fault is, and recommends nothing.

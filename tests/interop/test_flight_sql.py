@@ -1,5 +1,8 @@
 """Flight SQL, with the ADBC driver."""
 
+from datetime import date, datetime
+from decimal import Decimal
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -101,26 +104,63 @@ def test_columns_are_listed(connection):
 
 
 @pytest.mark.parametrize(
-    "sql",
+    ("sql", "expected"),
     [
-        "SELECT count(*) FROM sales.many",
-        "SELECT id + 1 FROM sales.many",
-        "SELECT id AS other FROM sales.many",
-        "SELECT DISTINCT id FROM sales.many",
-        "SELECT id FROM sales.many ORDER BY id",
-        "SELECT id FROM sales.many GROUP BY id",
-        "SELECT id FROM sales.many LIMIT 5 OFFSET 5",
-        "SELECT * FROM sales.many JOIN mixed USING (id)",
-        "SELECT * FROM sales.many, mixed",
-        "SELECT id FROM sales.many UNION SELECT id FROM mixed",
-        "SELECT * FROM sales.many; SELECT * FROM mixed",
-        "SELECT * FROM (SELECT * FROM sales.many)",
-        "DELETE FROM sales.many",
+        ("SELECT count(*) FROM sales.many", [4100]),
+        ("SELECT many.id FROM sales.many WHERE id = 7", [7]),
+        ("SELECT id + 1 FROM sales.many ORDER BY id DESC LIMIT 2 OFFSET 5", [4095, 4094]),
+        ('SELECT DISTINCT "id" % 2 FROM sales.many ORDER BY 1', [0, 1]),
+        ("SELECT max(a.id) FROM '{path}' a JOIN sales.many VERSION AS OF 1 b USING (text)", [3999]),
+        ("SELECT id FROM sales.many WHERE id IN (SELECT length('it''s\\n'))", [6]),
+        ("SELECT upper('a') UNION ALL SELECT NULL ORDER BY 1", [None, "A"]),
     ],
 )
-def test_more_sql_is_refused_with_a_pointer(connection, sql):
-    with pytest.raises(dbapi.ProgrammingError, match="DuckDB"):
+def test_any_query(connection, many, sql, expected):
+    assert query(connection, sql.format(path=many)).column(0).to_pylist() == expected
+
+
+def test_a_query_gives_the_types_that_a_scan_does(connection, mixed):
+    assert_as_scan(query(connection, "SELECT * FROM (SELECT * FROM mixed)"), mixed)
+
+
+def test_a_query_that_fails_on_a_row_does_not_end_as_if_it_were_whole(connection):
+    with pytest.raises((dbapi.Error, OSError, pa.ArrowException), match="division by zero"):
+        query(connection, "SELECT 1 / (id - 4050) FROM sales.many")
+
+
+@pytest.mark.parametrize("sql", ["SELECT * FROM sales.many; SELECT * FROM mixed", "DELETE FROM sales.many"])
+def test_only_one_query_is_taken(connection, sql):
+    with pytest.raises(dbapi.ProgrammingError, match="line 1"):
         query(connection, sql)
+
+
+def test_parameters(connection):
+    values = (
+        "it's ?",
+        b"\0\xff",
+        date(2025, 1, 2),
+        datetime(2025, 1, 2, 3, 4, 5, 6),
+        Decimal("-1.50"),
+        0.1,
+        True,
+        None,
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {', '.join('?' * len(values))}", values)
+        assert cursor.fetchall() == [values]
+        for least in (4097, 5):
+            cursor.execute("SELECT id FROM sales.many WHERE id > ? ORDER BY id LIMIT ?", (least, 2))
+            assert cursor.fetchall() == [(least + 1,), (least + 2,)]
+        with pytest.raises(dbapi.Error, match="has 1 parameters, but 2 were given"):
+            cursor.execute("SELECT ?", (1, 2))
+
+
+def test_a_prepared_statement_is_described_before_it_has_values(connection):
+    """JDBC's driver takes a statement without columns for an update, and binds each value as the type given here."""
+    sql = "SELECT text, id * ? AS n FROM sales.many VERSION AS OF ? WHERE id IN (?) AND text LIKE ? LIMIT ?"
+    with connection.cursor() as cursor:
+        assert cursor.adbc_prepare(sql).types == [pa.int64(), pa.int64(), pa.int64(), pa.string(), pa.int32()]
+        assert cursor.adbc_execute_schema(sql).names == ["text", "n"]
 
 
 def test_wrong_names_and_a_wrong_token(lake, connection):

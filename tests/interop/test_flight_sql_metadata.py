@@ -70,7 +70,6 @@ def test_one_type_can_be_asked_for(lake):
     ("name", "fields"),
     [
         ("CommandStatementSubstraitPlan", {1: message({1: b"plan", 2: "0.1.0"})}),
-        ("CommandPreparedStatementQuery", {1: b"handle"}),
         ("CommandStatementUpdate", {1: "DELETE FROM mixed"}),
     ],
 )

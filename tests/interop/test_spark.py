@@ -1,14 +1,9 @@
 """The Spark data source, with PySpark in local mode."""
 
-import re
-import subprocess
-import sys
-
 import pyarrow as pa
 import pytest
-from pyspark import SparkContext, TaskContext
+from pyspark import TaskContext
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
 from pyspark.sql import datasource as filters
 from pyspark.sql import functions as sql
 
@@ -19,53 +14,22 @@ from interop.stock import TOKEN
 from support.cli import ROOT, ids
 from support.delta import Table, numbered_table
 from support.random_tables import VALUES
-from support.services import find, unavailable
+from support.spark import spark_session
 
 PUSHDOWN = "spark.sql.python.filterPushdown.enabled"
 
 
-def java_home():
-    java = find("java")
-    settings = subprocess.run([java, "-XshowSettings:properties", "-version"], capture_output=True, text=True).stderr
-    if int(re.search(r"java.specification.version = (\d+)", settings)[1]) < 17:
-        unavailable(f"Spark needs Java 17 or later, and {java} is older")
-    return re.search(r"java.home = (.+)", settings)[1]
-
-
 @pytest.fixture(scope="module")
 def spark(lake, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("spark")
     variables = {
-        "JAVA_HOME": java_home(),
-        "SPARK_LOCAL_IP": "127.0.0.1",
-        "SPARK_LOCAL_HOSTNAME": "localhost",
-        "SPARK_LOCAL_DIRS": folder,
-        "PYSPARK_PYTHON": sys.executable,
         "PYTHONPATH": ROOT / "python",
         "DELTASPLIT_COORDINATOR": lake.coordinator.url,
         "DELTASPLIT_TOKEN": TOKEN,
     }
-    settings = {
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-        "spark.sql.session.timeZone": "America/New_York",
-        "spark.sql.shuffle.partitions": "2",
-        "spark.sql.warehouse.dir": str(folder / "warehouse"),
-    }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("SPARK_HOME", raising=False)
-        for name, value in variables.items():
-            patch.setenv(name, str(value))
-        # Three tasks at once for two slots, and two attempts for each.
-        session = SparkSession.builder.master("local[3,2]").config(map=settings).getOrCreate()
-    yield session
-    session.stop()
-    # The JVM ends when its standard input does.
-    SparkContext._gateway.shutdown()
-    SparkContext._gateway.proc.stdin.close()
-    SparkContext._gateway.proc.wait()
+    settings = {"spark.sql.session.timeZone": "America/New_York", "spark.sql.shuffle.partitions": "2"}
+    # Three tasks at once for two slots, and two attempts for each.
+    with spark_session(tmp_path_factory.mktemp("spark"), "local[3,2]", settings, variables) as session:
+        yield session
 
 
 def test_the_format_reads_every_type_without_the_pushdown_setting(spark, mixed):

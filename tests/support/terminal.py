@@ -37,6 +37,9 @@ class Terminal:
         """Every line drawn so far, redrawn ones included, without colours."""
         return [line for line in _CONTROL_SEQUENCE.sub("", self.raw).splitlines() if line.strip()]
 
+    def type(self, keys):
+        os.write(self._screen, keys.encode())
+
     def wait(self):
         code = self.process.wait(120)
         self._reader.join()
@@ -44,16 +47,16 @@ class Terminal:
 
 
 @contextmanager
-def on_terminal(*args, width=120, stdout=None, stderr=None):
+def on_terminal(*args, width=120, stdout=None, stderr=None, env=None, has_keyboard=False):
     """Both outputs go to the terminal, unless given another place."""
     screen, device = pty.openpty()
     termios.tcsetwinsize(device, (40, width))
     process = subprocess.Popen(
         command(*args),
-        stdin=subprocess.DEVNULL,
+        stdin=device if has_keyboard else subprocess.DEVNULL,
         stdout=stdout or device,
         stderr=stderr or device,
-        env=environment({"TERM": "xterm", "COLUMNS": None}),
+        env=environment({"TERM": "xterm", "COLUMNS": None, **(env or {})}),
     )
     os.close(device)
     terminal = Terminal(process, screen)

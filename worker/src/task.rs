@@ -36,7 +36,13 @@ pub fn run(task: Task, resources: &Resources, sender: &Sender<Result<Chunk>>) ->
     // Half of the slot's share is for reading ahead, and half for aggregating or writing.
     let (stores, budget_bytes) = (resources.stores, memory_bytes / u64::from(resources.slots) / 2);
 
-    let context = SourceContext { stores, cursor: cursor.unwrap_or_default(), budget_bytes, pulse: outbox.pulse() };
+    let context = SourceContext {
+        stores,
+        cursor: cursor.unwrap_or_default(),
+        budget_bytes,
+        slots: resources.slots,
+        pulse: outbox.pulse(),
+    };
     let mut source = open_source(known(source.and_then(|source| source.kind), "source")?, &context)?;
     let (mut schema, mut steps) = (source.schema(), Vec::new());
     for step in wanted_steps {

@@ -5,6 +5,7 @@ mod incremental;
 mod output;
 mod read;
 mod server;
+mod sql;
 mod values;
 
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ pub use incremental::{StateCommand, StateRef, TriggerArgs};
 pub use output::{Destination, OutputArgs};
 pub use read::{ReadArgs, Snapshot, Tuning, read_of};
 pub use server::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
+pub use sql::SqlArgs;
 use values::duration;
 
 /// Gets rows out of Delta Lake, exactly and fast, on one machine or many.
@@ -35,6 +37,16 @@ pub struct Cli {
 pub enum Command {
     /// Read a table's rows
     Scan(ScanArgs),
+    /// Answer queries in Spark's SQL
+    #[command(
+        after_help = "Example:\n  deltasplit sql 'SELECT country, sum(amount) FROM delta.`./orders` GROUP BY ALL'"
+    )]
+    Sql {
+        #[command(flatten)]
+        sql: SqlArgs,
+        #[command(flatten)]
+        job: JobArgs,
+    },
     /// Run a Druid ingestion spec whose input source is `delta`
     #[command(mut_arg("table", |arg| arg.value_name("SPEC.json").help("The spec; `-` is standard input")))]
     Run(ScanArgs),

@@ -30,6 +30,12 @@ pub struct ReadArgs {
     /// Only these columns, in this order; s.x is a field of a struct
     #[arg(long, value_name = "A,B", help_heading = "Read")]
     columns: Vec<String>,
+    /// Compute the columns, such as "id, lower(email) AS email" or "* EXCEPT (notes)"; also @FILE
+    #[arg(long, value_name = "SQL", conflicts_with = "columns", allow_hyphen_values = true, help_heading = "Read")]
+    select: Option<String>,
+    /// Sort the rows, such as "a, b DESC"; in a folder or a table, those of each file
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true, help_heading = "Read")]
+    order_by: Option<String>,
     /// Only the rows for which this SQL condition is true; @FILE reads it from a file
     #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true, help_heading = "Read")]
     condition: Option<String>,
@@ -68,14 +74,20 @@ pub struct ReadArgs {
     /// Pass over commits that update or delete rows, and over all that they add
     #[arg(long, help_heading = "Incremental")]
     skip_change_commits: bool,
-    /// The most data in one split [default: 8MiB to 128MiB, by the table's size; from 32MiB for a rollup]
-    #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Tuning")]
-    split_size: Option<u64>,
-    /// The most files in one split [default: 256]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Tuning")]
-    split_files: Option<u64>,
+    #[command(flatten)]
+    splitting: Splitting,
     #[command(flatten)]
     pub tuning: Tuning,
+}
+
+#[derive(Args)]
+pub struct Splitting {
+    /// The most data in one split [default: 8MiB to 128MiB, by the table's size; from 32MiB for a rollup]
+    #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Tuning")]
+    pub split_size: Option<u64>,
+    /// The most files in one split [default: 256]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Tuning")]
+    pub split_files: Option<u64>,
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -128,6 +140,8 @@ impl ReadArgs {
     pub fn to_read(&self) -> Result<Read> {
         Ok(Read {
             columns: column_list("--columns", &self.columns)?,
+            select: self.select.as_deref().map(input::inline_or_file).transpose()?,
+            order_by: self.order_by.clone(),
             where_sql: self.condition.as_deref().map(input::inline_or_file).transpose()?,
             filter_json: self.filter.as_deref().map(input::inline_or_file).transpose()?.map(without_comments),
             limit: self.limit,
@@ -139,8 +153,8 @@ impl ReadArgs {
             changes: self.changes,
             ignore_deletes: self.ignore_deletes,
             skip_change_commits: self.skip_change_commits,
-            split_size_bytes: self.split_size,
-            split_files: self.split_files,
+            split_size_bytes: self.splitting.split_size,
+            split_files: self.splitting.split_files,
             memory_bytes: self.tuning.memory,
             ..self.snapshot.to_read()?
         })

@@ -10,6 +10,8 @@ mod repair;
 mod reports;
 mod rows;
 mod scan;
+mod shell;
+mod sql;
 mod state;
 
 use std::time::Duration;
@@ -31,6 +33,7 @@ pub async fn run(command: Command) -> Outcome {
     deltasplit_common::panics::planted("command");
     match command {
         Command::Scan(args) => run_read(args.read.to_read()?, args, Launch::Foreground).await,
+        Command::Sql { sql, job } => sql::run(sql, job).await,
         Command::Run(args) => run_spec(args, Launch::Foreground).await,
         Command::Submit { scan, detach } if scan.read.names_spec() => run_spec(scan, Launch::Submit { detach }).await,
         Command::Submit { scan, detach } => run_read(scan.read.to_read()?, scan, Launch::Submit { detach }).await,

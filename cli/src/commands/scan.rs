@@ -32,11 +32,23 @@ pub async fn run(read: Read, tuning: Tuning, output: OutputArgs, args: JobArgs, 
     let destination = output.to_destination(read.count, is_piped)?;
     let client = connect_for(&read, tuning, &args, &destination, launch).await?;
     let read = client.locate(read).await?;
-    let is_named = args.job_id.is_some();
-    let id = args.job_id.unwrap_or_else(new_job_id);
+    run_job(&client, read, destination, args.job_id.clone(), &args, launch, Interrupts::listen()?).await
+}
+
+/// `id` stands in for that in `args`.
+pub async fn run_job(
+    client: &Client,
+    read: Read,
+    destination: Destination,
+    id: Option<String>,
+    args: &JobArgs,
+    launch: Launch,
+    interrupts: Interrupts,
+) -> Outcome {
+    let is_named = id.is_some();
+    let id = id.unwrap_or_else(new_job_id);
     let timeout_ms = args.timeout.map(|timeout| timeout.as_millis() as u64);
     let mut job = Job { id, read: Some(read), output: None, timeout_ms };
-    let interrupts = Interrupts::listen()?;
     let report = args.report.as_deref().map(|path| Target::create(path, true)).transpose()?;
 
     let (progress, last) = match destination {
@@ -45,7 +57,7 @@ pub async fn run(read: Read, tuning: Tuning, output: OutputArgs, args: JobArgs, 
             let mut progress =
                 Progress::new(args.quiet, false).always_summarize(launch != Launch::Foreground && !args.quiet);
             let had_run = is_named && interrupts.guard(async { Ok(client.has_succeeded(&job.id).await?) }).await?;
-            let mut last = export(&client, &job, launch, &interrupts, &mut progress).await?;
+            let mut last = export(client, &job, launch, &interrupts, &mut progress).await?;
             last.is_repeat |= had_run;
             (progress, last)
         }
@@ -66,7 +78,7 @@ pub async fn run(read: Read, tuning: Tuning, output: OutputArgs, args: JobArgs, 
             }
             let mut progress =
                 Progress::new(args.quiet, encoding.format != RowFormat::Table && target.file()?.is_terminal());
-            let last = Receiver::new(encoding, target).run(job, &client, &interrupts, &mut progress).await?;
+            let last = Receiver::new(encoding, target).run(job, client, &interrupts, &mut progress).await?;
             (progress, last)
         }
     };
@@ -102,7 +114,7 @@ pub async fn connect_to_read(
     writes_locally: bool,
 ) -> Result<Client, Error> {
     let slots = tuning.threads.unwrap_or(embedded_slots(writes_locally && reads_locally(read)));
-    let may_spill = read.spec_json.is_some() || read.changes;
+    let may_spill = read.spec_json.is_some() || read.changes || read.query.is_some();
     connect::client(&args.connection, Embedded { slots, may_spill, scratch: args.scratch.as_deref() }).await
 }
 
@@ -116,6 +128,9 @@ fn table_of(read: &Read) -> &str {
 }
 
 fn reads_locally(read: &Read) -> bool {
+    if let Some(query) = &read.query {
+        return !query.text.contains("://");
+    }
     table_of(read).starts_with("file:") && (read.table_name.is_empty() || Path::new(&read.table_name).exists())
 }
 

@@ -338,6 +338,15 @@ impl Schema {
         Type::Struct(self.fields.clone()).into()
     }
 
+    pub fn of_arrow(schema: &arrow_types::Schema) -> Self {
+        Self { fields: schema.fields().iter().map(|field| Field::new(field.name(), Type::of_arrow(field))).collect() }
+    }
+
+    pub fn to_arrow(&self) -> arrow_types::SchemaRef {
+        let fields: Vec<_> = self.fields.iter().map(|field| field.kind.arrow_field(&field.name)).collect();
+        Arc::new(arrow_types::Schema::new(fields))
+    }
+
     pub fn column_at(&self, index: usize) -> Column {
         let field = &self.fields[index];
         let names = vec![field.name.clone()];

@@ -10,6 +10,7 @@ use deltasplit_rpc::etcd::Etcd;
 pub use role::Role;
 pub use route::LeaderRoute;
 pub(crate) use route::leader_changed;
+pub(crate) use route::while_leading;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::JobStatus;
-use deltasplit_rpc::{CoordinatorApi, FORWARDED};
-use futures::TryStreamExt;
+use deltasplit_rpc::{CoordinatorApi, FORWARDED, Replies};
+use futures::{StreamExt, TryStreamExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::Request;
@@ -24,6 +24,19 @@ pub struct LeaderRoute {
 
 pub fn leader_changed() -> Error {
     Error::unreachable("the leader changed")
+}
+
+/// Ends a stream with an error as soon as its leader is replaced, since a frozen one would say nothing.
+pub(crate) fn while_leading<T: Send + 'static>((replies, role): (Replies<T>, watch::Receiver<Role>)) -> Replies<T> {
+    let guarded = futures::stream::unfold(Some((replies, role)), |state| async move {
+        let (mut replies, mut role) = state?;
+        tokio::select! {
+            biased;
+            reply = replies.next() => Some((reply?, Some((replies, role)))),
+            _ = role.changed() => Some((Err(leader_changed()), None)),
+        }
+    });
+    guarded.boxed()
 }
 
 impl LeaderRoute {

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use crate::cluster::{LeaderRoute, Role, leader_changed};
+use crate::cluster::{LeaderRoute, Role, while_leading};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Outgoing<T> = BoxStream<'static, Result<T, Status>>;
@@ -21,17 +21,8 @@ pub fn grpc_service(route: LeaderRoute) -> CoordinatorServer<LeaderRoute> {
     CoordinatorServer::new(route).max_decoding_message_size(MAX_REQUEST_BYTES)
 }
 
-/// Ends a stream with an error as soon as its leader is replaced, since a frozen one would say nothing.
-fn outgoing<T: Send + 'static>((replies, role): (Replies<T>, watch::Receiver<Role>)) -> Response<Outgoing<T>> {
-    let guarded = futures::stream::unfold(Some((replies, role)), |state| async move {
-        let (mut replies, mut role) = state?;
-        tokio::select! {
-            biased;
-            reply = replies.next() => Some((reply?, Some((replies, role)))),
-            _ = role.changed() => Some((Err(leader_changed()), None)),
-        }
-    });
-    Response::new(guarded.map_err(Status::from).boxed())
+fn outgoing<T: Send + 'static>(replies: (Replies<T>, watch::Receiver<Role>)) -> Response<Outgoing<T>> {
+    Response::new(while_leading(replies).map_err(Status::from).boxed())
 }
 
 #[tonic::async_trait]

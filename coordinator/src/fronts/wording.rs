@@ -25,6 +25,7 @@ pub fn in_sql(term: Term) -> Option<String> {
         terms::DESCRIBE => "Flight SQL's GetTables",
         terms::LIMIT => "LIMIT",
         terms::LIST_CATALOG => "Flight SQL's GetTables",
+        terms::PARAM => "a prepared statement",
         terms::TIMESTAMP => "TIMESTAMP AS OF",
         terms::VERSION => "VERSION AS OF",
         terms::WHERE => "WHERE",
@@ -37,6 +38,8 @@ pub fn in_sql(term: Term) -> Option<String> {
 pub fn in_command(term: Term) -> Option<String> {
     const MEMBERS: &[&str] = &[
         "columns",
+        "select",
+        "order_by",
         "where",
         "filter",
         "version",

@@ -12,6 +12,7 @@ use deltasplit_sinks::{Sink, sink_for};
 use deltasplit_storage::{Object, Storage};
 
 use super::operation::Operation;
+use super::query::QueryOperation;
 use super::scan::ScanOperation;
 use super::tables::Tables;
 
@@ -48,7 +49,11 @@ pub fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources)
             )));
         }
     };
-    let operation = Box::new(ScanOperation::new(read, sink.delivery(), resources.tables.clone())?);
+    let (delivery, tables) = (sink.delivery(), resources.tables.clone());
+    let operation: Box<dyn Operation> = match read.query {
+        Some(_) => Box::new(QueryOperation::new(read, delivery, tables)?),
+        None => Box::new(ScanOperation::new(read, delivery, tables)?),
+    };
     Ok(Assembly { operation, sink })
 }
 

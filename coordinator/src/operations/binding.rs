@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::Result;
 use deltasplit_common::predicate::Predicate;
-use deltasplit_common::schema::Schema;
-use deltasplit_common::terms::{FILTER, WHERE};
-use deltasplit_delta::plan::{LimitBy, Packing, Scan, ScanBuilder, SplitPlan};
-use deltasplit_delta::sql_filter;
-use deltasplit_proto::Read;
+use deltasplit_common::schema::{Column, Schema};
+use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
+use deltasplit_common::terms::{COLUMNS, FILTER, ORDER_BY, SELECT, WHERE};
+use deltasplit_common::{Error, Result};
+use deltasplit_delta::plan::{LimitBy, Packing, Scan, ScanBuilder, SplitPlan, StepInput};
+use deltasplit_delta::sql_filter::{self, NotPlain};
+use deltasplit_proto::{ColumnPath, Computation, Read};
+use deltasplit_sql::Computed;
 use deltasplit_storage::Object;
 
 use super::ingest::{self, Ingest};
@@ -26,7 +28,11 @@ impl BoundRead {
         let snapshot = ScanBuilder::open(root, read)?;
         let schema = snapshot.schema();
         let ingest = spec.map(|spec| Ingest::new(spec, read, schema).map(Arc::new)).transpose()?;
-        let (predicate, steps) = (predicate_of(read, schema)?, ingest.as_ref().map(|ingest| ingest.input(schema)));
+        let (predicate, condition) = predicate_of(read, schema)?;
+        let mut steps = ingest.as_ref().map(|ingest| ingest.input(schema));
+        if read.select.is_some() || read.order_by.is_some() || condition.is_some() {
+            steps = Some(computation_of(read, &snapshot, condition, steps)?);
+        }
         Ok(Self { scan: snapshot.build(predicate, steps)?, ingest })
     }
 
@@ -35,19 +41,71 @@ impl BoundRead {
         self.ingest.as_ref().map_or(&self.scan.schema, |ingest| ingest.schema()).clone()
     }
 
-    pub fn splits(&self, read: &Read, limit_by: LimitBy) -> Result<SplitPlan> {
+    pub fn splits(&self, read: &Read, limit_by: LimitBy, writes_files: bool) -> Result<SplitPlan> {
         let packing = self.ingest.as_ref().map(|ingest| ingest.packing()).unwrap_or_default();
-        SplitPlan::new(&self.scan, read, Packing { limit_by, ..packing })
+        SplitPlan::new(&self.scan, read, Packing { limit_by, writes_files, ..packing })
     }
 }
 
-/// A row must pass both kinds of filter.
-fn predicate_of(read: &Read, schema: &Schema) -> Result<Predicate> {
-    let in_sql = read
-        .where_sql
-        .iter()
-        .map(|text| sql_filter::bind(text, schema, read.now_micros).map_err(|error| error.context(WHERE)));
-    let in_json = (read.filter_json.iter())
-        .map(|text| deltasplit_druid::bind_input_filter(text, schema).map_err(|error| error.context(FILTER)));
-    Ok(Predicate::and(in_sql.chain(in_json).collect::<Result<Vec<_>>>()?))
+/// A row must pass both kinds of filter. Also gives what is left of the SQL one, which the reader cannot test.
+fn predicate_of(read: &Read, schema: &Schema) -> Result<(Predicate, Option<String>)> {
+    let bind = |text: &str| sql_filter::bind(text, schema, read.now_micros).map_err(|error| error.context(WHERE));
+    let is_not_plain = |error: &Error| error.cause::<NotPlain>().is_some();
+    let (mut predicates, mut rest) = (Vec::new(), Vec::new());
+    match read.where_sql.as_deref().map(|text| (text, bind(text))) {
+        None => {}
+        Some((text, Err(error))) if is_not_plain(&error) => {
+            for part in deltasplit_sql::conjuncts(text).ok_or(error)? {
+                match bind(&part) {
+                    Err(error) if is_not_plain(&error) => rest.push(part),
+                    bound => predicates.push(bound?),
+                }
+            }
+        }
+        Some((_, bound)) => predicates.push(bound?),
+    }
+    if let Some(text) = &read.filter_json {
+        predicates.push(deltasplit_druid::bind_input_filter(text, schema).map_err(|error| error.context(FILTER))?);
+    }
+    Ok((Predicate::and(predicates), (!rest.is_empty()).then(|| rest.join("AND").trim().to_owned())))
+}
+
+/// `spec` is what a spec needs of the scan, which it then gets from the computation.
+fn computation_of(
+    read: &Read,
+    snapshot: &ScanBuilder,
+    condition: Option<String>,
+    spec: Option<StepInput>,
+) -> Result<StepInput> {
+    if spec.is_some() && (read.select.is_some() || read.order_by.is_some()) {
+        return Err(Error::request(format_args!(
+            "a spec decides the columns and their order; leave out {SELECT} and {ORDER_BY}"
+        )));
+    } else if read.select.is_some() && !read.columns.is_empty() {
+        return Err(Error::request(format_args!("{SELECT} and {COLUMNS} both choose the columns; give one")));
+    }
+    let (passed, pruning) =
+        spec.map_or((snapshot.projection().to_vec(), Predicate::TRUE), |spec| (spec.columns, spec.pruning));
+    // Without these, a row of changes would say nothing.
+    let tells_change = |column: &&Column| {
+        read.changes && [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP].contains(&column.label().as_str())
+    };
+    let passed = passed.iter().filter(|column| read.select.is_none() || tells_change(column));
+    let mut computation = Computation {
+        table_schema: snapshot.schema().to_json().to_string(),
+        select: read.select.clone(),
+        columns: passed.map(|column| ColumnPath { names: column.names.clone() }).collect(),
+        condition,
+        order_by: read.order_by.clone(),
+        now_micros: read.now_micros,
+        schema: String::new(),
+    };
+    let mut computed = Computed::bind(&computation)?;
+    if read.count {
+        computation = Computation { select: None, order_by: None, ..computation };
+        computed = Computed::bind(&computation)?;
+    }
+    computation.schema = Schema::of_arrow(&computed.schema).to_json().to_string();
+
+    Ok(StepInput { columns: computed.inputs, pruning, computation: Some(computation) })
 }

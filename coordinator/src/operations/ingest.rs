@@ -43,7 +43,11 @@ impl Ingest {
     }
 
     pub fn input(&self, table: &Schema) -> StepInput {
-        StepInput { columns: self.ingestion.data.columns(table), pruning: self.ingestion.data.pruning(table) }
+        StepInput {
+            columns: self.ingestion.data.columns(table),
+            pruning: self.ingestion.data.pruning(table),
+            computation: None,
+        }
     }
 
     pub fn schema(&self) -> &SchemaRef {

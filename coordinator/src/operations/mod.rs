@@ -4,6 +4,7 @@ mod assemble;
 mod binding;
 mod ingest;
 mod operation;
+mod query;
 pub(crate) mod reports;
 mod rollup;
 mod scan;

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use super::assemble::Resources;
 use super::binding::BoundRead;
+use super::query;
 
 pub type Lines = Box<dyn Iterator<Item = String> + Send>;
 
@@ -25,6 +26,14 @@ pub async fn inspect(mut request: InspectRequest, Resources { tables, output, ..
         return catalog(tables.catalog.as_ref()).await;
     }
     let mut read = request.read.take().unwrap_or_default();
+    if read.query.is_some() {
+        return match request.report() {
+            Report::Schema => {
+                Ok(Box::new(query::describe(read, tables).await?.into_iter().map(|split| json!(split).to_string())))
+            }
+            _ => Err(Error::request("a query has no such report; put EXPLAIN before it")),
+        };
+    }
     tables.locate(&mut read).await?;
     // What a catalog vends is only for reading.
     let writable = match request.report() {
@@ -68,7 +77,7 @@ fn produce(request: &InspectRequest, root: Object, read: &Read) -> Result<Lines>
             )));
         }
         Report::Plan => {
-            let plan = BoundRead::open(root, read)?.splits(read, LimitBy::OneSplit)?;
+            let plan = BoundRead::open(root, read)?.splits(read, LimitBy::OneSplit, false)?;
             if read.changes && plan.buckets.is_some() {
                 return Err(Error::request(format_args!(
                     "these changes come from comparing rewritten files, which no one split can do; use {SCAN_CHANGES}"
@@ -108,14 +117,14 @@ async fn catalog(catalog: Option<&Catalog>) -> Result<Lines> {
 }
 
 fn explain(bound: &BoundRead, read: &Read) -> Result<Json> {
-    let (scan, plan) = (&bound.scan, bound.splits(read, LimitBy::Coordinator)?);
+    let (scan, plan) = (&bound.scan, bound.splits(read, LimitBy::Coordinator, false)?);
     let mut columns_read = Vec::new();
     let stored =
         scan.projection.iter().chain(scan.residual.columns()).filter(|column| !scan.table.is_partition(column));
     name_kept(&scan.table.schema.pruned_to(stored), &scan.table.schema, "", &mut columns_read);
     let sql =
         |predicate: &deltasplit_common::predicate::Predicate| (!predicate.is_true()).then(|| predicate.to_string());
-    Ok(json!({
+    let mut explained = json!({
         "table": scan.table.root.to_string(),
         "version": scan.table.version(),
         "since_version": scan.since,
@@ -131,7 +140,12 @@ fn explain(bound: &BoundRead, read: &Read) -> Result<Json> {
         "kept": plan.tally.kept,
         "splits": plan.split_count(),
         "rows_counted_from_log": read.count.then_some(plan.rows_counted),
-    }))
+    });
+    if let Some(computation) = &scan.state.computation {
+        explained["columns"] = scan.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        explained["computed_condition"] = json!(computation.condition);
+    }
+    Ok(explained)
 }
 
 /// Names a struct by itself if all of it is kept, and otherwise by its kept fields.

@@ -40,7 +40,7 @@ impl Rollup {
     }
 }
 
-/// Gives each attempt of the first stage its sink: a share of the coordinator's memory, and names to spill under.
+/// Gives each attempt of a stage its sink: a share of the coordinator's memory, and names to spill under.
 pub fn runs_sinks(buckets: u32, tasks: u32, memory_bytes: u64, scratch: &Scratch) -> impl Fn() -> Aggregate + use<> {
     let prefix = scratch.url_prefix();
     let share = if prefix.is_some() { memory_bytes / 4 } else { memory_bytes };

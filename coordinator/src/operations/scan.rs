@@ -77,7 +77,9 @@ impl Operation for ScanOperation {
         let read = pin.map_or(self.read.clone(), |Pin { version, now_micros, .. }| {
             Arc::new(Read { version: Some(version), timestamp_micros: None, now_micros, ..Read::clone(&self.read) })
         });
-        let split = move |bound: &BoundRead, read: &Read| Ok((bound.splits(read, limit_by)?, bound.ingest.clone()));
+        let split = move |bound: &BoundRead, read: &Read| {
+            Ok((bound.splits(read, limit_by, limit_by == LimitBy::OneSplit)?, bound.ingest.clone()))
+        };
         let (splits, ingest) = if !read.splits.is_empty() {
             (self.given_splits().await?, None)
         } else if let (Some(previewed), None) = (self.latest.clone(), pin) {

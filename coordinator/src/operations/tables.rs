@@ -11,7 +11,7 @@ use deltasplit_storage::{self as storage, Object, Storage};
 
 #[derive(Clone)]
 pub struct Tables {
-    storage: Arc<Storage>,
+    pub(super) storage: Arc<Storage>,
     pub catalog: Option<Catalog>,
     pub log_pool: LogPool,
 }

@@ -34,6 +34,11 @@ impl Dialect for Conditions {
     }
 }
 
+/// The cause of an error for a condition that may well be SQL, but is more than a predicate can express.
+#[derive(Debug, thiserror::Error)]
+#[error("the condition is no plain comparison")]
+pub struct NotPlain;
+
 /// The predicate that `text` means for a table with this schema.
 pub fn bind(text: &str, schema: &Schema, now_micros: i64) -> Result<Predicate> {
     within_limits(text, |text| bind_here(text, schema, now_micros))
@@ -58,7 +63,7 @@ pub fn tokenize(text: &str, unescape: bool) -> Result<Vec<TokenWithSpan>, String
 
 fn parse(text: &str) -> Result<Expr> {
     let invalid = |why: &dyn std::fmt::Display| {
-        Error::request(format_args!("{why}; write a SQL condition such as \"n > 5 AND s = 'x'\""))
+        Error::request(format_args!("{why}; write a SQL condition such as \"n > 5 AND s = 'x'\"")).caused_by(NotPlain)
     };
     let mut tokens = tokenize(text, true).map_err(|why| invalid(&why))?;
     let (mut words, mut depth) = (0, 0usize);
@@ -353,7 +358,10 @@ fn relate(left: &Operand, op: Op, right: &Operand) -> Result<Predicate> {
             "column {a} is of type {} and {b} of type {}, so they cannot be compared",
             a.kind, b.kind
         ))),
-        _ => Err(Error::request("date() and year() of a column can be compared only with a constant")),
+        _ => {
+            Err(Error::request("date() and year() of a column can be compared only with a constant")
+                .caused_by(NotPlain))
+        }
     }
 }
 
@@ -373,7 +381,8 @@ fn text(operand: &Operand) -> Result<Option<String>> {
     match operand {
         Operand::Literal(Literal::Text(text)) => Ok(Some(text.clone())),
         Operand::Literal(Literal::Null) => Ok(None),
-        _ => Err(Error::request("a pattern must be text in single quotes")),
+        Operand::Literal(_) => Err(Error::request("a pattern must be text in single quotes")),
+        _ => Err(Error::request("a pattern must be text in single quotes").caused_by(NotPlain)),
     }
 }
 
@@ -386,7 +395,7 @@ fn like(subject: &Operand, pattern: Option<Pattern>, holds: bool) -> Result<Pred
             "column {column} is of type {}, and patterns match only strings",
             column.kind
         ))),
-        _ => Err(Error::request("a pattern must be matched against a string column")),
+        _ => Err(Error::request("a pattern must be matched against a string column").caused_by(NotPlain)),
     }
 }
 
@@ -399,6 +408,7 @@ fn unsupported(expr: &Expr) -> Error {
         "{} is not supported; compare a column with a constant or another column (docs/filters.md lists what works)",
         quote(expr)
     ))
+    .caused_by(NotPlain)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use deltasplit_storage::Storage;
 
 use crate::committer::Sink;
 use crate::writer::{SinkWriter, WriterContext};
-use crate::{delta, folder, profile, runs, stream};
+use crate::{delta, folder, profile, runs, spool, stream};
 
 /// The writer that a task's message asks for.
 pub fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn SinkWriter>> {
@@ -20,6 +20,7 @@ pub fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn S
         sink::Kind::Delta(sink) => Box::new(delta::writer(sink, context)?),
         sink::Kind::Profile(sink) => Box::new(profile::ProfileWriter::new(sink, &context.schema)),
         sink::Kind::Runs(sink) => Box::new(runs::RunsWriter::new(&sink, context)?),
+        sink::Kind::Spool(sink) => Box::new(spool::SpoolWriter::new(&sink, context)?),
     })
 }
 

@@ -42,6 +42,7 @@ mod outbox;
 mod parts;
 pub mod profile;
 pub mod runs;
+mod spool;
 pub mod stream;
 mod writer;
 

@@ -12,7 +12,7 @@ use deltasplit_common::task::Delivery;
 use deltasplit_common::terms::{MEMORY, SCRATCH};
 use deltasplit_common::{Error, RELEASE, Result};
 use deltasplit_proto::{Aggregate, ByteRange, Chunk, Merge, Segment, SortedRun};
-use deltasplit_storage::{AttemptFiles, Upload, write_error};
+use deltasplit_storage::{AttemptFiles, Object, Storage, Upload, write_error};
 
 use crate::outbox::{Outbox, Pulse};
 use crate::writer::{SinkWriter, WriterContext};
@@ -24,53 +24,76 @@ pub struct RunsWriter {
     table: GroupTable,
     max_table_bytes: u64,
     buckets: u32,
-    /// How many more bytes of runs may travel in the last chunk.
-    inline_room: usize,
-    scratch: Option<AttemptFiles>,
+    store: RunStore,
     pulse: Pulse,
 }
 
 impl RunsWriter {
     pub fn new(sink: &Aggregate, context: WriterContext) -> Result<Self> {
-        let scratch_prefix = Some(&sink.scratch_prefix).filter(|prefix| !prefix.is_empty());
         Ok(Self {
             table: GroupTable::new(&Grouping::of_input(&context.schema)?)?,
             max_table_bytes: context.budget_bytes.min(MAX_TABLE_BYTES),
             buckets: sink.buckets.max(1),
-            inline_room: sink.inline_bytes as usize,
-            scratch: scratch_prefix.map(|prefix| AttemptFiles::open(context.storage, prefix)).transpose()?,
+            store: RunStore::new(sink, context.storage, "the rollup")?,
             pulse: context.pulse,
         })
     }
 
-    /// Empties the table into a run, which stays in memory unless it outgrows the room there.
+    /// Empties the table into a run.
     fn drain(&mut self) -> Result<SortedRun> {
-        let (mut inline, mut spilled) = (Vec::new(), None);
-        let ends = self.table.drain(self.buckets, |piece| {
-            (self.pulse)()?;
-            inline.extend_from_slice(piece);
-            if spilled.is_none() && inline.len() > self.inline_room {
-                let (name, object) = self.scratch.as_mut().ok_or_else(no_scratch)?.new_file()?;
-                spilled = Some((Upload::create(&object).map_err(|error| write_error(&object, error))?, name, object));
-            }
-            if let Some((upload, _, object)) = &mut spilled {
-                upload.write_all(&inline).map_err(|error| write_error(object, error))?;
-                inline.clear();
-            }
-            Ok(())
-        })?;
-        let file = spilled
-            .map(|(upload, name, object)| upload.finish().map(|_| name).map_err(|error| write_error(&object, error)));
-        self.inline_room -= inline.len();
-        let data = inline.into_boxed_slice().into();
-        Ok(SortedRun { data, file: file.transpose()?.unwrap_or_default(), ends, release: RELEASE.to_owned() })
+        let ends = self.table.drain(self.buckets, |piece| (self.pulse)().and_then(|()| self.store.write(piece)))?;
+        self.store.end_run(ends)
     }
 }
 
-fn no_scratch() -> Error {
-    Error::output(format_args!(
-        "the rollup has outgrown {MEMORY}; give the coordinator a {SCRATCH} location that all workers share"
-    ))
+/// Keeps a task's runs in memory while there is room for them in its last chunk, and in scratch files after that.
+pub(crate) struct RunStore {
+    /// What has outgrown the memory, if there is nowhere to spill.
+    subject: &'static str,
+    inline_room: usize,
+    scratch: Option<AttemptFiles>,
+    inline: Vec<u8>,
+    spilled: Option<(Upload, String, Object)>,
+}
+
+impl RunStore {
+    pub fn new(sink: &Aggregate, storage: &Storage, subject: &'static str) -> Result<Self> {
+        let scratch_prefix = Some(&sink.scratch_prefix).filter(|prefix| !prefix.is_empty());
+        let scratch = scratch_prefix.map(|prefix| AttemptFiles::open(storage, prefix)).transpose()?;
+        Ok(Self { subject, inline_room: sink.inline_bytes as usize, scratch, inline: Vec::new(), spilled: None })
+    }
+
+    pub fn write(&mut self, piece: &[u8]) -> Result<()> {
+        self.inline.extend_from_slice(piece);
+        if self.spilled.is_none() && self.inline.len() > self.inline_room {
+            let no_scratch = || {
+                Error::output(format_args!(
+                    "{} has outgrown {MEMORY}; give the coordinator a {SCRATCH} location that all workers share",
+                    self.subject
+                ))
+            };
+            let (name, object) = self.scratch.as_mut().ok_or_else(no_scratch)?.new_file()?;
+            self.spilled = Some((Upload::create(&object).map_err(|error| write_error(&object, error))?, name, object));
+        }
+        if let Some((upload, _, object)) = &mut self.spilled {
+            upload.write_all(&self.inline).map_err(|error| write_error(object, error))?;
+            self.inline.clear();
+        }
+        Ok(())
+    }
+
+    /// `ends` says where each bucket ends in what was written.
+    pub fn end_run(&mut self, ends: Vec<u64>) -> Result<SortedRun> {
+        let file = (self.spilled.take())
+            .map(|(upload, name, object)| upload.finish().map(|_| name).map_err(|error| write_error(&object, error)));
+        self.inline_room -= self.inline.len();
+        let data = std::mem::take(&mut self.inline).into_boxed_slice().into();
+        Ok(SortedRun { data, file: file.transpose()?.unwrap_or_default(), ends, release: RELEASE.to_owned() })
+    }
+
+    pub fn hand_over(&mut self) {
+        self.scratch.iter_mut().for_each(AttemptFiles::hand_over);
+    }
 }
 
 impl SinkWriter for RunsWriter {
@@ -94,7 +117,7 @@ impl SinkWriter for RunsWriter {
     }
 
     fn hand_over(&mut self) {
-        self.scratch.iter_mut().for_each(AttemptFiles::hand_over);
+        self.store.hand_over();
     }
 }
 

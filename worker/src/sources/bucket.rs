@@ -57,6 +57,11 @@ pub fn merge(grouping: &Grouping, stage: Merge, context: &SourceContext) -> Resu
 
 async fn fetch(object: Object, wanted: Range<u64>, turns: Arc<Semaphore>) -> Result<Bytes> {
     let _turn = turns.acquire().await;
+    fetch_block(&object, wanted).await
+}
+
+/// Reads part of a scratch file.
+pub async fn fetch_block(object: &Object, wanted: Range<u64>) -> Result<Bytes> {
     let whole = match object.store.get_range(&object.path, wanted.clone()).await {
         Ok(block) if block.len() as u64 == wanted.end - wanted.start => Ok(block),
         Ok(_) => Err(Error::output("it is cut short")),
@@ -65,7 +70,7 @@ async fn fetch(object: Object, wanted: Range<u64>, turns: Arc<Semaphore>) -> Res
     whole.map_err(|error| error.context(format_args!("cannot read {object}, which all workers must share")))
 }
 
-/// Rows that were made from a bucket's groups. They come in a fixed order, so the cursor simply counts them.
+/// Rows that were merged, sorted or computed. They come in a fixed order, so the cursor simply counts them.
 pub struct BucketSource {
     schema: SchemaRef,
     batches: Box<dyn FnMut() -> Result<Option<RecordBatch>>>,

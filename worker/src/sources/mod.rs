@@ -2,8 +2,11 @@
 
 mod bucket;
 mod changes;
+mod computed;
+mod query;
 mod source;
 mod split;
+mod spool;
 
 use bucket::BucketSource;
 use changes::WeightedChanges;
@@ -16,9 +19,14 @@ pub use source::{Source, SourceContext};
 
 pub fn open_source(kind: Kind, context: &SourceContext) -> Result<Box<dyn Source>> {
     Ok(match kind {
-        Kind::Split(split) => Box::new(split::open(ScanState::of(&split)?, split, context)?),
+        Kind::Split(split) => computed::of_split(split, context)?,
+        Kind::Query(task) => Box::new(query::open(*task, context)?),
+        Kind::Spool(spool) => Box::new(spool::open(spool, context)?),
         Kind::WeightedChanges(split) => Box::new(WeightedChanges::open(split, context)?),
-        Kind::NetChanges(bucket) => Box::new(changes::net_changes(bucket, context)?),
+        Kind::NetChanges(bucket) => {
+            let computed = bucket.state.as_ref().map(computed::bind).transpose()?.flatten();
+            computed::wrap(Box::new(changes::net_changes(bucket, context)?), computed)
+        }
         Kind::Rollup(rollup) => Box::new(rolled_up(rollup, context)?),
     })
 }

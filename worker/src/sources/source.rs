@@ -39,5 +39,7 @@ pub struct SourceContext<'a> {
     pub cursor: Cursor,
     /// What the source may hold in memory.
     pub budget_bytes: u64,
+    /// How many tasks the worker runs at once.
+    pub slots: u32,
     pub pulse: Pulse,
 }

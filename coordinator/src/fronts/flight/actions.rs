@@ -15,6 +15,8 @@ pub const ALL: &[(&str, &str)] = &[
     ("submit", "Starts a job that writes a folder or a Delta table"),
     ("job", "Gives a job's status"),
     ("cancel", "Stops a job"),
+    (super::prepared::CREATE, "Prepares a statement of Flight SQL"),
+    (super::prepared::CLOSE, "Does nothing, since no statement is kept here"),
 ];
 
 /// The members that `submit` has beside a command's.

@@ -23,7 +23,11 @@ pub struct Command {
     pub timestamp: Option<String>,
     pub shard: Option<String>,
     pub limit: Option<u64>,
-    /// These two are left out unless they are set, since the first release refuses members that it does not know.
+    /// These four are left out unless they are set, since the first release refuses members that it does not know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub select: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sample: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,6 +84,8 @@ impl Command {
         Ok(Self {
             table: if read.table_name.is_empty() { &read.table } else { &read.table_name }.clone(),
             columns: read.columns.clone(),
+            select: read.select.clone(),
+            order_by: read.order_by.clone(),
             condition: read.where_sql.clone(),
             filter: read
                 .filter_json
@@ -114,6 +120,8 @@ impl Command {
             table,
             table_name,
             columns: self.columns.clone(),
+            select: self.select.clone(),
+            order_by: self.order_by.clone(),
             where_sql: self.condition.clone(),
             filter_json: self
                 .filter

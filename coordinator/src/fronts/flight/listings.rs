@@ -7,7 +7,10 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow_flight::error::FlightError;
 use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder};
-use arrow_flight::sql::{Command as Listing, CommandGetTables, SqlInfo};
+use arrow_flight::sql::{
+    Command as Listing, CommandGetTables, SqlInfo, SqlNullOrdering, SqlSupportedCaseSensitivity,
+    SqlSupportedTransaction,
+};
 use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
 use deltasplit_common::{Error, FailAs, FailureKind, RELEASE, Result};
@@ -113,7 +116,7 @@ fn build(listing: Listing, tables: Vec<(Parts, SchemaRef)>) -> Result<RecordBatc
             let name = other.type_url().rsplit('.').next().unwrap_or_default();
             return Err(Error::new(
                 FailureKind::Unimplemented,
-                format_args!("deltasplit does not answer {name}; it runs plain statements and lists tables"),
+                format_args!("deltasplit does not answer {name}; it runs queries and lists tables"),
             ));
         }
     };
@@ -128,5 +131,47 @@ fn server() -> Result<SqlInfoData, FlightError> {
     info.append(SqlInfo::FlightSqlServerReadOnly, true);
     info.append(SqlInfo::FlightSqlServerSql, true);
     info.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
+    // JDBC's driver fails on a question about the database that has no answer here.
+    info.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
+    info.append(SqlInfo::SqlDefaultTransactionIsolation, 0);
+    info.append(SqlInfo::SqlIdentifierCase, SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32);
+    info.append(
+        SqlInfo::SqlQuotedIdentifierCase,
+        SqlSupportedCaseSensitivity::SqlCaseSensitivityCaseInsensitive as i32,
+    );
+    info.append(SqlInfo::SqlNullOrdering, SqlNullOrdering::SqlNullsSortedLow as i32);
+    info.append(SqlInfo::SqlSearchStringEscape, "\\");
+    info.append(SqlInfo::SqlExtraNameCharacters, "");
+    info.append(SqlInfo::SqlCatalogTerm, "catalog");
+    info.append(SqlInfo::SqlSchemaTerm, "database");
+    info.append(SqlInfo::SqlProcedureTerm, "procedure");
+    for list in [
+        SqlInfo::SqlKeywords,
+        SqlInfo::SqlNumericFunctions,
+        SqlInfo::SqlStringFunctions,
+        SqlInfo::SqlSystemFunctions,
+        SqlInfo::SqlDatetimeFunctions,
+    ] {
+        info.append(list, &[] as &[&str]);
+    }
+    for supported in [
+        SqlInfo::SqlCatalogAtStart,
+        SqlInfo::SqlSupportsColumnAliasing,
+        SqlInfo::SqlSupportsTableCorrelationNames,
+        SqlInfo::SqlAllTablesAreSelectable,
+    ] {
+        info.append(supported, true);
+    }
+    for lacking in [
+        SqlInfo::SqlTransactionsSupported,
+        SqlInfo::SqlSavepointsSupported,
+        SqlInfo::SqlBatchUpdatesSupported,
+        SqlInfo::SqlStoredProceduresSupported,
+        SqlInfo::SqlDdlCatalog,
+        SqlInfo::SqlDdlSchema,
+        SqlInfo::SqlDdlTable,
+    ] {
+        info.append(lacking, false);
+    }
     info.build()
 }

@@ -1,37 +1,25 @@
-//! Flight SQL's one statement, as a command. The condition is passed on as text.
+//! Recognizes a statement that is only a scan, and gives its command. The condition is passed on as text.
 
-use deltasplit_common::predicate::binding::{MAX_FILTER_BYTES, too_large};
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::predicate::binding::MAX_FILTER_BYTES;
 use deltasplit_delta::sql_filter::tokenize;
 use sqlparser::tokenizer::Token;
 
 use super::command::Command;
 
-/// Words that can only start more of a query than we run.
+/// Words that can only start more of a query than a scan.
 const OTHER_CLAUSES: [&str; 5] = ["SELECT", "UNION", "INTERSECT", "EXCEPT", "BY"];
 
 /// The tokens that are still to be read.
 struct Rest<'a>(&'a [Token]);
 
-pub fn parse(sql: &str) -> Result<Command> {
+pub fn as_scan(sql: &str) -> Option<Command> {
     if sql.len() > MAX_FILTER_BYTES {
-        return Err(too_large());
+        return None;
     }
     // With escapes left in, the tokens of the condition spell it as it came.
-    let tokens: Vec<_> =
-        tokenize(sql, false).map_err(|why| refusal(&why))?.into_iter().map(|token| token.token).collect();
+    let tokens: Vec<_> = tokenize(sql, false).ok()?.into_iter().map(|token| token.token).collect();
     let mut rest = Rest(&tokens);
-    rest.statement().filter(|_| rest.peek().is_none()).ok_or_else(|| match rest.peek() {
-        Some(token) => refusal(&format!("{} was not expected", names::excerpt(&token.to_string()))),
-        None => refusal("it ends early"),
-    })
-}
-
-fn refusal(why: &str) -> Error {
-    Error::request(format_args!(
-        "the statement cannot be run: {why}. deltasplit runs only SELECT columns FROM table [VERSION AS OF n] \
-         [WHERE condition] [LIMIT n]; for more, put DuckDB or Spark on top of it"
-    ))
+    rest.statement().filter(|_| rest.peek().is_none())
 }
 
 fn is_keyword(token: &Token, keyword: &str) -> bool {
@@ -56,6 +44,7 @@ impl<'a> Rest<'a> {
         self.keyword("FROM")?;
         command.table = match self.text().map(|text| vec![text]).or_else(|| self.name())?.as_slice() {
             [format, path] if format.eq_ignore_ascii_case("delta") && path.contains('/') => path.clone(),
+            [_, path] if path.contains('/') => return None,
             parts => parts.join("."),
         };
         if self.keyword("VERSION").is_some() {
@@ -137,14 +126,14 @@ mod tests {
     #[test]
     fn the_condition_keeps_its_spelling() {
         let condition = " \"a\"\"b\" = 'it''s LIMIT 1' /* note */ AND limit > x'0A' ";
-        let command = parse(&format!("select `x``y`.z, w from delta.`/a b` where{condition}limit 3;")).unwrap();
+        let command = as_scan(&format!("select `x``y`.z, w from delta.`/a b` where{condition}limit 3;")).unwrap();
         assert_eq!(command.condition.as_deref().map(str::to_lowercase), Some(condition.to_lowercase()));
         assert_eq!((command.table.as_str(), command.limit), ("/a b", Some(3)));
         assert_eq!(command.columns, ["`x``y`.`z`", "`w`"]);
     }
 
     #[test]
-    fn anything_more_is_refused() {
+    fn anything_more_is_no_scan() {
         for ending in [
             "a, * FROM t",
             "a, *b FROM t",
@@ -153,10 +142,7 @@ mod tests {
             "* FROM t WHERE a IN (SELECT 1)",
             "*",
         ] {
-            assert!(
-                parse(&format!("SELECT {ending}")).is_err_and(|error| error.to_string().contains("DuckDB")),
-                "{ending}"
-            );
+            assert!(as_scan(&format!("SELECT {ending}")).is_none(), "{ending}");
         }
     }
 }

@@ -107,7 +107,8 @@ fn merge_until_readable(batches: &mut Vec<Extent>, scan: &Scan, read: &Read, bin
     let is_too_early = |Extent { end, .. }: &Extent| {
         let at_end =
             Read { version: Some(end.version as u64), timestamp_micros: None, continuation: None, ..read.clone() };
-        let names_columns = !read.columns.is_empty() || read.where_sql.is_some() || read.filter_json.is_some();
+        let names_columns = !read.columns.is_empty()
+            || [&read.select, &read.order_by, &read.where_sql, &read.filter_json].iter().any(|text| text.is_some());
         names_columns
             && end.version < scan.table.version() as i64
             && bind(&at_end).is_err_and(|error| error.kind == FailureKind::Request)

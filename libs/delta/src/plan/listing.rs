@@ -132,12 +132,12 @@ fn additions(version: u64, net: NetChanges, read: &Read, scan: &Scan) -> Result<
             ),
         ),
     };
-    let exactly = if scan.has_steps {
+    let exactly = if read.spec_json.is_some() {
         "ingest the whole table again".to_owned()
     } else {
         format!("use {CHANGES} to read what changed")
     };
-    let verb = if scan.has_steps { "use " } else { "" };
+    let verb = if read.spec_json.is_some() { "use " } else { "" };
     Err(Error::table(format_args!(
         "version {version} of {} {what} rows, which added rows cannot express; {exactly}, or {verb}{passing_over}",
         scan.table.root

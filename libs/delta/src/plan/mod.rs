@@ -5,7 +5,7 @@
 
 pub mod batches;
 mod listing;
-mod pack;
+pub mod pack;
 mod partitions;
 mod scan;
 pub mod select;

@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::Predicate;
 use deltasplit_common::schema::{Column, Field, Schema};
-use deltasplit_common::split::{ScanState, format_version};
+use deltasplit_common::split::{format_version, result_schema};
 use deltasplit_common::terms::{
     COLUMNS, DESCRIBE, RESET_STATE, SHARD, SINCE_VERSION, SPLIT_FILES, SPLIT_SIZE, TIMESTAMP, VERSION,
 };
@@ -43,6 +43,8 @@ pub struct StepInput {
     pub columns: Vec<Column>,
     /// Passes at least the rows that the steps keep.
     pub pruning: Predicate,
+    /// What is first made of those columns.
+    pub computation: Option<proto::Computation>,
 }
 
 /// A snapshot that has been opened for a read, and whose schema filters and steps can now be bound to.
@@ -70,7 +72,11 @@ impl<'a> ScanBuilder<'a> {
     /// Blocks.
     pub fn open(root: Object, read: &'a Read) -> Result<Self> {
         check_options(read)?;
-        let mut table = open_table(root, read)?;
+        Self::of(open_table(root, read)?, read)
+    }
+
+    /// For a table that is open at the read's version.
+    pub fn of(mut table: Table, read: &'a Read) -> Result<Self> {
         table.check_readable()?;
         let since = since(&table, read)?;
         let own_columns = table.schema.fields.len();
@@ -91,11 +97,36 @@ impl<'a> ScanBuilder<'a> {
         &self.table.schema
     }
 
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The columns that the read asks for.
+    pub fn projection(&self) -> &[Column] {
+        &self.projection
+    }
+
     /// The scan gives the rows that pass `predicate`.
     pub fn build(self, predicate: Predicate, steps: Option<StepInput>) -> Result<Scan> {
-        let (Self { read, table, since, own_columns, projection }, has_steps) = (self, steps.is_some());
-        let (projection, step_pruning) =
-            steps.map_or((projection, Predicate::TRUE), |steps| (steps.columns, steps.pruning));
+        let Some(StepInput { columns, pruning, computation }) = steps else {
+            return self.finish(predicate, None, None);
+        };
+        self.with_projection(columns).finish(predicate, Some(pruning), computation)
+    }
+
+    /// Reads these in place of the request's columns.
+    pub fn with_projection(self, projection: Vec<Column>) -> Self {
+        Self { projection, ..self }
+    }
+
+    fn finish(
+        self,
+        predicate: Predicate,
+        step_pruning: Option<Predicate>,
+        computation: Option<proto::Computation>,
+    ) -> Result<Scan> {
+        let (Self { read, table, since, own_columns, projection }, has_steps) = (self, step_pruning.is_some());
+        let step_pruning = step_pruning.unwrap_or(Predicate::TRUE);
         let needs_rows = |part: &&Predicate| part.columns().iter().any(|column| !table.is_partition(column));
         let residual = Predicate::and(predicate.conjuncts().iter().filter(needs_rows).cloned());
 
@@ -120,10 +151,11 @@ impl<'a> ScanBuilder<'a> {
             limit: None,
             table_name: read.table_name.clone(),
             sample: read.sample,
+            computation: computation.map(Box::new),
         };
         state.format_version = format_version(&state);
         let partition_keys = partitions.iter().map(|field| field.physical_name(table.mapping).to_owned()).collect();
-        let schema = ScanState::new(&state)?.output_schema();
+        let schema = result_schema(&state)?;
         Ok(Scan {
             table,
             since,

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::digest::Digest;
-use deltasplit_common::split::ScanState;
-use deltasplit_common::terms::{LIMIT, PLAN, VERSION};
+use deltasplit_common::split::result_schema;
+use deltasplit_common::terms::{LIMIT, ORDER_BY, PLAN, SQL, VERSION};
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{self as proto, DeltaSplit, PlanId, Read, ScanFile};
 
@@ -53,10 +53,16 @@ pub enum LimitBy {
 #[derive(Clone, Copy, Default)]
 pub struct Packing {
     pub limit_by: LimitBy,
+    /// Whether each task writes files of its own, so that there is no order among all the rows.
+    pub writes_files: bool,
     /// Whether the rows of every split go into a rollup.
     pub is_rollup: bool,
     /// The most bytes and files in a split, unless the read says. With a hint, no file is cut.
     pub hint: Option<(u64, u64)>,
+}
+
+fn is_sorted(state: &proto::ScanState) -> bool {
+    state.computation.as_ref().is_some_and(|computation| computation.order_by.is_some())
 }
 
 /// The first `feed_splits` splits read their change type from their files, and not as a partition value.
@@ -70,7 +76,7 @@ fn states_by_first_split(state: proto::ScanState, feed_splits: usize) -> Vec<(us
 }
 
 impl SplitPlan {
-    pub fn new(scan: &Scan, read: &Read, Packing { limit_by, is_rollup, hint }: Packing) -> Result<Self> {
+    pub fn new(scan: &Scan, read: &Read, Packing { limit_by, writes_files, is_rollup, hint }: Packing) -> Result<Self> {
         let (selected, tally) = select::select(scan, read, false)?;
         let (mut by_route, mut rows_counted) = (<[Vec<ScanFile>; 3]>::default(), 0u64);
         for selected in selected {
@@ -93,6 +99,8 @@ impl SplitPlan {
         if one_writer && !is_rollup {
             state.limit = limit;
         }
+        // Each split is sorted by itself, which is enough only for files that are written side by side.
+        let is_one_order = is_sorted(&state) && (limit.is_some() || !writes_files);
         let (hinted_bytes, hinted_files) = hint.unzip();
         let limits = pack::Limits {
             split_bytes: read.split_size_bytes.or(hinted_bytes),
@@ -103,6 +111,7 @@ impl SplitPlan {
         for (route, mut own) in by_route.into_iter().enumerate() {
             let packed = match state.limit {
                 Some(_) if route == Route::Direct as usize => std::iter::once(0..own.len()).collect(),
+                _ if is_one_order => Vec::from_iter(Some(0..own.len()).filter(|all| !all.is_empty())),
                 _ => pack::pack(&mut own, limits)?,
             };
             splits.extend(
@@ -112,6 +121,11 @@ impl SplitPlan {
             ends[route] = splits.len();
         }
         let [feed, direct, all] = [Route::Feed, Route::Direct, Route::Cancelling].map(|route| ends[route as usize]);
+        if is_sorted(&state) && (direct < all || (is_one_order && all > 1)) {
+            return Err(Error::request(format_args!(
+                "{ORDER_BY} cannot sort these changes, which come from several kinds of files; sort table_changes(...) in {SQL}, or the output"
+            )));
+        }
         let direct = if is_rollup { 0 } else { direct };
         let buckets =
             if one_writer { 1 } else { ((all - direct) as u32).div_ceil(SPLITS_PER_BUCKET).clamp(1, MAX_BUCKETS) };
@@ -137,12 +151,13 @@ impl SplitPlan {
             )));
         }
         if read.count {
-            states.iter_mut().for_each(|(_, state)| state.projection.clear());
+            let plain = states.iter_mut().filter(|(_, state)| state.computation.is_none());
+            plain.for_each(|(_, state)| state.projection.clear());
         }
         states.iter().try_for_each(|(_, state)| deltasplit_storage::parse_folder_url(&state.table_root).map(drop))?;
-        let output_schema = ScanState::new(&states[0].1)?.output_schema();
+        let output_schema = result_schema(&states[0].1)?;
         for (split, state) in &states[1..] {
-            if ScanState::new(state)?.output_schema() != output_schema {
+            if result_schema(state)? != output_schema {
                 let number = split + 1;
                 return Err(Error::request(format_args!(
                     "split {number} has other columns than the first; read it separately"
@@ -198,7 +213,11 @@ impl SplitPlan {
 
     /// Whether every live row of its files is one of its rows.
     pub fn is_unfiltered(&self) -> bool {
-        self.states.iter().all(|(_, state)| state.residual.is_empty() && state.sample.is_none())
+        self.states.iter().all(|(_, state)| {
+            state.residual.is_empty()
+                && state.sample.is_none()
+                && state.computation.as_ref().is_none_or(|computation| computation.condition.is_none())
+        })
     }
 
     pub fn split_count(&self) -> u32 {

@@ -41,7 +41,9 @@ pub use listing::Detail;
 pub use per_partition::PerPartition;
 use properties::{COLUMN_MAPPING, Properties};
 use serde_json::Value as Json;
+pub use summary::ASSUMED_ROW_BYTES;
 
+#[derive(Clone)]
 pub struct Table {
     pub root: Object,
     pub schema: Schema,

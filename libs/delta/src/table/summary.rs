@@ -5,12 +5,16 @@ use std::ops::ControlFlow;
 use deltasplit_common::schema::{Field, Type};
 use deltasplit_common::value::Value;
 use deltasplit_common::{Result, text};
+use deltasplit_proto::{Bounds, Estimates};
 use serde_json::{Value as Json, json};
 
 use super::properties::{FILE_RETENTION, LOG_CLEANUP, LOG_RETENTION, TRANSACTION_RETENTION};
 use super::statistics::Statistics;
 use super::unsafe_paths::UnsafePaths;
 use super::{Detail, LoggedFile, Table, diagnose, features};
+
+/// For files whose rows nobody has counted.
+pub const ASSUMED_ROW_BYTES: u64 = 32;
 
 /// A leaf column's statistics so far.
 struct Totals<'a> {
@@ -65,7 +69,23 @@ impl Table {
         }))
     }
 
-    fn totals(&self, unsafe_paths: &mut UnsafePaths) -> Result<Json> {
+    /// What a query's planner guesses the sizes of joins by.
+    pub fn estimates(&self) -> Result<Estimates> {
+        let (_, bytes, rows, columns) = self.add_up(&mut UnsafePaths::default())?;
+        let bounds = |column: Totals| match column.bounds {
+            [Some((Value::Int(min), _)), Some((Value::Int(max), _))] => {
+                Some((column.name, Bounds { min: min as f64, max: max as f64 }))
+            }
+            _ => None,
+        };
+        Ok(Estimates {
+            rows: rows.unwrap_or(bytes / ASSUMED_ROW_BYTES),
+            bounds: columns.into_iter().filter_map(bounds).collect(),
+        })
+    }
+
+    /// The live files, their bytes, their rows if every one counts them, and each leaf column's totals.
+    fn add_up(&self, unsafe_paths: &mut UnsafePaths) -> Result<(u64, u64, Option<u64>, Vec<Totals<'_>>)> {
         let mut columns = Vec::new();
         for (index, field) in self.schema.fields.iter().enumerate() {
             self.add_leaves(field, "", &[], self.partition_fields.contains(&index), &mut columns);
@@ -83,6 +103,11 @@ impl Table {
             columns.iter_mut().for_each(|column| column.add(&file, &statistics, live));
             Ok(ControlFlow::Continue(()))
         })?;
+        Ok((files, bytes, rows, columns))
+    }
+
+    fn totals(&self, unsafe_paths: &mut UnsafePaths) -> Result<Json> {
+        let (files, bytes, rows, columns) = self.add_up(unsafe_paths)?;
         let column = |column: &Totals| {
             let [min, max] =
                 [0, 1].map(|side| column.bounds[side].as_ref().filter(|_| column.bounded[side]).map(|(_, text)| text));

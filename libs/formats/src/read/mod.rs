@@ -10,6 +10,7 @@ mod column;
 mod convert;
 mod copy;
 mod deleted;
+mod fields;
 mod file;
 mod filter;
 mod flat;
@@ -25,6 +26,7 @@ mod window;
 
 pub use copy::ColumnChunks;
 pub use deleted::DeletedRows;
+pub use fields::fields_of;
 pub use file::OpenFile;
 pub use filter::filter_and_project;
 pub use scan::{CopyTarget, Scan};

@@ -8,7 +8,7 @@ use std::fmt;
 
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::schema::views;
-use deltasplit_common::split::ScanState;
+use deltasplit_common::split::result_schema;
 use deltasplit_common::{Error, Result, names};
 use deltasplit_proto::{Cursor, DeltaSplit};
 pub use fetch::{Fetcher, location_of, url_of};
@@ -56,7 +56,7 @@ impl fmt::Display for TicketCursor {
 
 /// The schema that a plan announces and each of its tickets gives.
 pub fn schema_of(split: &DeltaSplit, views: bool) -> Result<SchemaRef> {
-    let schema = ScanState::of(split)?.output_schema();
+    let schema = result_schema(split.state.as_ref().ok_or_else(|| Error::request("the split has no state"))?)?;
     Ok(if views { schema } else { views::plain_schema(&schema) })
 }
 

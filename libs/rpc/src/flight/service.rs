@@ -1,5 +1,7 @@
 //! Flight's gRPC front. A server implements the calls that it answers, and the others are refused.
 
+use arrow::array::RecordBatch;
+use arrow_flight::decode::FlightRecordBatchStream;
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse,
@@ -20,8 +22,8 @@ pub trait FlightApi: Send + Sync + 'static {
     /// The name and description of each action that the server offers.
     const ACTIONS: &[(&str, &str)] = &[];
 
-    /// How errors are to name options for whoever sent `descriptor`, which is `None` for an action.
-    fn wording(_descriptor: Option<&FlightDescriptor>) -> fn(Term) -> Option<String> {
+    /// How errors are to name options for whoever sent `request`, which is a command or an action's body.
+    fn wording(_request: &Bytes) -> fn(Term) -> Option<String> {
         |_| None
     }
 
@@ -35,6 +37,11 @@ pub trait FlightApi: Send + Sync + 'static {
     /// Runs an action. It is called only for those in `ACTIONS`.
     async fn act(&self, _action: Action) -> Result<Bytes> {
         Err(not_a_coordinator())
+    }
+
+    /// Binds a prepared statement's parameters. Gives nothing if `descriptor` names no such statement.
+    async fn bind(&self, _descriptor: &FlightDescriptor, _values: &mut Replies<RecordBatch>) -> Result<Option<Bytes>> {
+        Ok(None)
     }
 }
 
@@ -50,7 +57,7 @@ pub fn flight_service<T: FlightApi>(api: T) -> FlightServiceServer<Front<T>> {
 
 impl<T: FlightApi> Front<T> {
     async fn plan(&self, descriptor: &FlightDescriptor, endpoints: bool) -> Result<FlightInfo, Status> {
-        self.0.plan(descriptor, endpoints).await.map_err(|error| error.into_status(T::wording(Some(descriptor))))
+        self.0.plan(descriptor, endpoints).await.map_err(|error| error.into_status(T::wording(&descriptor.cmd)))
     }
 }
 
@@ -58,7 +65,7 @@ type Reply<T> = Result<Response<T>, Status>;
 type Outgoing<T> = BoxStream<'static, Result<T, Status>>;
 
 fn read_only<T>() -> Reply<T> {
-    Err(Status::unimplemented("deltasplit takes no rows, parameters or updates over Flight"))
+    Err(Status::unimplemented("deltasplit takes no rows or updates over Flight"))
 }
 
 #[tonic::async_trait]
@@ -94,12 +101,12 @@ impl<T: FlightApi> FlightService for Front<T> {
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let action = request.into_inner();
         if T::ACTIONS.iter().all(|(name, _)| *name != action.r#type) {
-            // Flight SQL's drivers take this status to mean that there are no prepared statements.
+            // Flight SQL's drivers take this status to mean that there are no transactions or sessions.
             let name = names::excerpt(&action.r#type);
             return Err(Status::unimplemented(format!("there is no action \"{name}\"; ListActions gives them")));
         }
-        let result =
-            arrow_flight::Result::new(self.0.act(action).await.map_err(|error| error.into_status(T::wording(None)))?);
+        let wording = T::wording(&action.body);
+        let result = arrow_flight::Result::new(self.0.act(action).await.map_err(|error| error.into_status(wording))?);
         Ok(Response::new(stream::iter([Ok(result)]).boxed()))
     }
 
@@ -121,8 +128,25 @@ impl<T: FlightApi> FlightService for Front<T> {
         ))))
     }
 
-    async fn do_put(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        read_only()
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
+        let mut messages = request.into_inner();
+        let first = messages.message().await?.unwrap_or_default();
+        let descriptor = first.flight_descriptor.clone().unwrap_or_default();
+        // Some clients send the descriptor in a message of its own.
+        let messages = stream::iter([Ok(first)])
+            .chain(messages)
+            .try_filter(|message| std::future::ready(!message.data_header.is_empty()));
+        let mut values =
+            FlightRecordBatchStream::new_from_flight_data(messages.map_err(Into::into)).map_err(Error::request).boxed();
+        match self
+            .0
+            .bind(&descriptor, &mut values)
+            .await
+            .map_err(|error| error.into_status(T::wording(&descriptor.cmd)))?
+        {
+            Some(app_metadata) => Ok(Response::new(stream::iter([Ok(PutResult { app_metadata })]).boxed())),
+            None => read_only(),
+        }
     }
 
     async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Reply<Self::DoExchangeStream> {

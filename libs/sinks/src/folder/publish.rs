@@ -50,7 +50,7 @@ impl OwnedFolder {
             id: run.id.clone(),
             job_ids: run.job_ids.clone(),
             fingerprint: run.fingerprint.clone(),
-            table: storage::display(&storage::parse_folder_url(&planned.table_root)?),
+            table: storage::parse_folder_url(&planned.table_root).map(|url| storage::display(&url)).unwrap_or_default(),
             table_id: run.plan.table_id.clone(),
             version: run.plan.version,
             batch_range_hash: output.batch.as_ref().map(|batch| batch.range_hash),

@@ -1,0 +1,1 @@
+"""TPC-H's queries, for speed and for their answers."""

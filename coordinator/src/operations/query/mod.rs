@@ -1,0 +1,9 @@
+//! The operation that answers a statement in SQL.
+
+mod catalog;
+mod files;
+mod operation;
+mod reports;
+mod stages;
+
+pub use operation::{QueryOperation, describe};

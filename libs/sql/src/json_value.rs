@@ -1,0 +1,55 @@
+//! Reads JSON as values of a given type, as Spark's `from_json` and its JSON files do.
+
+use base64::Engine;
+
+use crate::calendar::MICROS_PER_SECOND;
+use crate::cast::convert;
+use crate::json::Json;
+use crate::types::Kind;
+use crate::value::Value;
+use crate::variant;
+
+/// Text that does not fit gives null, or for a struct one whose fields are null.
+pub fn of_text(text: &str, kind: &Kind) -> Value<'static> {
+    let read = Json::parse(text).and_then(|json| match (&json, kind) {
+        (Json::Object(_), Kind::Array(element)) if matches!(**element, Kind::Struct(_)) => {
+            of_json(&Json::Array(vec![json]), kind)
+        }
+        _ => of_json(&json, kind),
+    });
+    match (read, kind) {
+        (None | Some(Value::Null), Kind::Struct(_)) if !text.trim().is_empty() => Value::List(Vec::new()),
+        (read, _) => read.unwrap_or_default(),
+    }
+}
+
+/// Nothing if it does not fit. A struct's field that does not is null.
+pub fn of_json(json: &Json, kind: &Kind) -> Option<Value<'static>> {
+    let cast = |text: &str| convert(&text.into(), &Kind::String, kind, false).ok().map(Value::into_owned);
+    match (json, kind) {
+        (_, Kind::Variant) => variant::of_json(json).ok(),
+        (Json::Null, _) => Some(Value::Null),
+        (_, Kind::String) => Some(json.unquoted().into()),
+        (Json::Boolean(value), Kind::Boolean) => Some((*value).into()),
+        (Json::Number(number), Kind::Timestamp) => {
+            number.parse::<i64>().ok()?.checked_mul(MICROS_PER_SECOND).map(Value::from)
+        }
+        (Json::Number(number), _) if kind.is_numeric() => cast(number),
+        (Json::Text(text), Kind::Float | Kind::Double) => cast(text).filter(|value| !value.float().is_finite()),
+        (Json::Text(text), Kind::Binary) => {
+            base64::engine::general_purpose::STANDARD.decode(text).ok().map(Value::from)
+        }
+        (Json::Text(text), Kind::Decimal(..) | Kind::Date | Kind::Timestamp | Kind::TimestampNtz) => cast(text),
+        (Json::Array(items), Kind::Array(element)) => {
+            items.iter().map(|item| of_json(item, element)).collect::<Option<_>>().map(Value::List)
+        }
+        (Json::Object(members), Kind::Map(key, kind)) if **key == Kind::String => {
+            let entry = |(key, member): &(String, Json)| Some(Value::entry(key.clone().into(), of_json(member, kind)?));
+            members.iter().map(entry).collect::<Option<_>>().map(Value::List)
+        }
+        (Json::Object(members), Kind::Struct(fields)) => Some(Value::list(fields.iter().map(|(name, kind)| {
+            members.iter().rfind(|(key, _)| key == name).and_then(|(_, member)| of_json(member, kind))
+        }))),
+        _ => None,
+    }
+}

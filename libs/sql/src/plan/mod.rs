@@ -1,0 +1,18 @@
+//! From a bound query to stages, and from a stage to rows.
+//!
+//! No plan is sent anywhere. The coordinator and each worker make the same one from the same text and estimates.
+
+mod estimates;
+mod execution;
+mod join_order;
+mod leaves;
+mod physical;
+mod query;
+mod stages;
+
+pub use execution::{Execution, Prepared};
+pub(crate) use leaves::plan as leaf_plan;
+pub use leaves::{Batches, Input, Inputs, Leaf};
+pub(crate) use query::result_columns;
+pub use query::{Catalog, Planned, QueryPlan};
+pub use stages::TableScan;

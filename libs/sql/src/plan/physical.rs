@@ -1,0 +1,90 @@
+//! DataFusion's settings, and its physical plan for a stage.
+
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::config::SessionConfig;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use deltasplit_common::Result;
+
+use super::leaves::halves;
+use crate::errors::Ours;
+use crate::syntax::with_deep_stack;
+
+/// Each sort sets this aside for merging its spilled runs, and a plan may have dozens of sorts.
+const MERGE_RESERVE_BYTES: usize = 1 << 20;
+
+/// Joins that sort their inputs are slower than those that hash one, but they can spill.
+pub fn settings(threads: usize, sorts_joins: bool) -> SessionConfig {
+    let mut config = SessionConfig::new().with_target_partitions(threads).with_create_default_catalog_and_schema(false);
+    let options = config.options_mut();
+    options.execution.skip_physical_aggregate_schema_check = true;
+    options.execution.sort_spill_reservation_bytes = MERGE_RESERVE_BYTES;
+    options.optimizer.prefer_hash_join = !sorts_joins;
+    // Otherwise all threads probe one hash table, and the larger side is not moved between them.
+    options.optimizer.repartition_joins = sorts_joins;
+    options.optimizer.join_reordering = false;
+    options.optimizer.enable_round_robin_repartition = false;
+    // These keep what one task has seen in the plan, which another task may share.
+    options.optimizer.enable_dynamic_filter_pushdown = false;
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_dynamic_filter_pushdown = false;
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    options.optimizer.enable_leaf_expression_pushdown = false;
+    config
+}
+
+/// Drops the half of an aggregate that merges. It comes before the other rules, which would make one of the two.
+#[derive(Debug)]
+struct FirstHalf;
+
+impl PhysicalOptimizerRule for FirstHalf {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        Ok(halves(&plan)?.1.clone())
+    }
+
+    fn name(&self) -> &str {
+        "first half"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
+}
+
+/// It has one partition. If it `is_partial`, `plan` is an aggregate, whose last half is left out.
+pub fn lower(
+    plan: &LogicalPlan,
+    is_partial: bool,
+    config: &SessionConfig,
+    runtime: &Arc<RuntimeEnv>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    with_deep_stack(|| {
+        let first_half = is_partial.then(|| Arc::new(FirstHalf) as _);
+        let rules = first_half.into_iter().chain(PhysicalOptimizer::new().rules).collect();
+        let session = SessionStateBuilder::new()
+            .with_config(config.clone())
+            .with_runtime_env(runtime.clone())
+            .with_physical_optimizer_rules(rules)
+            .build();
+        let plan = futures::executor::block_on(DefaultPhysicalPlanner::default().create_physical_plan(plan, &session))
+            .ours()?;
+        Ok(if plan.output_partitioning().partition_count() > 1 {
+            Arc::new(CoalescePartitionsExec::new(plan))
+        } else {
+            plan
+        })
+    })
+}

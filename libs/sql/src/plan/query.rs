@@ -1,0 +1,215 @@
+//! Plans a statement: binds it, optimizes it, and cuts it into stages.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{FetchType, LogicalPlan, LogicalPlanBuilder, SkipType};
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
+use deltasplit_common::Result;
+use deltasplit_common::digest::Digest;
+use deltasplit_proto::{Estimates, QueryRequest, QueryTable};
+
+use super::join_order::reorder;
+use super::physical;
+use super::stages::{Cutter, Stage, TableScan, is_repeatable};
+use crate::bind::{Binder, Named, Relation, Scope};
+use crate::errors::{Ours, external};
+use crate::logic::short_circuit;
+use crate::syntax::{self, Quoting, Statement, with_deep_stack};
+use crate::tables::TableRequest;
+use crate::typed::Typed;
+use crate::types::Kind;
+
+/// What planning asks about tables. Both calls may block.
+pub trait Catalog: Send {
+    /// It is asked once for each different request, in the order of the text, which numbers the tables.
+    fn table(&mut self, request: &TableRequest) -> Result<QueryTable>;
+
+    /// For each of those tables. It is asked only if there is a join.
+    fn estimates(&mut self) -> Result<Vec<Estimates>>;
+}
+
+pub struct QueryPlan {
+    /// That of the result.
+    pub schema: SchemaRef,
+    pub scans: Vec<TableScan>,
+    /// In the order in which they must run. The last gives the result.
+    pub stages: Vec<Stage>,
+    /// Whether a task that is repeated gives the same rows in the same order, so that they need not be spooled.
+    pub is_row_wise: bool,
+    /// For the coordinator to keep a stream to.
+    pub limit: Option<u64>,
+    /// The parameters that were given without types, in the order of the text.
+    pub open_parameters: SchemaRef,
+}
+
+pub enum Planned {
+    Query(QueryPlan),
+    /// The plan is to be shown, and not run.
+    Explain(QueryPlan),
+}
+
+impl Planned {
+    /// Blocks. The same request and answers give the same plan.
+    pub fn new(request: &QueryRequest, catalog: &mut dyn Catalog) -> Result<Self> {
+        let query = request.query.clone().unwrap_or_default();
+        with_deep_stack(|| {
+            let quoting = if query.has_standard_quoting { Quoting::Standard } else { Quoting::Spark };
+            let (statement, mut find_table) =
+                (syntax::parse(&query.text, quoting, syntax::statement)?, |table: &TableRequest| catalog.table(table));
+            let mut binder = Binder::new(&query.text, &query.parameters, request.now_micros, &mut find_table);
+            let Relation { plan, columns } = match &statement {
+                Statement::Query(query) | Statement::Explain(query) => binder.query(query, &Scope::default())?,
+                Statement::Report(report) => binder.scan(TableRequest::Report(report.clone()))?,
+            };
+            let (columns, schema) = result_columns(columns)?;
+            let plan = binder.project(plan, columns)?.plan;
+            let open = if query.parameters.values().any(|given| given.sql_type.is_empty()) {
+                syntax::parameters_in(&query.text, quoting)?
+            } else {
+                Vec::new()
+            };
+            let field = |name: &String| binder.parameter_kinds.get(name).unwrap_or(&Kind::String).field(name);
+            let open_parameters = Arc::new(Schema::new(Vec::from_iter(open.iter().map(field))));
+            let is_explained = matches!(statement, Statement::Explain(_));
+            let request = QueryRequest { limit: request.limit.filter(|_| !is_explained), ..request.clone() };
+            let plan = QueryPlan { open_parameters, ..QueryPlan::new(plan, schema, &request, catalog)? };
+            Ok(if is_explained { Self::Explain(plan) } else { Self::Query(plan) })
+        })
+    }
+}
+
+/// No format that we write has intervals, so they become text. A name that repeats gets a number, so that JSON keeps both.
+pub fn result_columns(columns: Vec<Named>) -> Result<(Vec<Named>, SchemaRef)> {
+    fn without_intervals(kind: &Kind) -> Kind {
+        match kind {
+            Kind::Interval(..) => Kind::String,
+            Kind::Array(element) => Kind::array(without_intervals(element)),
+            Kind::Map(key, value) => Kind::map(without_intervals(key), without_intervals(value)),
+            Kind::Struct(fields) => {
+                Kind::Struct(fields.iter().map(|(name, kind)| (name.clone(), without_intervals(kind))).collect())
+            }
+            other => other.clone(),
+        }
+    }
+    let given: HashSet<_> = columns.iter().map(|column| column.name.to_lowercase()).collect();
+    let (mut taken, mut results) = (HashSet::new(), Vec::new());
+    for Named { name, value, .. } in columns {
+        let numbered =
+            (1..).map(|number| format!("{name}_{number}")).filter(|numbered| !given.contains(&numbered.to_lowercase()));
+        let name = std::iter::once(name.clone())
+            .chain(numbered)
+            .find(|name| taken.insert(name.to_lowercase()))
+            .unwrap_or_default();
+        let kind = without_intervals(&value.kind);
+        results.push(Named::new(name, Typed::cast(value, &kind)?));
+    }
+    let schema = Schema::new(Vec::from_iter(results.iter().map(|column| column.value.kind.field(&column.name))));
+    Ok((results, Arc::new(schema)))
+}
+
+impl QueryPlan {
+    fn new(plan: LogicalPlan, schema: SchemaRef, request: &QueryRequest, catalog: &mut dyn Catalog) -> Result<Self> {
+        let limit = request.limit.map(|rows| rows.min(i64::MAX as u64 / 4) as usize);
+        let plan = if limit.is_some() {
+            LogicalPlanBuilder::from(plan).limit(0, limit).and_then(LogicalPlanBuilder::build).ours()?
+        } else {
+            plan
+        };
+        let options = physical::settings(1, false).options().clone();
+        let context = OptimizerContext::new_with_config_options(options.clone());
+        let plan = Analyzer::new().execute_and_check(plan, &options, |_, _| {}).ours()?;
+        let mut plan = Optimizer::new().optimize(plan, &context, |_, _| {}).ours()?;
+
+        let mut has_join = false;
+        plan.apply_with_subqueries(|node| {
+            Ok((
+                has_join |= matches!(node, LogicalPlan::Join(_)),
+                datafusion::common::tree_node::TreeNodeRecursion::Continue,
+            )
+                .1)
+        })
+        .ours()?;
+        let tables = if has_join { catalog.estimates()? } else { Vec::new() };
+        if has_join {
+            let narrowing = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]);
+            plan = narrowing.optimize(reorder(plan, &tables).ours()?, &context, |_, _| {}).ours()?;
+        }
+        // A stream's rows pass the coordinator, which can count them better than any one task.
+        let (plan, limit) =
+            match without_limit(&plan).filter(|(rest, _)| request.is_streamed && is_repeatable(rest, false)) {
+                Some((rest, limit)) => (rest, Some(limit)),
+                None => (plan, None),
+            };
+        let is_row_wise = is_repeatable(&plan, false);
+        let mut cutter =
+            Cutter { tables: &tables, memory_bytes: request.memory_bytes, scans: Vec::new(), stages: Vec::new() };
+        cutter.cut(with_short_circuits(plan).ours()?).ours()?;
+        Ok(Self {
+            schema,
+            scans: cutter.scans,
+            stages: cutter.stages,
+            is_row_wise,
+            limit,
+            open_parameters: Arc::new(Schema::empty()),
+        })
+    }
+
+    /// Of all that passes between the coordinator and the stages, on which two releases' plans must agree.
+    pub fn digest(&self) -> String {
+        let mut digest = Digest::default();
+        for scan in &self.scans {
+            digest.add(&format!(
+                "{} {:?}",
+                scan.table,
+                Vec::from_iter(scan.columns.iter().map(|column| &column.names))
+            ));
+            scan.predicate.to_nodes().iter().for_each(|node| _ = digest.add(node));
+        }
+        for stage in &self.stages {
+            digest.add(&format!("{:?} {:?} {:?}", stage.divided_by, stage.leaves, stage.plan.schema().field_names()));
+        }
+        digest.finish()
+    }
+
+    /// A stage's operators, one to a line.
+    pub fn operators(&self, stage: usize) -> String {
+        self.stages[stage].plan.display_indent().to_string()
+    }
+}
+
+/// Takes off the limit at the top of a plan, which may stand below projections.
+fn without_limit(plan: &LogicalPlan) -> Option<(LogicalPlan, u64)> {
+    match plan {
+        LogicalPlan::Limit(limit) => match (limit.get_skip_type().ok()?, limit.get_fetch_type().ok()?) {
+            (SkipType::Literal(0), FetchType::Literal(Some(rows))) => {
+                Some((LogicalPlan::clone(&limit.input), rows as u64))
+            }
+            _ => None,
+        },
+        LogicalPlan::Projection(projection) => {
+            let (input, rows) = without_limit(&projection.input)?;
+            Some((plan.with_new_exprs(plan.expressions(), vec![input]).ok()?, rows))
+        }
+        _ => None,
+    }
+}
+
+fn with_short_circuits(plan: LogicalPlan) -> datafusion::error::Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|node| {
+        if node.inputs().is_empty() {
+            return Ok(Transformed::no(node));
+        }
+        let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+        node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(Transformed::yes(name.restore(short_circuit(expr, &schema).map_err(external)?)))
+        })
+    });
+    Ok(rewritten?.data)
+}
