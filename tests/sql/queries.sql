@@ -114,3 +114,25 @@ SELECT id FROM t WHERE double1 > 1e308 OR float1 = 0 OR float2 = 0.1 OR double2 
 SELECT id FROM t WHERE byte1 < 300 AND long1 > 2.5 AND NOT money1 = 1.255 AND date1 < TIMESTAMP '2025-03-30 00:00:01';
 SELECT id FROM t WHERE double1 = double2 OR float1 > float2;
 SELECT id FROM t WHERE NOT (small1 IN (1, 2, NULL)) OR text1 NOT LIKE '_%';
+
+-- Subqueries that DataFusion cannot make joins of, and orders that aggregates keep
+SELECT id, (SELECT count(*) FROM t b WHERE b.id < a.id AND b.small1 = a.small1) FROM t a;
+SELECT id, (SELECT text1 FROM t b WHERE b.id = a.id + 1) FROM t a;
+SELECT id, (SELECT b.id FROM t b WHERE b.small1 = a.small1) FROM t a /* fails */;
+SELECT id, (SELECT b.id FROM t b WHERE b.small1 = a.small1 ORDER BY b.id DESC LIMIT 1) FROM t a;
+SELECT id, (SELECT count(*) FROM t b WHERE b.small1 % 2 = a.id AND a.id > 0) FROM t a;
+SELECT id, (SELECT count(*) + 1 FROM t b WHERE lower(b.text1) = a.text1 OR b.id = a.small1) FROM t a;
+SELECT id, (SELECT max(b.id) FROM t b JOIN t c ON c.id = b.id + 1 WHERE c.id < a.id) FROM (SELECT * FROM t ORDER BY id LIMIT 9) a;
+SELECT id FROM t a WHERE small1 NOT IN (SELECT b.small1 FROM t b WHERE b.id < a.id ORDER BY b.id DESC LIMIT 2);
+SELECT id FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE b.id > a.id AND b.small1 = a.small1 GROUP BY b.small1 HAVING count(*) > 3);
+SELECT sum(if(small1 IN (SELECT 1), 1, 0)), count_if(EXISTS (SELECT 1 FROM t b WHERE b.id = a.small1)) FROM t a;
+SELECT collect_list(id), first(id), last(small1), listagg(text1, '|') FROM (SELECT id, small1, text1 FROM t ORDER BY id % 7, id DESC);
+SELECT collect_list(x) FROM (SELECT x FROM VALUES (array(1)), (NULL), (array(CAST(NULL AS INT))) v(x) ORDER BY x NULLS LAST);
+SELECT count(DISTINCT *), max(hash(*)), min(to_json(struct(*))), max(struct(v.*)) FROM (SELECT small1, byte1 FROM t) v;
+SELECT small1, count(DISTINCT text1) FROM t GROUP BY 1;
+SELECT avg(DISTINCT small1), sum(DISTINCT small1), percentile(id, array(0.25, 0.5)) FROM t;
+SELECT 1 FROM t HAVING true;
+SELECT abs(small1) AS small1, count(*) FROM t GROUP BY abs(small1) HAVING small1 = 1;
+SELECT DISTINCT small1 FROM t ORDER BY small1 + 1;
+SELECT id, text1 LIKE ANY ('a%', '%b'), text1 NOT LIKE ANY ('a%', '_%') FROM t;
+SELECT sequence(DATE '2025-01-31', DATE '2025-05-30', INTERVAL 1 MONTH), sequence(DATE '2025-01-31', DATE '2025-01-01', INTERVAL -7 DAYS), sequence(TIMESTAMP '2025-01-01', TIMESTAMP '2025-01-02', INTERVAL 8 HOURS);

@@ -194,3 +194,32 @@ def test_a_report_counts_the_files_that_were_skipped(numbers, tmp_path):
     run("sql", f"SELECT sum(id) FROM {numbers} WHERE id < 100", "--report", tmp_path / "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["rows"], report["files_pruned"]) == (1, 3)
+
+
+def test_a_random_value_is_drawn_once_however_often_it_is_used():
+    assert rows("SELECT count(*) FROM range(5000) WHERE rand() BETWEEN 0.6 AND 0.4") == [(0,)]
+    assert rows("SELECT nullif(floor(rand() * 2), 0) FROM range(5000) GROUP BY 1 ORDER BY 1") == [(None,), (1,)]
+    assert rows("SELECT count_if(a <> b), count_if(a = c) FROM (SELECT uuid() a, a b, uuid() c FROM range(99))") == [
+        (0, 0)
+    ]
+    assert "random values" in refusal("WITH x AS (SELECT uuid() u) SELECT * FROM x JOIN x y USING (u)")
+
+
+def test_a_subquery_can_use_a_column_from_two_levels_out():
+    inner = "SELECT 1 FROM range(2) c WHERE c.id = a.id"
+    middle = f"SELECT 1 FROM range(3) b WHERE b.id = a.id AND EXISTS ({inner})"
+    assert rows(f"SELECT id FROM range(3) a WHERE EXISTS ({middle}) ORDER BY 1") == [(0,), (1,)]
+
+
+@pytest.mark.parametrize(
+    ("query", "answer"),
+    [
+        ("SELECT count(DISTINCT s) FROM wide", 40_000),
+        ("SELECT count(*) FROM wide a JOIN wide b ON a.s = b.s", 40_000),
+        ("SELECT count(*) FROM wide a WHERE NOT EXISTS (SELECT 1 FROM wide b WHERE a.id = b.id AND a.s < b.s)", 40_000),
+        ("SELECT sum(length(s)) FROM (SELECT s FROM wide ORDER BY s LIMIT 39000)", 39_000 * 640),
+    ],
+)
+def test_long_strings_spill(query, answer):
+    wide = "WITH wide AS (SELECT id, repeat(md5(string(id)), 20) AS s FROM range(40000)) "
+    assert rows(wide + query, "--memory", "16MiB") == [(answer,)]

@@ -71,11 +71,14 @@ impl Computed {
         for path in columns {
             let name = path.names.join(".");
             let path: Vec<_> = path.names.iter().map(String::as_str).collect();
-            if !items.iter().any(|item| select.is_some() && item.is_called(&name)) {
-                items.push(Named::new(
-                    name,
-                    scope.find(&path)?.ok_or_else(|| scope.unknown(&path))?.column.value.clone(),
-                ));
+            let value = scope.find(&path)?.ok_or_else(|| scope.unknown(&path))?.column.value.clone();
+            match items.iter().find(|item| select.is_some() && item.is_called(&name)) {
+                Some(item) if item.value.expr == value.expr => {}
+                Some(_) => {
+                    let why = format_args!("{SELECT}: {name} is added to the changes; give your column another name");
+                    return Err(Error::request(why));
+                }
+                None => items.push(Named::new(name, value)),
             }
         }
         let mut test = lit(true);

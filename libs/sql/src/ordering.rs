@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::{Float32Type, Float64Type};
 use arrow::row::{RowConverter, SortField};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
 use deltasplit_common::Result;
 
 use crate::typed::{Kernel, Typed};
@@ -45,18 +45,22 @@ impl Typed {
         }
     }
 
-    /// The least or the greatest value, as `pick` finds it among bytes that sort as the values do.
-    pub fn picked_as_bytes(self, pick: impl FnOnce(Expr) -> Expr) -> Result<Self> {
-        let (kind, layout) = (self.kind.clone(), self.kind.arrow());
-        let converter = Arc::new(RowConverter::new(vec![SortField::new(layout.clone())])?);
-        let null = converter.convert_columns(&[arrow::array::new_null_array(&layout, 1)])?;
-        let encoder = converter.clone();
-        let encoded = Self::vectorised("try_sortable", vec![self.canonical()], Kind::Binary, move |arrays, _| {
+    /// Bytes that sort as the values do, with the nulls inside a value before anything else.
+    pub fn sortable(self) -> Result<Self> {
+        let encoder = RowConverter::new(vec![SortField::new(self.kind.arrow())])?;
+        Ok(Self::vectorised("try_sortable", vec![self.canonical()], Kind::Binary, move |arrays, _| {
             let (offsets, values, _) = encoder.convert_columns(arrays)?.try_into_binary()?.into_parts();
             let present = BinaryArray::new(offsets, values, arrays[0].logical_nulls());
             Ok(arrow::compute::cast(&present, &Kind::Binary.arrow())?)
-        });
-        let picked = Self::new(pick(encoded.expr), Kind::Binary);
+        }))
+    }
+
+    /// The least or the greatest value, as `pick` finds it among [those bytes](Self::sortable).
+    pub fn picked_as_bytes(self, pick: impl FnOnce(Expr) -> Expr) -> Result<Self> {
+        let (kind, layout) = (self.kind.clone(), self.kind.arrow());
+        let converter = RowConverter::new(vec![SortField::new(layout.clone())])?;
+        let null = converter.convert_columns(&[arrow::array::new_null_array(&layout, 1)])?;
+        let picked = Self::new(pick(self.sortable()?.expr), Kind::Binary);
         Ok(Self::vectorised("try_of_sortable", vec![picked], kind, move |arrays, _| {
             let parser = converter.parser();
             let rows =
@@ -64,6 +68,22 @@ impl Typed {
             Ok(arrow::compute::cast(&converter.convert_rows(rows)?[0], &layout)?)
         }))
     }
+}
+
+/// What the rows of `plan` are sorted by, if anything, and the plan with those columns kept.
+pub fn with_sort_keys(plan: &LogicalPlan) -> datafusion::error::Result<(LogicalPlan, Vec<SortExpr>)> {
+    let (input, keys) = match plan {
+        LogicalPlan::Sort(sort) => return Ok((plan.clone(), sort.expr.clone())),
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
+            with_sort_keys(plan.inputs()[0])?
+        }
+        _ => return Ok((plan.clone(), Vec::new())),
+    };
+    let mut exprs = plan.expressions();
+    if let LogicalPlan::Projection(_) = plan {
+        keys.iter().for_each(|key| exprs.extend(Some(key.expr.clone()).filter(|key| !exprs.contains(key))));
+    }
+    Ok((if keys.is_empty() { plan.clone() } else { plan.with_new_exprs(exprs, vec![input])? }, keys))
 }
 
 /// What `expr` makes canonical, or else `expr` itself.

@@ -119,6 +119,12 @@ impl<'a> OpenTables<'a> {
             None => {}
         }
         let table = Table::open(root, deltasplit_delta::plan::as_of(&read)?)?;
+        if let Some(Commit::Version(first)) = from
+            && first > table.version()
+        {
+            let (root, last) = (&table.root, table.version());
+            return Err(Error::request(format_args!("the changes of {root} end at version {last}, before {first}")));
+        }
         let schema = ScanBuilder::of(table.clone(), &read)?.schema().clone();
         if read.changes && !table.properties.is_enabled(CHANGE_DATA_FEED) {
             return Err(no_feed(&table));

@@ -43,7 +43,7 @@ impl SchemaMatch {
         let unwritable = |kind: &Type| matches!(kind, Type::Variant | Type::Void | Type::Unsupported(_));
         if let Some(Field { name, kind, .. }) = rows.fields.iter().find(|field| field.kind.holds(&unwritable)) {
             return Err(Error::request(format_args!(
-                "column \"{name}\" has the type {kind}, which deltasplit cannot write to a Delta table; leave it out with {COLUMNS}"
+                "column \"{name}\" has the type {kind}, which deltasplit cannot write to a Delta table; CAST it, or leave it out with {COLUMNS}"
             )));
         }
         let is_odd = |field: &Field| field.name.contains([' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '=']);
@@ -53,7 +53,7 @@ impl SchemaMatch {
         if let Some(field) = odd.filter(|field| table.is_none_or(|table| table.schema.column(&[&field.name]).is_err()))
         {
             return Err(Error::request(format_args!(
-                "column \"{}\" has a space or one of ,;{{}}()= in a name, which needs column mapping in a Delta table; leave it out with {COLUMNS}",
+                "column \"{}\" has a space or one of ,;{{}}()= in a name, which needs column mapping in a Delta table; name it with AS, or leave it out with {COLUMNS}",
                 field.name
             )));
         }

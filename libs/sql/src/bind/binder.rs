@@ -29,6 +29,8 @@ pub struct Binder<'a> {
     tables: Vec<(TableRequest, Arc<QueryTable>)>,
     /// The `WITH` queries in sight, the innermost last.
     pub(super) with_queries: Vec<Rc<ast::Cte>>,
+    /// Where those are defined that have random values, and have been used.
+    pub(super) drawn_with_queries: HashSet<Span>,
     pub(super) windows: Vec<ast::NamedWindowDefinition>,
     /// By the names in the plan of the columns that are declared `CHAR`.
     pub(super) char_lengths: HashMap<String, u32>,
@@ -56,6 +58,7 @@ impl<'a> Binder<'a> {
             find_table,
             tables,
             with_queries,
+            drawn_with_queries: HashSet::new(),
             windows,
             char_lengths,
             parameter_kinds,

@@ -32,6 +32,17 @@ pub fn is_listed(name: &str, names: &str) -> bool {
     names.split(' ').any(|listed| listed == name)
 }
 
+/// The columns that `*` or `t.*` stands for among a call's arguments.
+fn starred(argument: &FunctionArg, scope: &Scope) -> Result<Vec<Named>> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => scope.wildcard(&[]),
+        FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => {
+            scope.wildcard(&crate::syntax::parts_of(name))
+        }
+        other => Err(unsupported(format_args!("the argument {other}"))),
+    }
+}
+
 impl Binder<'_> {
     pub(super) fn function(&mut self, function: &ast::Function, scope: &Scope) -> Result<Typed> {
         let (name, arguments) = (name_of(function), arguments_of(function));
@@ -68,10 +79,23 @@ impl Binder<'_> {
         {
             return self.lambda(&name, list, lambda, scope);
         }
-        let mut call = Call { arguments: self.arguments(&name, arguments, scope)?, name, now_micros: self.now_micros };
+        if name == "struct" && !has_clauses {
+            return self.starred_struct(arguments, scope);
+        }
+        let bound = match arguments {
+            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" && !is_distinct => {
+                vec![Typed::literal(1, Kind::Long)?]
+            }
+            _ => self.arguments(&name, arguments, scope)?,
+        };
+        let mut call = Call { arguments: bound, name, now_micros: self.now_micros };
         if aggregate.is_none() && !is_window_only {
             let bound = self.call(&call.name, call.arguments)?;
-            return if has_clauses { Err(unsupported(function)) } else { Ok(bound) };
+            return if has_clauses {
+                Err(unsupported(function))
+            } else {
+                Ok(super::draws::placed(bound, ast::Spanned::span(&function.name).start))
+            };
         }
 
         if is_distinct {
@@ -126,13 +150,19 @@ impl Binder<'_> {
                     bound.push(Typed::literal(unit.value.as_str(), Kind::String)?);
                 }
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => bound.push(self.expr(expr, scope)?),
-                FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" => {
-                    bound.push(Typed::literal(1, Kind::Long)?)
-                }
-                other => return Err(unsupported(format_args!("the argument {other}"))),
+                other => bound.extend(starred(other, scope)?.into_iter().map(|column| column.value)),
             }
         }
         Ok(bound)
+    }
+
+    /// `struct(*)`, which the parser takes for a plain call.
+    fn starred_struct(&mut self, arguments: &[FunctionArg], scope: &Scope) -> Result<Typed> {
+        let mut fields = Vec::new();
+        for argument in arguments {
+            fields.extend(starred(argument, scope)?.into_iter().map(|column| (column.name, column.value)));
+        }
+        collections::make_struct(fields)
     }
 
     fn lambda(&mut self, name: &str, list: &ast::Expr, lambda: &ast::LambdaFunction, scope: &Scope) -> Result<Typed> {
@@ -181,7 +211,11 @@ impl Binder<'_> {
     pub(super) fn sort_key(value: Typed, options: &ast::OrderByOptions) -> Result<SortExpr> {
         value.kind.check_ordered()?;
         let is_ascending = options.sort != Some(ast::OrderBySort::Desc);
-        Ok(SortExpr::new(value.canonical().expr, is_ascending, options.nulls_first.unwrap_or(is_ascending)))
+        let nulls_first = options.nulls_first.unwrap_or(is_ascending);
+        // DataFusion would move the nulls inside a value too.
+        let key =
+            if value.kind.is_nested() && nulls_first != is_ascending { value.sortable()? } else { value.canonical() };
+        Ok(SortExpr::new(key.expr, is_ascending, nulls_first))
     }
 
     fn named_window(&self, name: &ast::Ident) -> Result<ast::WindowSpec> {

@@ -125,6 +125,12 @@ impl Binder<'_> {
                 negated,
                 self.call_on("ilike", [&**expr, pattern].into_iter().chain(escape_char.as_deref()), scope)?,
             ),
+            Like { negated, any: true, expr, pattern, escape_char: None } => {
+                let patterns =
+                    if let Tuple(patterns) = &**pattern { &patterns[..] } else { std::slice::from_ref(&**pattern) };
+                let test = |pattern| Ok(negate_if(negated, self.call_on("like", [&**expr, pattern], scope)?).expr);
+                Typed::boolean(junction(patterns.iter().map(test).collect::<Result<_>>()?, Operator::Or))
+            }
             RLike { negated, expr, pattern, .. } => {
                 negate_if(negated, self.call_on("rlike", [&**expr, pattern], scope)?)
             }

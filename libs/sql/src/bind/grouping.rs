@@ -2,14 +2,17 @@
 
 use datafusion::common::Column;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, lit};
 use deltasplit_common::{Error, Result};
 use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
 
 use super::binder::{Binder, unsupported};
 use super::scope::{Named, Scope};
 use crate::errors::Ours;
+use crate::ordering::with_sort_keys;
 use crate::typed::Typed;
+use crate::types::Kind;
 
 const MAX_GROUPING_SETS: usize = 4096;
 
@@ -31,6 +34,18 @@ pub fn is_aggregate(expr: &Expr) -> bool {
 
 pub fn is_window(expr: &Expr) -> bool {
     matches!(expr, Expr::WindowFunction(_))
+}
+
+/// Whether `expr` uses columns only within one of `known`, or within a part that `is_known`.
+pub fn follows_from(expr: &Expr, known: &[Typed], is_known: fn(&Expr) -> bool) -> bool {
+    let walk = expr.apply(|part| {
+        Ok(match part {
+            _ if is_known(part) || known.iter().any(|value| value.expr == *part) => TreeNodeRecursion::Jump,
+            _ if matches!(part, Expr::Column(_)) || part.is_volatile_node() => TreeNodeRecursion::Stop,
+            _ => TreeNodeRecursion::Continue,
+        })
+    });
+    walk.is_ok_and(|end| end != TreeNodeRecursion::Stop)
 }
 
 pub fn check_row_wise(expr: &Expr, clause: &str) -> Result<()> {
@@ -133,13 +148,21 @@ impl Binder<'_> {
     pub(super) fn aggregate(
         &mut self,
         input: LogicalPlan,
-        grouping: Grouping,
+        mut grouping: Grouping,
         exprs: &mut [&mut Expr],
     ) -> Result<LogicalPlan> {
+        let mut of_rows: Vec<_> = grouping.keys.iter().map(|key| key.expr.clone()).collect();
+        for expr in exprs.iter() {
+            _ = expr.exists(|part| Ok((of_rows.extend(is_aggregate(part).then(|| part.clone())), false).1));
+        }
+        let is_of_rows = |draw: &Expr| of_rows.iter().any(|expr| finds(expr, |part| part == draw));
+        let mut all: Vec<_> =
+            exprs.iter_mut().map(|expr| &mut **expr).chain(grouping.keys.iter_mut().map(|key| &mut key.expr)).collect();
+        let input = self.draw_once(input, &mut all, is_of_rows)?;
         // A grouping set blanks its keys, so it needs copies apart from the columns that are aggregated.
         let is_plain = grouping.sets.len() == 1
             && grouping.keys.iter().all(|key| key.clone().canonical().expr.try_as_col().is_some());
-        let (input, columns) = match is_plain {
+        let (mut input, columns) = match is_plain {
             true => (input, grouping.keys.clone()),
             false => self.extend(input, grouping.keys.iter().map(|key| ("key", key.clone().canonical())).collect())?,
         };
@@ -164,6 +187,10 @@ impl Binder<'_> {
             if call.func.name() == "grouping" {
                 replace(&mut Vec::from_iter(&mut call.params.args), key_of)?;
             }
+            input = self.prepare(input, call)?;
+        }
+        if aggregates.is_empty() && grouping.keys.is_empty() {
+            aggregates.push((datafusion::functions_aggregate::expr_fn::count(lit(1)), self.fresh_name("rows")));
         }
         let set = |set: &Vec<usize>| {
             Vec::from_iter(std::collections::BTreeSet::from_iter(set).into_iter().map(|at| columns[*at].expr.clone()))
@@ -172,6 +199,9 @@ impl Binder<'_> {
             [only] => set(only),
             sets => vec![Expr::GroupingSet(GroupingSet::GroupingSets(sets.iter().map(set).collect()))],
         };
+        if grouping.sets.len() == 1 {
+            input = self.without_repeats(input, &groups, &mut aggregates)?;
+        }
         let aggregates = aggregates.into_iter().map(|(aggregate, name)| aggregate.alias(name)).collect();
         let plan = LogicalPlan::Aggregate(Aggregate::try_new(input.into(), groups, aggregates).ours()?);
         match exprs
@@ -187,6 +217,48 @@ impl Binder<'_> {
             }
             None => Ok(plan),
         }
+    }
+
+    /// Gives `input` what the call needs of it: the results of subqueries, and the order in which to pick or collect.
+    fn prepare(&mut self, mut input: LogicalPlan, call: &mut AggregateFunction) -> Result<LogicalPlan> {
+        let is_subquery = |part: &Expr| matches!(part, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_));
+        let parts = call.params.args.iter_mut().chain(call.params.filter.as_deref_mut());
+        for part in parts.filter(|part| finds(part, is_subquery)) {
+            let (plan, mut added) = self.extend(input, vec![("argument", Typed::new(part.clone(), Kind::Null))])?;
+            (input, *part) = (plan, added.remove(0).expr);
+        }
+        if matches!(call.func.name(), "first_value" | "last_value" | "array_agg") && !call.params.distinct {
+            (input, call.params.order_by) = with_sort_keys(&input).ours()?;
+        }
+        Ok(input)
+    }
+
+    /// If all aggregates are over the same distinct values, finds those by grouping, which can spill.
+    fn without_repeats(
+        &mut self,
+        input: LogicalPlan,
+        groups: &[Expr],
+        aggregates: &mut [(Expr, String)],
+    ) -> Result<LogicalPlan> {
+        let distinct_of = |(aggregate, _): &(Expr, String)| match aggregate {
+            Expr::AggregateFunction(AggregateFunction { params, .. }) if params.distinct && params.filter.is_none() => {
+                Some(params.args.clone())
+            }
+            _ => None,
+        };
+        let shared = aggregates.first().and_then(distinct_of);
+        let Some([value]) = shared.as_deref().filter(|_| aggregates.iter().all(|other| distinct_of(other) == shared))
+        else {
+            return Ok(input);
+        };
+        let (input, added) = self.extend(input, vec![("distinct", Typed::new(value.clone(), Kind::Null))])?;
+        for (aggregate, _) in aggregates {
+            if let Expr::AggregateFunction(call) = aggregate {
+                (call.params.distinct, call.params.args) = (false, vec![added[0].expr.clone()]);
+            }
+        }
+        let keys = [groups, &[added[0].expr.clone()]].concat();
+        Aggregate::try_new(input.into(), keys, Vec::new()).map(LogicalPlan::Aggregate).ours()
     }
 
     /// Computes the window functions in `exprs`, and restates those over the results.

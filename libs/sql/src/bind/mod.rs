@@ -4,6 +4,7 @@
 
 mod binder;
 mod calls;
+mod draws;
 mod expressions;
 mod grouping;
 mod literals;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, JoinType, TableReference};
-use datafusion::logical_expr::{LogicalPlanBuilder, Operator};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, Operator};
 use deltasplit_common::schema::{self, Schema, Type};
 use deltasplit_common::{Error, Result, names};
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, Spanned, TableFactor, TableVersion};
@@ -155,6 +156,13 @@ impl Binder<'_> {
             let (relation, with) = (self.query(&hidden[0].query, outer), hidden[0].clone());
             self.with_queries.extend(hidden);
             return relation.and_then(|Relation { plan, columns }| {
+                let is_random = plan.exists(|node| Ok(node.expressions().iter().any(Expr::is_volatile))).ours()?;
+                if is_random && !self.drawn_with_queries.insert(with.alias.name.span) {
+                    return Err(Error::request(format_args!(
+                        "{} has random values, and would have others at each use; write it to a table, and use that",
+                        names::excerpt(&with.alias.name.value)
+                    )));
+                }
                 Ok(Relation { plan, columns: aliased(columns, Some(&with.alias))? })
             });
         }

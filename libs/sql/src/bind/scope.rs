@@ -4,6 +4,7 @@ use datafusion::common::Column;
 use datafusion::logical_expr::LogicalPlan;
 use deltasplit_common::{Error, Result, names};
 
+use crate::functions::collections::{field, field_at};
 use crate::typed::Typed;
 use crate::types::Kind;
 
@@ -97,6 +98,25 @@ impl<'a> Scope<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// `*`, a table's `t.*` or a struct's `s.*`, in the first list.
+    pub fn wildcard(&self, qualifier: &[&str]) -> Result<Vec<Named>> {
+        let under = self.columns.iter().filter(|column| column.is_under(qualifier));
+        let found: Vec<_> = under.map(|column| Named { is_merged: false, ..column.clone() }).collect();
+        if !found.is_empty() || qualifier.is_empty() {
+            return Ok(found);
+        }
+        let wrong =
+            || Error::request(format_args!("{} is no table or struct here", names::excerpt(&qualifier.join("."))));
+        let path = Scope { next: None, ..*self }.find(qualifier)?.ok_or_else(wrong)?;
+        let record = path.fields.iter().try_fold(path.column.value.clone(), |value, name| field(value, name))?;
+        let Kind::Struct(fields) = &record.kind else { return Err(wrong()) };
+        Ok(fields
+            .iter()
+            .enumerate()
+            .map(|(index, (name, _))| Named::new(name, field_at(record.clone(), index)))
+            .collect())
     }
 
     /// The type of a column of the plan that some name in this scope stands for.

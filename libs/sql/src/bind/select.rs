@@ -2,7 +2,7 @@
 
 use datafusion::common::{NullHandling, UnnestOptions};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, LogicalPlanBuilder, SortExpr};
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::{Error, Result};
 use sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, OrderByKind, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
 };
@@ -10,7 +10,7 @@ use sqlparser::ast::{
 use super::binder::{Binder, unsupported};
 use super::calls::{arguments_of, is_listed, name_of};
 use super::expressions::last_name;
-use super::grouping::{by_position, check_row_wise, finds, is_aggregate};
+use super::grouping::{Grouping, by_position, check_row_wise, finds, follows_from, is_aggregate};
 use super::scope::{Named, Relation, Scope};
 use crate::errors::Ours;
 use crate::functions::{Call, collections};
@@ -80,8 +80,9 @@ impl Binder<'_> {
             input.columns.extend(added.into_iter().map(|column| Named { qualifier: qualifier.clone(), ..column }));
         }
         if let Some(condition) = &select.selection {
-            let condition = self.condition(condition, &Scope::before(&input.columns, outer))?;
+            let mut condition = self.condition(condition, &Scope::before(&input.columns, outer))?;
             check_row_wise(&condition, "WHERE")?;
+            input.plan = self.draw_once(input.plan, &mut [&mut condition], |_| true)?;
             input.plan = filter(input.plan, condition)?;
         }
         let enclosing_windows = std::mem::replace(&mut self.windows, select.named_window.clone());
@@ -91,14 +92,8 @@ impl Binder<'_> {
         let (of_items, of_input) = (Scope::before(&items, outer), Scope::before(&input.columns, outer));
         let input_first = Scope::before(&input.columns, &of_items);
         let grouping = self.grouping(&select.group_by, &items, &input_first)?;
-        let aliases: Vec<_> = items.iter().filter(|item| finds(&item.value.expr, is_aggregate)).cloned().collect();
-        let mut having = select
-            .having
-            .as_ref()
-            .map(|having| self.over_groups(having, &aliases, &input_first))
-            .transpose()?
-            .map(crate::logic::condition)
-            .transpose()?;
+        let having = select.having.as_ref().map(|having| self.having(having, &items, &grouping, &input_first));
+        let mut having = having.transpose()?.map(crate::logic::condition).transpose()?;
         let mut keys = self.sort_keys(order, &items, &of_input)?;
         self.windows = enclosing_windows;
 
@@ -113,12 +108,22 @@ impl Binder<'_> {
         if is_grouped || exprs.iter().any(|expr| finds(expr, is_aggregate)) {
             plan = self.aggregate(plan, grouping, &mut exprs)?;
         }
+        plan = self.draw_once(plan, &mut exprs, |_| true)?;
         if let Some(having) = exprs.pop_if(|_| select.having.is_some()) {
             check_row_wise(having, "HAVING")?;
             plan = filter(plan, having.clone())?;
         }
         plan = self.windows(plan, &mut exprs)?;
         self.sorted(plan, items, keys, select.distinct == Some(ast::Distinct::Distinct))
+    }
+
+    /// A name is that of an aggregate's alias, or else of a column that is grouped, or else of any alias.
+    fn having(&mut self, expr: &ast::Expr, items: &[Named], grouping: &Grouping, input: &Scope) -> Result<Typed> {
+        let aggregates: Vec<_> = items.iter().filter(|item| finds(&item.value.expr, is_aggregate)).cloned().collect();
+        match self.over_groups(expr, &aggregates, input)? {
+            bound if follows_from(&bound.expr, &grouping.keys, is_aggregate) => Ok(bound),
+            _ => self.over_groups(expr, items, input),
+        }
     }
 
     /// An item's alias may hide a column, except inside an aggregate: `sum(n) AS n ... ORDER BY sum(n)`.
@@ -167,6 +172,10 @@ impl Binder<'_> {
         if is_distinct {
             items.iter_mut().for_each(|item| item.value = item.value.clone().canonical());
         }
+        let selected: Vec<_> = items.iter().map(|item| item.value.clone()).collect();
+        if is_distinct && keys.iter().any(|key| !follows_from(&key.expr, &selected, |_| false)) {
+            return Err(Error::request("with DISTINCT, ORDER BY can use only what is selected"));
+        }
         for key in &keys {
             let known = items.iter().position(|item| item.value.expr == key.expr);
             positions.push(known.unwrap_or_else(|| {
@@ -176,9 +185,6 @@ impl Binder<'_> {
         let Relation { plan, mut columns } = self.project(input, items)?;
         let mut plan = LogicalPlanBuilder::from(plan);
         if is_distinct {
-            if columns.len() > count {
-                return Err(Error::request("with DISTINCT, ORDER BY can use only what is selected"));
-            }
             columns.iter().try_for_each(|column| column.value.kind.check_ordered())?;
             plan = plan.distinct().ours()?;
         }
@@ -283,28 +289,9 @@ fn qualifier_of(value: &Typed, columns: &[Named]) -> Vec<String> {
         .unwrap_or_default()
 }
 
-/// `*`, a table's `t.*` or a struct's `s.*`.
 fn wildcard(qualifier: &[&str], options: &ast::WildcardAdditionalOptions, columns: &[Named]) -> Result<Vec<Named>> {
     let scope = Scope { columns, ..Scope::default() };
-    let mut found: Vec<_> = columns
-        .iter()
-        .filter(|column| column.is_under(qualifier))
-        .map(|column| Named { is_merged: false, ..column.clone() })
-        .collect();
-    if found.is_empty() && !qualifier.is_empty() {
-        let wrong =
-            || Error::request(format_args!("{} is no table or struct here", names::excerpt(&qualifier.join("."))));
-        let path = scope.find(qualifier)?.ok_or_else(wrong)?;
-        let record =
-            path.fields.iter().try_fold(path.column.value.clone(), |value, name| collections::field(value, name))?;
-        let Kind::Struct(fields) = &record.kind else { return Err(wrong()) };
-        found.extend(
-            fields
-                .iter()
-                .enumerate()
-                .map(|(index, (name, _))| Named::new(name, collections::field_at(record.clone(), index))),
-        );
-    }
+    let mut found = scope.wildcard(qualifier)?;
     for name in options
         .opt_except
         .iter()

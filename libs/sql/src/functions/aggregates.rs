@@ -69,6 +69,15 @@ const AGGREGATES: &[Definition] = &[
     ("median", |c, over| statistic(c, 1, over, library::median::median_udaf())),
     ("percentile", percentile),
     ("collect_list array_agg collect_set", collect),
+    ("listagg string_agg", |c, over| {
+        let mut call = c.takes_some(1, &[Kind::String, Kind::String])?;
+        let separator = if call.arguments.len() == 2 { call.constant(1)?.text().to_owned() } else { String::new() };
+        call.arguments.truncate(1);
+        Ok(Typed::by_row(&format!("try_join<{separator}>"), vec![collect(call, over)?], Kind::String, move |a| {
+            let texts: Vec<_> = a[0].items().iter().map(Value::text).collect();
+            Ok((!texts.is_empty()).then(|| texts.join(&separator)).into())
+        }))
+    }),
     ("grouping", |c, over| {
         let flag = over(library::grouping::grouping_udaf(), vec![c.exactly().map(|[key]| key.expr)?]);
         Typed::new(flag, Int).cast(&Kind::Byte)
@@ -140,6 +149,15 @@ fn statistic(call: Call, count: usize, over: Accumulate, accumulator: Arc<Aggreg
 }
 
 fn percentile(call: Call, over: Accumulate) -> Result<Typed> {
+    if let Kind::Array(_) = call.kind(1) {
+        let call = call.takes(&[Double, Kind::array(Double)])?;
+        let one = |share: &Value| {
+            let arguments = vec![call.arguments[0].clone(), Typed::literal(share.float(), Double)?];
+            percentile(Call { arguments, ..call.clone() }, over)
+        };
+        let all = call.constant(1)?.items().iter().map(one).collect::<Result<_>>()?;
+        return Ok(Typed::by_row("try_array", all, Kind::array(Double), |a| Ok(Value::list(a))));
+    }
     let call = call.takes(&[Double, Double])?;
     if !(0.0..=1.0).contains(&call.constant(1)?.float()) {
         return Err(call.refusal("takes a share from 0 to 1"));

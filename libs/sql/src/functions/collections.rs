@@ -9,6 +9,7 @@ use deltasplit_common::{Error, Result, names};
 
 use super::call::{Call, Definition};
 use super::patterns::split;
+use crate::calendar;
 use crate::errors::bad_value;
 use crate::typed::{Typed, check_size};
 use crate::types::Kind::{self, Boolean, Int, Long, String as Text};
@@ -335,11 +336,45 @@ pub fn field_at(record: Typed, index: usize) -> Typed {
     })
 }
 
+/// Dates or times, an interval apart.
+fn calendar_sequence(mut call: Call, is_in_months: bool) -> Result<Typed> {
+    let step = call.arguments.split_off(2);
+    let (mut call, kind) = call.unified()?;
+    if !kind.is_time() {
+        return Err(call.refusal("takes an interval as its step only between dates or times"));
+    }
+    let unit = if kind == Kind::Date { calendar::midnight(1)? } else { 1 };
+    call.arguments.extend(step);
+    call.gives(Kind::array(kind), move |a| {
+        let (start, end, step) = (a[0].int().saturating_mul(unit), a[1].int().saturating_mul(unit), a[2].int());
+        if step == 0 || (!is_in_months && step % unit != 0) || (start != end && (end > start) != (step > 0)) {
+            return Err(bad_value("the step of sequence does not lead from its start to its end"));
+        }
+        let mut items = Vec::new();
+        loop {
+            check_size("sequence", (items.len() * size_of::<Value>()) as i128)?;
+            let distance = step.saturating_mul(items.len() as i64);
+            let next = if is_in_months {
+                calendar::add_months_to_time(start, distance)?
+            } else {
+                start.saturating_add(distance)
+            };
+            if next.cmp(&end) == step.cmp(&0) {
+                return Ok(Value::List(items));
+            }
+            items.push(next.div_euclid(unit).into());
+        }
+    })
+}
+
 fn sequence(call: Call) -> Result<Typed> {
-    let (call, kind) =
-        call.count(2, 3)?.unified().map_err(|error| error.with_remedy("For dates, leave out the step"))?;
+    let call = call.count(2, 3)?;
+    if let Kind::Interval(largest, _) = call.kind(2) {
+        return calendar_sequence(call, largest.is_in_months());
+    }
+    let (call, kind) = call.unified()?;
     if !kind.is_integral() && kind != Kind::Date {
-        return Err(call.refusal("is supported for integers, and for dates a day apart"));
+        return Err(call.refusal("takes integers or dates, or times with an interval as the step"));
     }
     call.gives(Kind::array(kind), |a| {
         let (start, distance) = (a[0].unscaled(), a[1].unscaled() - a[0].unscaled());

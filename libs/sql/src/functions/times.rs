@@ -55,7 +55,7 @@ pub const FUNCTIONS: &[Definition] = &[
     }),
     ("date_format", |c| formatted(c.takes(&[Timestamp, Text])?, 1)),
     ("from_unixtime", |c| formatted(with_default_pattern(c)?.takes(&[Long, Text])?, MICROS_PER_SECOND)),
-    ("to_date", |c| parsed(c, &Date)),
+    ("to_date try_to_date", |c| parsed(c, &Date)),
     ("to_timestamp to_timestamp_ltz try_to_timestamp", |c| parsed(c, &Timestamp)),
     ("to_timestamp_ntz", |c| parsed(c, &TimestampNtz)),
     ("unix_timestamp to_unix_timestamp", unix_timestamp),

@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::config::SessionConfig;
-use datafusion::execution::memory_pool::FairSpillPool;
+
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -20,6 +20,7 @@ use futures::StreamExt;
 use tokio::runtime::{Handle, Runtime};
 
 use super::leaves::{Feeds, Inputs, conform};
+use super::memory::Pool;
 use super::physical::{lower, settings};
 use super::query::QueryPlan;
 use crate::errors::{Ours, OutOfMemory};
@@ -81,7 +82,7 @@ impl Prepared {
 }
 
 fn runtime(memory_bytes: u64) -> Result<Arc<RuntimeEnv>> {
-    let pool = FairSpillPool::new(memory_bytes.max(MIN_MEMORY_BYTES) as usize);
+    let pool = Pool::new(memory_bytes.max(MIN_MEMORY_BYTES) as usize);
     RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_max_temp_directory_size(u64::MAX).build_arc().ours()
 }
 
@@ -90,7 +91,7 @@ pub struct Execution {
     stage: Arc<Prepared>,
     inputs: Inputs,
     running: Running,
-    /// It can while it has given no row, and has not yet tried joins that spill.
+    /// It can while it has given no row, and has not yet tried the frugal plan.
     may_start_over: bool,
 }
 

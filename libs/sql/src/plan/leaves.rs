@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Poll;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{DFSchemaRef, internal_err};
 use datafusion::datasource::provider_as_source;
@@ -23,6 +23,9 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 
 use crate::errors::external;
+
+/// A plan that asks for batches this small is short of memory, so the reader's larger ones are cut up for it.
+pub const SMALL_BATCH_ROWS: usize = 512;
 
 /// It may block.
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
@@ -148,11 +151,13 @@ impl PartitionStream for Share {
         };
         let batches =
             inputs.into_iter().flat_map(|open| open().unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))));
-        let mut batches = batches.map(move |batch| conform(&batch?, &schema));
+        let batches = batches.map(move |batch| conform(&batch?, &schema));
+        let mut batches: Batches = match context.session_config().batch_size() {
+            rows @ ..=SMALL_BATCH_ROWS => Box::new(batches.flat_map(move |batch| copied_in_pieces(batch, rows))),
+            _ => Box::new(batches),
+        };
         let stream = match readers {
-            Some(readers) => {
-                futures::stream::once(async move { read_ahead(Box::new(batches), &readers) }).flatten().boxed()
-            }
+            Some(readers) => futures::stream::once(async move { read_ahead(batches, &readers) }).flatten().boxed(),
             None => {
                 // Pausing before each batch lets the task say that it is alive, and notice that it was stopped.
                 let mut has_paused = false;
@@ -169,6 +174,31 @@ impl PartitionStream for Share {
         };
         let stream = stream.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).map_err(external);
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), stream))
+    }
+}
+
+/// A slice would be counted with all the memory that it shares.
+fn copied_in_pieces(batch: Result<RecordBatch>, rows: usize) -> Vec<Result<RecordBatch>> {
+    let piece = |batch: &RecordBatch, start: usize| {
+        let count = rows.min(batch.num_rows() - start);
+        let indexes = UInt32Array::from_iter_values(start as u32..(start + count) as u32);
+        let own = |column: &ArrayRef| {
+            let taken = take(column, &indexes, None)?;
+            Ok(match taken.data_type() {
+                DataType::Utf8View => Arc::new(taken.as_string_view().gc()) as ArrayRef,
+                DataType::BinaryView => Arc::new(taken.as_binary_view().gc()),
+                _ => taken,
+            })
+        };
+        let columns = batch.columns().iter().map(own).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        Ok(RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
+    };
+    match batch {
+        Ok(batch) if batch.num_rows() > 0 => {
+            (0..batch.num_rows()).step_by(rows).map(|start| piece(&batch, start)).collect()
+        }
+        other => vec![other],
     }
 }
 

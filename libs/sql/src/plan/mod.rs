@@ -2,10 +2,12 @@
 //!
 //! No plan is sent anywhere. The coordinator and each worker make the same one from the same text and estimates.
 
+mod correlation;
 mod estimates;
 mod execution;
 mod join_order;
 mod leaves;
+mod memory;
 mod physical;
 mod query;
 mod stages;

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::not_impl_err;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -14,6 +15,7 @@ use deltasplit_common::Result;
 use deltasplit_common::digest::Digest;
 use deltasplit_proto::{Estimates, QueryRequest, QueryTable};
 
+use super::correlation::{decorrelate, has_unjoined_subquery};
 use super::join_order::reorder;
 use super::physical;
 use super::stages::{Cutter, Stage, TableScan, is_repeatable};
@@ -123,8 +125,15 @@ impl QueryPlan {
         };
         let options = physical::settings(1, false).options().clone();
         let context = OptimizerContext::new_with_config_options(options.clone());
-        let plan = Analyzer::new().execute_and_check(plan, &options, |_, _| {}).ours()?;
-        let mut plan = Optimizer::new().optimize(plan, &context, |_, _| {}).ours()?;
+        let optimized = |plan| {
+            let plan = Analyzer::new().execute_and_check(plan, &options, |_, _| {})?;
+            match Optimizer::new().optimize(plan, &context, |_, _| {})? {
+                plan if has_unjoined_subquery(&plan) => not_impl_err!("a subquery stands where it cannot be joined"),
+                plan => Ok(plan),
+            }
+        };
+        // Where DataFusion can make joins of the subqueries, its are the faster ones.
+        let mut plan = optimized(plan.clone()).or_else(|_| optimized(decorrelate(plan)?)).ours()?;
 
         let mut has_join = false;
         plan.apply_with_subqueries(|node| {

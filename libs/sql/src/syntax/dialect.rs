@@ -82,6 +82,14 @@ impl Dialect for Quoting {
             (Keyword::CEIL | Keyword::FLOOR, Token::LParen) => {
                 Some(parser.parse_identifier().and_then(|name| parser.parse_function(vec![name].into())))
             }
+            (Keyword::STRUCT, Token::LParen)
+                if matches!(
+                    parser.peek_tokens::<5>(),
+                    [_, _, Token::Mul, ..] | [_, _, _, Token::Period, Token::Mul]
+                ) =>
+            {
+                Some(parser.parse_identifier().and_then(|name| parser.parse_function(vec![name].into())))
+            }
             _ => None,
         }
     }

@@ -99,6 +99,13 @@ pub fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
             Report::History(table(parser)?, word(parser, "limit").then(|| parser.parse_literal_uint()).transpose()?)
         } else {
             word(parser, "table");
+            let is_other_form = ["extended", "formatted", "query", "select", "function"].iter().any(|form| {
+                parser.peek_token_ref().to_string().eq_ignore_ascii_case(form)
+                    && !matches!(parser.peek_nth_token_ref(1).token, Token::Period | Token::EOF | Token::SemiColon)
+            });
+            if is_other_form {
+                return parser.expected("a table, DETAIL or HISTORY", parser.peek_token());
+            }
             Report::Columns(table(parser)?)
         }
     } else if word(parser, "show") {
