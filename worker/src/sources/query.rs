@@ -1,6 +1,6 @@
 //! One task of a query's stage as a source, and the readers that feed it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ struct SharedStage {
 type Slot = Mutex<Option<Arc<SharedStage>>>;
 
 /// The stages that this process runs now, by their run's id and their number.
-static STAGES: Mutex<Option<HashMap<(String, u32), Weak<Slot>>>> = Mutex::new(None);
+static STAGES: Mutex<BTreeMap<(String, u32), Weak<Slot>>> = Mutex::new(BTreeMap::new());
 
 /// Keeps a stage alive while its task runs, and for a moment after.
 struct Hold(Arc<Slot>);
@@ -73,7 +73,7 @@ fn other_release() -> Error {
 pub fn open(task: QueryTask, context: &SourceContext) -> Result<BucketSource> {
     let slot = {
         let mut stages = STAGES.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        let stages = stages.get_or_insert_default();
+        
         stages.retain(|_, slot| slot.strong_count() > 0);
         let known = stages.entry((task.run_id.clone(), task.stage)).or_default();
         known.upgrade().unwrap_or_else(|| {

@@ -22,7 +22,7 @@ const MIN_RANGE_PART_ROWS: u64 = 1 << 20;
 
 enum Opened {
     Delta(Box<Table>, Box<Read>),
-    Files(Files),
+    Files(Box<Files>),
     Numbers(Numbers),
     JsonLines(String),
 }
@@ -193,7 +193,7 @@ impl Catalog for OpenTables<'_> {
             TableRequest::Files(place, format, columns) => {
                 let files = Files::open(self.locate(place)?.0, &self.tables.storage, format.clone(), columns.as_ref())?;
                 let schema = files.schema.clone();
-                (Opened::Files(files), schema)
+                (Opened::Files(Box::new(files)), schema)
             }
             TableRequest::Range { start, end, step } => {
                 let count = ((i128::from(*end) - i128::from(*start)) * i128::from(step.signum())).max(0) as u128;

@@ -14,6 +14,9 @@ use crate::value::{Value, array_of, values_of};
 
 pub const NAMES: &str = "transform filter exists forall";
 
+/// Makes a row's result of its elements, and of what the lambda gave for each.
+type Combine = for<'a> fn(Vec<Value<'a>>, Vec<Value<'a>>) -> Value<'a>;
+
 /// `parameters` are the columns that stand for the element and its index in `body`, and `captured` its others.
 pub fn bind(
     name: &str,
@@ -23,7 +26,7 @@ pub fn bind(
     captured: Vec<(Column, Kind)>,
 ) -> Result<Typed> {
     let body = if name == "transform" { body } else { body.coerce(&Kind::Boolean)? };
-    let (kind, combine): (_, for<'a> fn(Vec<Value<'a>>, Vec<Value<'a>>) -> Value<'a>) = match name {
+    let (kind, combine): (_, Combine) = match name {
         "transform" => (Kind::array(body.kind.clone()), |_, results| Value::List(results)),
         "filter" => (list.kind.clone(), |items, results| {
             Value::list(items.into_iter().zip(results).filter(|(_, result)| result.is_true()).map(|(item, _)| item))
