@@ -112,7 +112,7 @@ def test_a_literal_of_the_wrong_type(orders, column, literal):
         "id IN (SELECT 1)",
         "frobnicate(id) = 1",
         "id = status",
-        "due = date(placed)",
+        "due = date(placed, 1)",
         "id = 1 / 0",
         "status LIKE 'a\\'",
         "due = DATE '2024-13-01'",

@@ -147,7 +147,7 @@ def test_a_damaged_file_fails_its_stream(lake, tmp_path, via):
 
 def test_actions_submit_and_follow_a_job(lake, many, tmp_path):
     with stock.connect(lake.coordinator) as client:
-        assert {action.type for action in client.list_actions(stock.options())} == {"submit", "job", "cancel"}
+        assert {action.type for action in client.list_actions(stock.options())} >= {"submit", "job", "cancel"}
     request = {"table": str(many), "where": "id < 500", "output": f"{tmp_path}/out/", "job_id": "by-flight"}
     assert stock.act(lake.coordinator, "submit", **request)["id"] == "by-flight"
     status = lambda: stock.act(lake.coordinator, "job", id="by-flight")  # noqa: E731

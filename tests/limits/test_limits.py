@@ -266,7 +266,7 @@ def test_a_flight_sql_statement(small, cluster):
     statement = f'SELECT id FROM "{small}" WHERE id = 1 -- '
     with adbc.connect(SimpleNamespace(coordinator=cluster.coordinator)) as connection:
         assert adbc.query(connection, statement.ljust(4 * MIB, "x"))["id"].to_pylist() == [1]
-        with pytest.raises(dbapi.Error, match="4 MiB"):
+        with pytest.raises(dbapi.Error, match="larger than the limit"):
             adbc.query(connection, statement.ljust(4 * MIB + 1, "x"))
 
 

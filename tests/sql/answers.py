@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 import pyarrow as pa
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from support.cli import run
@@ -50,7 +51,8 @@ def _rows(table, is_ordered):
 def of_spark(spark, query, is_ordered=False):
     try:
         return _rows(spark.sql(query).toArrow(), is_ordered)
-    except PySparkException as error:
+    # A task that fails while its rows are fetched comes as Java's own exception.
+    except (PySparkException, Py4JJavaError) as error:
         return Failure(str(error)[:300])
 
 

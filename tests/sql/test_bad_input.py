@@ -6,6 +6,7 @@ import pytest
 
 from sql.running import refusal, rows
 from support.delta import numbered_table
+from support.servers import Cluster
 
 SMALL = ["--memory", "16MiB"]
 DOUBLING = "WITH t0 AS (SELECT 1 AS a)" + "".join(
@@ -93,7 +94,8 @@ def test_what_outgrows_memory_spills(query, expected):
 
 def test_a_query_that_cannot_spill_fails_with_a_remedy_and_the_servers_live(servers, tmp_path):
     (tmp_path / "no folder").touch()
-    cluster = servers.cluster(workers=1, env={"TMPDIR": str(tmp_path / "no folder")})
+    worker = servers.worker(env={"TMPDIR": str(tmp_path / "no folder")})
+    cluster = Cluster(servers.coordinator(workers=[worker]), [worker])
     assert "TMPDIR" in refusal("SELECT id FROM range(3000000) ORDER BY -id OFFSET 2999999", *SMALL, *cluster.flags)
     assert "--memory" in refusal("SELECT size(collect_list(id)) FROM range(30000000)", *SMALL, *cluster.flags)
     assert rows("SELECT count(*) FROM range(5)", *cluster.flags) == [(5,)]
