@@ -61,14 +61,15 @@ pub fn stores(
     allowed: Allowed,
     catalog: Option<&Catalog>,
 ) -> Result<Stores> {
-    let (allowed, vendor) = (Arc::new(allowed), catalog.and_then(Catalog::vendor));
-    let storage =
-        |options, vendor| Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, allowed.clone(), vendor)));
+    let vendor = catalog.and_then(Catalog::vendor);
+    let storage = |options, allowed, vendor| {
+        Ok::<_, Error>(Arc::new(Storage::new(Options::parse(options)?, Arc::new(allowed), vendor)))
+    };
     // Credentials that a catalog vends are only for reading.
-    let is_shared = output_options.is_empty() && vendor.is_none();
-    let tables = storage(table_options, vendor)?;
+    let is_shared = output_options.is_empty() && vendor.is_none() && allowed.read_only.is_empty();
+    let tables = storage(table_options, allowed.for_reading(), vendor)?;
     let output_options = if output_options.is_empty() { table_options } else { output_options };
-    Ok(Stores { output: if is_shared { tables.clone() } else { storage(output_options, None)? }, tables })
+    Ok(Stores { output: if is_shared { tables.clone() } else { storage(output_options, allowed, None)? }, tables })
 }
 
 /// Without a location, a private temporary folder that goes when the process ends.

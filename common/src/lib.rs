@@ -13,6 +13,7 @@
 //! # Ok::<(), deltasplit_common::Error>(())
 //! ```
 
+pub mod alteration;
 pub mod digest;
 pub mod error;
 mod ids;
@@ -20,6 +21,7 @@ pub mod java_regex;
 mod last_panic;
 pub mod names;
 pub mod panics;
+pub mod positions;
 pub mod predicate;
 pub mod sample;
 pub mod schema;

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// The lowest format version that can say all of `state`. So an older reader refuses only what it would misread.
 pub fn format_version(state: &proto::ScanState) -> u32 {
-    if state.sample.is_some() || state.computation.is_some() { 2 } else { 1 }
+    if state.sample.is_some() || state.computation.is_some() || !state.counted_columns.is_empty() { 2 } else { 1 }
 }
 
 /// The schema of the rows that a split with this state gives in the end, once any are computed.
@@ -43,6 +43,8 @@ pub struct ScanState {
     pub mapping: ColumnMapping,
     /// Positions in `schema`, in the order of each file's partition values.
     pub partition_fields: Vec<usize>,
+    /// Those of them to which each row's position in its file is added.
+    pub counted_fields: Vec<usize>,
     pub projection: Vec<Column>,
     pub residual: Predicate,
     pub sample: Option<Sample>,
@@ -74,6 +76,7 @@ impl ScanState {
             table_root: state.table_root.clone(),
             mapping,
             partition_fields: state.partition_columns.iter().map(partition_field).collect::<Result<_>>()?,
+            counted_fields: state.counted_columns.iter().map(partition_field).collect::<Result<_>>()?,
             projection,
             residual: Predicate::from_nodes(&state.residual, &schema)?,
             sample: state.sample.map(Sample::new).transpose()?,

@@ -27,4 +27,7 @@ pub trait Step {
 
     /// Warnings and counters go into `notes`, the next chunk for the coordinator. They are sent even if this fails on a row.
     fn apply(&mut self, batch: RecordBatch, notes: &mut Chunk) -> Result<RecordBatch>;
+
+    /// Adds what it has gathered from all the rows to the last chunk.
+    fn finish(&mut self, _notes: &mut Chunk) {}
 }

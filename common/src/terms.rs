@@ -91,6 +91,7 @@ terms! {
         TIMEOUT = "timeout",
         // How a client or a server is set up.
         ALLOW = "allow",
+        ALLOW_READ = "allow_read",
         CATALOG = "catalog",
         CATALOG_TOKEN = "catalog_token",
         ETCD = "etcd",

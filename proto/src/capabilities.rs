@@ -16,9 +16,11 @@ const REPLACE_IN_FOLDER: &str = "replace_where_in_folder";
 const PROFILE: &str = "profile";
 const COMPUTATION: &str = "computation";
 const QUERY: &str = "query";
+const STATEMENT: &str = "statement";
 
 /// What this release's coordinators announce.
-pub const OF_COORDINATOR: &[&str] = &[REPAIR, SAMPLE, CSV_OPTIONS, REPLACE_IN_FOLDER, PROFILE, COMPUTATION, QUERY];
+pub const OF_COORDINATOR: &[&str] =
+    &[REPAIR, SAMPLE, CSV_OPTIONS, REPLACE_IN_FOLDER, PROFILE, COMPUTATION, QUERY, STATEMENT];
 
 /// What this release's workers announce.
 pub const OF_WORKER: &[&str] = &[
@@ -32,6 +34,10 @@ pub const OF_WORKER: &[&str] = &[
     "step.shape_for_rollup",
     "step.warn_of_line_breaks",
     "step.constraints",
+    "step.rules",
+    "step.note_hits",
+    "sink.table",
+    STATEMENT,
     "sink.stream",
     "sink.count",
     "sink.folder",
@@ -71,6 +77,9 @@ fn of_source(source: &source::Kind) -> (&'static str, Option<&ScanState>) {
             ("source.rollup", bucket.as_ref().and_then(|bucket| bucket.state.as_ref()))
         }
         // The worker compares its plan with the coordinator's, and so notices what it has not understood.
+        source::Kind::Query(task) if task.request.as_ref().is_some_and(|request| request.part.is_some()) => {
+            (STATEMENT, None)
+        }
         source::Kind::Query(_) => ("source.query", None),
         source::Kind::Spool(Spool { schema: _, segments: _ }) => ("source.spool", None),
     }
@@ -80,12 +89,13 @@ fn of_source(source: &source::Kind) -> (&'static str, Option<&ScanState>) {
 fn of_state(state: &ScanState) -> Vec<&'static str> {
     let ScanState {
         format_version: _, table_root: _, table_id: _, version: _, schema: _, column_mapping: _, partition_columns: _,
-        projection: _, residual: _, limit: _, table_name: _, sample, computation,
+        projection: _, residual: _, limit: _, table_name: _, sample, computation, counted_columns,
     } = state;
     let of_computation = |Computation {
         table_schema: _, select: _, columns: _, condition: _, order_by: _, now_micros: _, schema: _,
     }: &Computation| COMPUTATION;
-    sample.iter().map(of_sample).chain(computation.as_deref().map(of_computation)).collect()
+    let counted = counted_columns.first().map(|_| STATEMENT);
+    sample.iter().map(of_sample).chain(computation.as_deref().map(of_computation)).chain(counted).collect()
 }
 
 fn of_sample(Sample { fraction: _, seed: _ }: &Sample) -> &'static str {
@@ -102,6 +112,8 @@ fn of_step(step: &step::Kind) -> &'static str {
         step::Kind::ShapeForRollup(_) => "step.shape_for_rollup",
         step::Kind::WarnOfLineBreaks(WarnOfLineBreaks {}) => "step.warn_of_line_breaks",
         step::Kind::Constraints(Constraints { required: _, text_lengths: _ }) => "step.constraints",
+        step::Kind::Rules(crate::TableRules { schema: _, checks: _, now_micros: _, task: _, tasks: _ }) => "step.rules",
+        step::Kind::NoteHits(crate::NoteHits {}) => "step.note_hits",
     }
 }
 
@@ -119,7 +131,18 @@ fn of_sink(sink: &sink::Kind) -> (&'static str, Option<&CsvOptions>) {
         sink::Kind::Folder(FolderSink { files, format: _, keep_partition_columns: _ }) => {
             ("sink.folder", csv_of(files))
         }
-        sink::Kind::Delta(DeltaSink { files }) => ("sink.delta", csv_of(files)),
+        sink::Kind::Delta(DeltaSink { files, layout: None }) => ("sink.delta", csv_of(files)),
+        sink::Kind::Delta(DeltaSink {
+            files,
+            layout:
+                Some(crate::TableLayout {
+                    schema: _,
+                    column_mapping: _,
+                    change_type: _,
+                    skips_data: _,
+                    reports_statistics: _,
+                }),
+        }) => ("sink.table", csv_of(files)),
         sink::Kind::Runs(Aggregate { buckets: _, inline_bytes: _, scratch_prefix: _ }) => ("sink.runs", None),
         sink::Kind::Profile(ProfileSink { seed: _ }) => ("sink.profile", None),
         sink::Kind::Spool(_) => ("sink.spool", None),
@@ -180,9 +203,10 @@ fn of_output(output: &Output) -> Vec<&'static str> {
         format: _, folder: _, mode: _, compression: _, partition_by: _, keep_partition_columns: _, file_size_bytes: _,
         merge_schema: _, user_metadata: _, properties: _,
         batch: None | Some(Batch { state_id: _, number: _, range_hash: _ }),
-        replace_where, csv, profile,
+        replace_where, csv, profile, statement,
     } = output;
     let replaces_in_folder = replace_where.is_some() && output.format() != Format::Delta;
     let needs = [replaces_in_folder.then_some(REPLACE_IN_FOLDER), csv.as_ref().map(of_csv), profile.map(|Profile {}| PROFILE)];
-    needs.into_iter().flatten().collect()
+    let statement = statement.as_ref().map(|crate::Statement { settings: _, is_dry_run: _, is_named: _ }| STATEMENT);
+    needs.into_iter().flatten().chain(statement).collect()
 }

@@ -52,7 +52,7 @@ impl From<TaskV1> for TaskV2 {
             Some(StagedFiles { prefix: flat.staging_prefix, compression, partition_by, file_size_bytes, csv: None });
         let (single_batches, without_views) = (flat.single_batches, flat.without_views);
         let sink = match is_staged {
-            true if format == Format::Delta as i32 => sink::Kind::Delta(DeltaSink { files }),
+            true if format == Format::Delta as i32 => sink::Kind::Delta(DeltaSink { files, layout: None }),
             true => sink::Kind::Folder(FolderSink { files, format, keep_partition_columns }),
             false if flat.count => sink::Kind::Count(CountSink {}),
             false => sink::Kind::Stream(StreamSink { format, compression, single_batches, without_views, csv: None }),
@@ -86,6 +86,7 @@ impl TaskV2 {
                 step::Kind::Shape(spec) | step::Kind::ShapeForRollup(spec) => flat.set_spec(spec),
                 step::Kind::Constraints(constraints) => flat.required = constraints.required,
                 step::Kind::WarnOfLineBreaks(_) => {}
+                step::Kind::Rules(_) | step::Kind::NoteHits(_) => return None,
             }
         }
         match self.sink.clone()?.kind? {
@@ -95,6 +96,7 @@ impl TaskV2 {
             }
             sink::Kind::Count(_) => flat.count = true,
             sink::Kind::Folder(sink) => flat.set_files(sink.files?, sink.format, sink.keep_partition_columns),
+            sink::Kind::Delta(sink) if sink.layout.is_some() => return None,
             sink::Kind::Delta(sink) => flat.set_files(sink.files?, Format::Delta.into(), false),
             sink::Kind::Runs(runs) => flat.rollup = Some(Rollup::Aggregate(runs)),
             sink::Kind::Profile(_) | sink::Kind::Spool(_) => return None,
@@ -150,7 +152,7 @@ mod tests {
     fn into_table(constraints: Constraints) -> TaskV2 {
         TaskV2::new(source::Kind::Split(split()))
             .with_steps([step::Kind::Constraints(constraints)])
-            .with_sink(sink::Kind::Delta(DeltaSink { files: files() }))
+            .with_sink(sink::Kind::Delta(DeltaSink { layout: None, files: files() }))
     }
 
     #[test]

@@ -136,3 +136,4 @@ SELECT abs(small1) AS small1, count(*) FROM t GROUP BY abs(small1) HAVING small1
 SELECT DISTINCT small1 FROM t ORDER BY small1 + 1;
 SELECT id, text1 LIKE ANY ('a%', '%b'), text1 NOT LIKE ANY ('a%', '_%') FROM t;
 SELECT sequence(DATE '2025-01-31', DATE '2025-05-30', INTERVAL 1 MONTH), sequence(DATE '2025-01-31', DATE '2025-01-01', INTERVAL -7 DAYS), sequence(TIMESTAMP '2025-01-01', TIMESTAMP '2025-01-02', INTERVAL 8 HOURS);
+SELECT id, to_json(struct(wide1, money1, 0.0000001234, -0.000001)) FROM t;

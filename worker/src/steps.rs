@@ -15,6 +15,8 @@ pub fn open_step(kind: Kind, input: SchemaRef, table: Option<&Schema>) -> Result
         Kind::Shape(spec) => Box::new(Shaping::new(Ingestion::of_task(&spec, table()?)?)),
         Kind::ShapeForRollup(spec) => Box::new(Shaping::for_rollup(Ingestion::of_task(&spec, table()?)?)),
         Kind::WarnOfLineBreaks(_) => Box::new(LineBreakWarning::new(input)),
+        Kind::Rules(rules) => Box::new(deltasplit_sql::Rules::new(&rules, &input)?),
+        Kind::NoteHits(_) => Box::new(deltasplit_sinks::delta::NoteHits::new(&input)?),
         Kind::Constraints(constraints) => Box::new(ConstraintCheck { constraints, schema: input }),
     })
 }

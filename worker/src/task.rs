@@ -59,6 +59,7 @@ pub fn run(task: Task, resources: &Resources, sender: &Sender<Result<Chunk>>) ->
     }
 
     pass_rows(&mut *source, &mut steps, &mut *writer, limit.unwrap_or(u64::MAX), &mut outbox)?;
+    steps.iter_mut().for_each(|step| step.finish(&mut outbox.chunk));
     writer.finish(&mut outbox)?;
     outbox.send_last(source.position())?;
     writer.hand_over();

@@ -158,6 +158,7 @@ impl OutputArgs {
             ModeName::Append => Mode::Append,
         };
         Ok(Destination::Folder(Box::new(Output {
+            statement: None,
             format: self.format.unwrap_or(RowFormat::Parquet).stored_as().into(),
             folder: storage::parse_location(folder)?.into(),
             mode: mode.into(),

@@ -123,6 +123,15 @@ pub struct ServerArgs {
     /// A folder or bucket that jobs may read and write; needed beyond loopback
     #[arg(long, value_name = "PREFIX", env = "DELTASPLIT_ALLOW", value_delimiter = ',', help_heading = "Security")]
     pub allow: Vec<String>,
+    /// A folder or bucket that jobs may read, and never change
+    #[arg(
+        long,
+        value_name = "PREFIX",
+        env = "DELTASPLIT_ALLOW_READ",
+        value_delimiter = ',',
+        help_heading = "Security"
+    )]
+    pub allow_read: Vec<String>,
     #[command(flatten)]
     credentials: Credentials,
     /// The secret that signs Flight tickets, the same on all servers [default: from the token]

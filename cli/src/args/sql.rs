@@ -18,6 +18,9 @@ pub struct SqlArgs {
     /// The value of :NAME, as a string that is cast where it is used
     #[arg(long, value_name = "NAME=VALUE", value_parser = parameter)]
     pub param: Vec<(String, String)>,
+    /// Change nothing, and show the rows and files that each statement would touch
+    #[arg(long)]
+    pub dry_run: bool,
     #[command(flatten)]
     pub splitting: Splitting,
     #[command(flatten)]

@@ -4,14 +4,21 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use deltasplit_client::Client;
-use deltasplit_common::Error;
-use deltasplit_proto::{Parameter, Query, Read};
+use deltasplit_common::{Error, new_job_id};
+use deltasplit_coordinator::Settings;
+use deltasplit_coordinator::fronts::views;
+use deltasplit_coordinator::operations::SqlSettings;
+use deltasplit_proto::{Job, JobStatus, Output, Parameter, Query, Read, Statement};
+use deltasplit_sql::Command;
 
-use super::scan::{Launch, connect_for, run_job};
+use super::rows::Receiver;
+use super::scan::{Launch, connect_for, export, run_job, write_report};
 use super::shell::Shell;
 use crate::args::{Destination, JobArgs, SqlArgs};
 use crate::exit::{Interrupts, Outcome, Stop, say, say_error};
 use crate::input;
+use crate::output::Target;
+use crate::progress::Progress;
 
 pub async fn run(mut args: SqlArgs, job: JobArgs) -> Outcome {
     args.output.locate(job.connection.catalog.to_catalog()?).await?;
@@ -37,18 +44,20 @@ pub async fn run(mut args: SqlArgs, job: JobArgs) -> Outcome {
     let read = read_of(&args, script.unwrap_or_default());
     let client = connect_for(&read, args.tuning, &job, &destination, Launch::Foreground).await?;
     let Some(statements) = statements else { return converse(&client, &args, &job).await };
-    let interrupts = Interrupts::listen()?;
+    let (interrupts, mut settings) = (Interrupts::listen()?, SqlSettings::default());
     if let [only] = &statements[..] {
-        return run_one(&client, only, &args, job.job_id.clone(), &job, interrupts).await;
+        return run_one(&client, only, &args, &mut settings, job.job_id.clone(), &job, interrupts).await;
     }
     for (statement, number) in statements.iter().zip(1..) {
         let id = job.job_id.as_ref().map(|id| format!("{id}-{number}"));
-        run_one(&client, statement, &args, id, &job, interrupts.clone()).await.map_err(|stop| match stop {
-            Stop::Failed(error) => {
-                Stop::Failed(error.context(format_args!("statement {number} of {}", statements.len())))
-            }
-            other => other,
-        })?;
+        run_one(&client, statement, &args, &mut settings, id, &job, interrupts.clone()).await.map_err(
+            |stop| match stop {
+                Stop::Failed(error) => {
+                    Stop::Failed(error.context(format_args!("statement {number} of {}", statements.len())))
+                }
+                other => other,
+            },
+        )?;
     }
     Ok(())
 }
@@ -72,21 +81,85 @@ async fn run_one(
     client: &Client,
     statement: &str,
     args: &SqlArgs,
+    settings: &mut SqlSettings,
     id: Option<String>,
     job: &JobArgs,
     interrupts: Interrupts,
 ) -> Outcome {
     let mut read = read_of(args, statement.to_owned());
-    read.query = Some(client.locate_in(read.query.take().unwrap_or_default()).await?);
-    run_job(client, read, args.output.to_destination(false, false)?, id, job, Launch::Foreground, interrupts).await
+    let (query, destination) = (read.query.take().unwrap_or_default(), args.output.to_destination(false, false)?);
+    let command = deltasplit_sql::command_of(&query, read.now_micros)?;
+    if let Some(Command::Set(key, value)) = &command {
+        return Ok(settings.set(key, value)?);
+    }
+    let writes_rows = !matches!(destination, Destination::Client { file: None, .. });
+    if writes_rows && (command.is_some() || args.dry_run) {
+        return Err(Error::request("--output takes the rows of a query that is run; leave it out").into());
+    }
+    read.query = Some(client.locate_in(query).await?);
+    if command.is_none() {
+        return run_job(client, read, destination, id, job, Launch::Foreground, interrupts).await;
+    }
+    // A dry run must not use up the id of the real one.
+    let id = id.filter(|_| !args.dry_run);
+    let statement = Statement { settings: settings.0.clone(), is_dry_run: args.dry_run, is_named: id.is_some() };
+    let output = Output { statement: Some(statement), ..Output::default() };
+    let last = run_statement(client, read, output, id, job, &interrupts).await?;
+    let Some(result) = last.result else { return Ok(()) };
+    // A query gives the result in every format that rows can have.
+    let mut read = read_of(args, "SELECT inline(from_json(:rows, :kind))".to_owned());
+    let text = |value: String| Parameter { value: Some(value), sql_type: "STRING".to_owned() };
+    let parameters = [
+        ("rows".to_owned(), text(result.rows)),
+        ("kind".to_owned(), text(format!("ARRAY<STRUCT<{}>>", result.columns))),
+    ];
+    read.query = read.query.map(|query| Query { parameters: parameters.into(), ..query });
+    let Destination::Client { encoding, .. } = destination else { return Ok(()) };
+    let (job, mut progress) =
+        (Job { id: new_job_id(), read: Some(read), ..Job::default() }, Progress::new(true, false));
+    let here = Client::embedded(Settings::new(Default::default()), 1);
+    Ok(deltasplit_client::outcome(
+        &Receiver::new(encoding, Target::stdout()?).run(job, &here, &interrupts, &mut progress).await?,
+    )?)
+}
+
+async fn run_statement(
+    client: &Client,
+    read: Read,
+    output: Output,
+    id: Option<String>,
+    args: &JobArgs,
+    interrupts: &Interrupts,
+) -> Outcome<JobStatus> {
+    let timeout_ms = args.timeout.map(|timeout| timeout.as_millis() as u64);
+    let had_run = match &id {
+        Some(id) => interrupts.guard(async { Ok(client.has_succeeded(id).await?) }).await?,
+        None => false,
+    };
+    let job = Job { id: id.unwrap_or_else(new_job_id), read: Some(read), output: Some(output), timeout_ms };
+    let (report, mut progress) =
+        (args.report.as_deref().map(|path| Target::create(path, true)).transpose()?, Progress::new(args.quiet, false));
+    // As a batch, a job with this id that has failed is tried again.
+    let last = export(client, &job, Launch::Batch, interrupts, &mut progress).await?;
+    progress.clear();
+    if let Some(report) = report {
+        write_report(report, &views::job(&last))?;
+    }
+    deltasplit_client::outcome(&last)?;
+    if had_run || last.is_repeat {
+        say(format_args!("job {} has run before, so nothing was changed this time", job.id));
+    }
+    Ok(last)
 }
 
 /// A statement that fails or is interrupted ends only itself, and those that were entered with it.
 async fn converse(client: &Client, args: &SqlArgs, job: &JobArgs) -> Outcome {
-    let mut shell = Shell::open()?;
+    let (mut shell, mut settings) = (Shell::open()?, SqlSettings::default());
     while let Some(statements) = shell.read()? {
         for statement in statements {
-            match run_one(client, &statement, args, None, job, Interrupts::listen_without_leaving()?).await {
+            match run_one(client, &statement, args, &mut settings, None, job, Interrupts::listen_without_leaving()?)
+                .await
+            {
                 Ok(()) => continue,
                 Err(Stop::Failed(error)) => say_error(&error),
                 Err(Stop::Interrupted(_)) => say("interrupted"),

@@ -74,7 +74,7 @@ pub async fn coordinator(args: CoordinatorArgs) -> Result<()> {
     };
     // A list of allowed locations suggests workers on other machines, which do not share our temporary folder.
     let scratch = match args.scratch.as_deref() {
-        None if !args.server.allow.is_empty() => None,
+        None if args.server.allow.len() + args.server.allow_read.len() > 0 => None,
         location => Some(connect::scratch(&ports.stores, location).await.map_err(|error| error.context("--scratch"))?),
     };
     let settings = Settings {

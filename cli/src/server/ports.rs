@@ -35,11 +35,13 @@ pub struct Ports {
 impl Ports {
     pub async fn bind(listen: &str, args: &ServerArgs) -> Result<Self> {
         let security = args.to_security()?;
-        let allowed =
-            args.allow.iter().map(|prefix| storage::parse_location(prefix.trim())).collect::<Result<Vec<_>>>()?;
-        let may_be_public = security.token.is_set() && !allowed.is_empty();
+        let urls = |prefixes: &[String]| {
+            prefixes.iter().map(|prefix| storage::parse_location(prefix.trim())).collect::<Result<Vec<_>>>()
+        };
+        let allowed = Allowed { folders: urls(&args.allow)?, read_only: urls(&args.allow_read)? };
+        let may_be_public = security.token.is_set() && allowed.folders.len() + allowed.read_only.len() > 0;
         let catalog = args.catalog.to_catalog()?;
-        let stores = connect::stores(&args.storage_option, &args.output_option, Allowed(allowed), catalog.as_ref())?;
+        let stores = connect::stores(&args.storage_option, &args.output_option, allowed, catalog.as_ref())?;
         let grpc = bind("--listen", listen, may_be_public).await?;
         let http = match &args.http {
             Some(address) => Some(bind("--http", address, may_be_public).await?),

@@ -11,7 +11,7 @@ use super::{Field, Type};
 use crate::Result;
 
 /// The metadata key that holds a field's whole type in Spark's syntax, such as `array<struct<code:char(5)>>`.
-const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
+pub const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 const MAX_DEPTH: usize = 128;
 /// Longer CHARs are not padded, since each padded value takes its whole length in memory.
 const MAX_PADDED_LENGTH: u32 = 1 << 20;

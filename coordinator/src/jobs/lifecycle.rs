@@ -40,13 +40,26 @@ impl Run {
     }
 
     pub async fn execute(&mut self) -> Result<Outcome> {
-        let (host, Assembly { operation, sink }) = (&self.host, &self.assembly);
-        let committer = match sink.open(host).await? {
+        let (host, assembly) = (&self.host, &self.assembly);
+        let committer = match assembly.sink.open(host).await? {
             Opened::Held(committer) => &mut **self.committer.insert(committer),
             Opened::Finished(outcome) => return Ok(outcome),
         };
         let scratch = self.scratch.insert(Scratch::new(committer.scratch(), &host.job.id, host.term().is_some()));
+        loop {
+            match Self::plan_and_commit(assembly, committer, scratch, host).await? {
+                outcome if outcome.is_stale => {}
+                outcome => return Ok(outcome),
+            }
+        }
+    }
 
+    async fn plan_and_commit(
+        Assembly { operation, sink }: &Assembly,
+        committer: &mut dyn Committer,
+        scratch: &mut Scratch,
+        host: &JobHost,
+    ) -> Result<Outcome> {
         let pin = committer.pin();
         let (mut plan, warnings) = while_kept_alive(committer, plan(&**operation, pin, host)).await?;
         let planned = plan.planned();
@@ -185,5 +198,6 @@ fn show(outcome: Outcome, status: &mut JobStatus) {
         status.splits_done = status.splits_total;
     }
     (status.committed_version, status.is_repeat) = (outcome.committed_version, outcome.is_repeat);
+    status.result = outcome.result.map(Box::new);
     status.warnings.extend(outcome.warnings);
 }

@@ -51,6 +51,11 @@ pub enum Update {
 impl<'a> RunningStage<'a> {
     pub fn start(progress: &'a mut Progress, stage: Stage, spec: StageSpec, rows_wanted: Option<u64>) -> Self {
         let (leader, handle, delivery) = (progress.leader.clone(), progress.handle.clone(), spec.delivery);
+        // A statement finds out its stages as it goes.
+        let (counts, bytes) =
+            (&mut progress.counts, (0..stage.tasks).map(&stage.task_bytes).fold(0, u64::saturating_add));
+        counts.splits_total = counts.splits_total.max(counts.splits_done + u64::from(stage.tasks));
+        counts.bytes_total = counts.bytes_total.max(counts.bytes_done.saturating_add(bytes));
         let is_done = |task: &u32| spec.seen[*task as usize] && !spec.cursors.contains_key(task);
         for task in (0..stage.tasks).filter(is_done) {
             progress.counts.splits_resumed += 1;

@@ -6,14 +6,16 @@ use deltasplit_common::digest::Digest;
 use deltasplit_common::terms::{COUNT, OUTPUT};
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Job, Read};
+use deltasplit_sinks::delta::{ChangeSink, Handover};
 use deltasplit_sinks::profile::ProfileSink;
 use deltasplit_sinks::stream::{ClientChannel, StreamSink};
-use deltasplit_sinks::{Sink, sink_for};
+use deltasplit_sinks::{JobInfo, Sink, sink_for};
 use deltasplit_storage::{Object, Storage};
 
 use super::operation::Operation;
 use super::query::QueryOperation;
 use super::scan::ScanOperation;
+use super::statement::StatementOperation;
 use super::tables::Tables;
 
 /// What operations and sinks are given of their coordinator.
@@ -36,6 +38,16 @@ pub type Assemble = fn(&Job, Option<ClientChannel>, &Resources) -> Result<Assemb
 /// `client` is set if the job's rows are to go back to it. This performs no I/O.
 pub fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources) -> Result<Assembly> {
     let (read, output) = (job.read.clone().unwrap_or_default(), job.output.clone().unwrap_or_default());
+    if let Some(statement) = output.statement.clone() {
+        if client.is_some() {
+            return Err(Error::request("a statement gives no stream of rows; submit it"));
+        }
+        let (tables, handover) = (resources.tables.clone(), Handover::default());
+        let sink = Box::new(ChangeSink::new(handover.clone(), tables.log_pool.clone(), resources.scratch.clone()));
+        let job = JobInfo { id: job.id.clone(), fingerprint: fingerprint(job), now_micros: read.now_micros };
+        let operation = StatementOperation::new(read, statement, &job, tables, resources.output.clone(), handover)?;
+        return Ok(Assembly { operation: Box::new(operation), sink });
+    }
     let sink: Box<dyn Sink> = match (client, read.count) {
         (Some(client), false) if output.profile.is_some() => {
             Box::new(ProfileSink::new(client, resources.scratch.clone()))

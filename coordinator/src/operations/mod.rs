@@ -8,9 +8,11 @@ mod query;
 pub(crate) mod reports;
 mod rollup;
 mod scan;
+mod statement;
 mod tables;
 
 pub use assemble::{Assemble, Assembly, Resources, assemble, fingerprint};
 pub use operation::{Observer, Operation, Plan, Role, Stage};
 pub use scan::ScanOperation;
+pub use statement::Settings as SqlSettings;
 pub use tables::Tables;

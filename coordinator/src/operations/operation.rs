@@ -53,6 +53,14 @@ pub struct Stage {
     pub is_small: bool,
 }
 
+impl Stage {
+    /// `attach` gives each task, by its number, its steps and its sink.
+    pub fn ending_in(self, attach: impl Fn(u32, Task) -> Task + Send + 'static) -> Self {
+        let task = self.task;
+        Self { task: Box::new(move |number| attach(number, task(number))), ..self }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     /// Its tasks have a sink of their own, and their results go to `next_stage`. A new leader runs it again.

@@ -9,6 +9,7 @@ use deltasplit_storage::retry::while_transient;
 use futures::{StreamExt, TryStreamExt};
 
 /// The folder and the file names that one run of a job spills to.
+#[derive(Clone)]
 pub struct Scratch {
     folder: Option<Object>,
     /// Starts the file names of every run of this job. `run_prefix` starts only those of this run.

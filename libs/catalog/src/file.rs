@@ -14,19 +14,23 @@ use url::Url;
 
 use crate::lookup::{may_be_name, no_table};
 
-const FORMAT_VERSION: u32 = 1;
+/// A file has version 2 only while it has databases, so that the first release can read any other.
+const FORMAT_VERSION: u32 = 2;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
 pub struct CatalogFile(PathBuf);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Contents {
     #[serde(default = "first_version")]
     format_version: u32,
     #[serde(deserialize_with = "distinct_names")]
     tables: BTreeMap<String, String>,
+    /// Each with the folder for its new tables, or with the empty string.
+    #[serde(default, deserialize_with = "distinct_names", skip_serializing_if = "BTreeMap::is_empty")]
+    databases: BTreeMap<String, String>,
 }
 
 fn first_version() -> u32 {
@@ -93,7 +97,7 @@ impl CatalogFile {
         }
         let text = text_file::decode(bytes).map_err(|why| self.problem(why))?;
         if text.trim().is_empty() {
-            return Ok(Some(Contents { format_version: FORMAT_VERSION, tables: BTreeMap::new() }));
+            return Ok(Some(Contents::default()));
         }
         let version =
             serde_json::from_str::<serde_json::Value>(&text).ok().and_then(|json| json["format_version"].as_u64());
@@ -133,6 +137,51 @@ impl CatalogFile {
         Ok(self.existing()?.tables.into_iter().map(|(name, location)| (name, shown(location))).collect())
     }
 
+    /// Like a lookup, except that a file which is yet to be made has no tables.
+    pub fn registered(&self, name: &str) -> Result<Option<Url>> {
+        if self.read()?.is_some() { self.find(name) } else { Ok(None) }
+    }
+
+    /// Where a new table of this name goes, if its database has a folder.
+    pub fn default_location(&self, name: &str) -> Result<Option<Url>> {
+        let ((database, table), databases) =
+            (name.rsplit_once('.').unwrap_or(("default", name)), self.read()?.unwrap_or_default().databases);
+        let folder =
+            databases.into_iter().find(|(known, folder)| known.eq_ignore_ascii_case(database) && !folder.is_empty());
+        let in_folder = |(_, folder): (_, String)| {
+            storage::parse_folder_url(storage::append(&self.resolve(&folder)?, &table.to_lowercase())?.as_str())
+        };
+        folder.map(in_folder).transpose()
+    }
+
+    pub fn add_database(&self, name: &str, location: Option<&Url>, may_exist: bool) -> Result<()> {
+        self.change(|contents| match contents.databases.keys().any(|known| known.eq_ignore_ascii_case(name)) {
+            true if may_exist => Ok(()),
+            true => Err(self.problem(format_args!("the database {name} exists; add IF NOT EXISTS"))),
+            false => {
+                Ok(_ = contents.databases.insert(name.to_owned(), location.map(storage::display).unwrap_or_default()))
+            }
+        })
+    }
+
+    /// If it `cascades`, the names of its tables go too.
+    pub fn remove_database(&self, name: &str, may_be_missing: bool, cascades: bool) -> Result<()> {
+        self.change(|contents| {
+            let is_in_it = |table: &String, _: &mut String| {
+                table.rsplit_once('.').is_some_and(|(own, _)| own.eq_ignore_ascii_case(name))
+            };
+            let table = contents.tables.extract_if(.., is_in_it).last();
+            let was_there = contents.databases.extract_if(.., |known, _| known.eq_ignore_ascii_case(name)).count() > 0;
+            match table {
+                Some((table, _)) if !cascades => {
+                    Err(self.problem(format_args!("{name} still has {table}; drop that, or add CASCADE")))
+                }
+                None if !was_there && !may_be_missing => Err(self.problem(format_args!("there is no database {name}"))),
+                _ => Ok(()),
+            }
+        })
+    }
+
     pub fn add(&self, name: &str, location: &Url, replace: bool) -> Result<()> {
         if !may_be_name(name) || name != name.trim() || name.contains(char::is_control) {
             return Err(Error::request(format_args!(
@@ -167,8 +216,9 @@ impl CatalogFile {
         // The file itself is replaced, so the lock is on its folder.
         let lock = durable::create_folder(folder, folder).and_then(|()| File::open(folder)).map_err(unwritable)?;
         lock.lock().map_err(unwritable)?;
-        let mut contents = self.read()?.unwrap_or(Contents { format_version: FORMAT_VERSION, tables: BTreeMap::new() });
+        let mut contents = self.read()?.unwrap_or_default();
         change(&mut contents)?;
+        contents.format_version = if contents.databases.is_empty() { first_version() } else { FORMAT_VERSION };
         let temporary = folder.join(format!(".deltasplit-{}.tmp", random_id()));
         let replace = || {
             let mut file = File::create_new(&temporary)?;

@@ -1,4 +1,4 @@
-//! Deletion vectors: finding one, checking it, and decoding the positions of the rows that it lists.
+//! Deletion vectors: finding one, checking it, decoding the positions of the rows that it lists, and encoding one.
 
 use bytes::Bytes;
 use deltasplit_common::panics::catch_damage;
@@ -9,6 +9,8 @@ use deltasplit_storage::{self as storage, Storage};
 use object_store::ObjectStoreExt;
 use roaring::RoaringTreemap;
 use url::Url;
+
+use crate::table::actions::Vector;
 
 const MAGIC: u32 = 1_681_511_377;
 const ENCODED_UUID_LEN: usize = 20;
@@ -24,7 +26,55 @@ pub async fn hidden_rows(storage: &Storage, root: &Url, file: &ScanFile) -> Resu
     Ok(Some(DeletedRows::all_but(load(storage, root, only).await? - deleted.unwrap_or_default())))
 }
 
-async fn load(storage: &Storage, root: &Url, vector: &DeletionVector) -> Result<RoaringTreemap> {
+/// The file that holds the vector, as a URI that may be relative to the table. Nothing if it is inline.
+pub fn file_of(vector: &Vector) -> Result<Option<String>> {
+    match vector.storage_type.as_str() {
+        "u" => relative_path(&vector.path_or_inline_dv).map(Some),
+        "i" => Ok(None),
+        _ => Ok(Some(vector.path_or_inline_dv.clone())),
+    }
+}
+
+fn encode(rows: &RoaringTreemap) -> Vec<u8> {
+    [&MAGIC.to_le_bytes()[..], &deltasplit_common::positions::encode(rows)].concat()
+}
+
+/// A vector that holds its rows itself.
+pub fn inline_of(rows: &RoaringTreemap) -> Vector {
+    let mut data = encode(rows);
+    let size_in_bytes = data.len() as u64;
+    data.resize(data.len().next_multiple_of(4), 0);
+    let (storage_type, path_or_inline_dv) = ("i".to_owned(), z85::encode(&data));
+    Vector { storage_type, path_or_inline_dv, offset: None, size_in_bytes, cardinality: rows.len() }
+}
+
+/// A new file of vectors, for the table's own folder.
+pub struct VectorFile {
+    id: uuid::Uuid,
+    pub bytes: Vec<u8>,
+}
+
+impl Default for VectorFile {
+    fn default() -> Self {
+        Self { id: uuid::Uuid::new_v4(), bytes: vec![1] }
+    }
+}
+
+impl VectorFile {
+    pub fn name(&self) -> String {
+        format!("deletion_vector_{}.bin", self.id)
+    }
+
+    pub fn add(&mut self, rows: &RoaringTreemap) -> Vector {
+        let (data, offset) = (encode(rows), Some(self.bytes.len() as u64));
+        self.bytes
+            .extend([&(data.len() as u32).to_be_bytes()[..], &data, &crc32fast::hash(&data).to_be_bytes()].concat());
+        let (storage_type, path_or_inline_dv) = ("u".to_owned(), z85::encode(self.id.as_bytes()));
+        Vector { storage_type, path_or_inline_dv, offset, size_in_bytes: data.len() as u64, cardinality: rows.len() }
+    }
+}
+
+pub async fn load(storage: &Storage, root: &Url, vector: &DeletionVector) -> Result<RoaringTreemap> {
     let url = match vector.storage_type.as_str() {
         "i" => return inline(vector).map_err(|error| error.context("its inline deletion vector")),
         "p" => storage::resolve(root, &vector.path_or_inline)?,

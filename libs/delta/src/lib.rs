@@ -2,6 +2,7 @@
 //!
 //! - [`table`] opens a snapshot, lists its files and its commits, and writes checkpoints.
 //! - [`plan`] prunes those files and packs them into splits, which a [`SplitReader`] reads.
+//! - [`declaration`] is a table's schema, properties and protocol, as statements make and alter them.
 //! - [`commit`] writes any actions as the next version, unless they conflict with another writer's.
 //!
 //! All of it blocks. A server runs it through a [`LogPool`], away from the async threads.
@@ -21,7 +22,8 @@
 //! ```
 
 pub mod commit;
-mod deletion_vector;
+pub mod declaration;
+pub mod deletion_vector;
 mod log_pool;
 pub mod plan;
 pub mod repair;
@@ -29,6 +31,7 @@ mod split_reader;
 pub mod sql_filter;
 pub mod symlinks;
 pub mod table;
+pub mod vacuum;
 
 pub use log_pool::LogPool;
 pub use split_reader::SplitReader;

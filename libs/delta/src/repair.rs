@@ -25,7 +25,7 @@ pub fn repair(root: Object, is_dry_run: bool) -> Result<Json> {
     let findings = find(&table)?;
     let (mut committed, mut warnings) = (None, Vec::new());
     if !is_dry_run && findings.renamed.len() + findings.missed.len() > 0 {
-        table.check_renamable()?;
+        table.check_writable()?;
         if let Some(made) = rename(&table, &findings)? {
             (committed, warnings) = (Some(made.version), made.warnings);
         }

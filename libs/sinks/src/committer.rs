@@ -198,6 +198,9 @@ pub struct Outcome {
     pub committed_version: Option<u64>,
     /// Whether the job's id had run to its end before, in a case where the user may not expect that.
     pub is_repeat: bool,
+    pub result: Option<deltasplit_proto::StatementResult>,
+    /// Nothing was committed, because another writer has outdated the plan. The job is to be planned again.
+    pub is_stale: bool,
     pub warnings: Vec<String>,
 }
 

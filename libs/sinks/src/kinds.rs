@@ -17,7 +17,7 @@ pub fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn S
         sink::Kind::Stream(sink) => Box::new(stream::StreamWriter::new(sink, &context.schema)?),
         sink::Kind::Count(_) => Box::new(stream::CountWriter),
         sink::Kind::Folder(sink) => Box::new(folder::writer(sink, context)?),
-        sink::Kind::Delta(sink) => Box::new(delta::writer(sink, context)?),
+        sink::Kind::Delta(sink) => delta::writer(sink, context)?,
         sink::Kind::Profile(sink) => Box::new(profile::ProfileWriter::new(sink, &context.schema)),
         sink::Kind::Runs(sink) => Box::new(runs::RunsWriter::new(&sink, context)?),
         sink::Kind::Spool(sink) => Box::new(spool::SpoolWriter::new(&sink, context)?),

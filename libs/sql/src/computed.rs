@@ -209,7 +209,7 @@ fn needs_query() -> Error {
     ))
 }
 
-fn check<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Result<()> {
+pub(crate) fn check<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Result<()> {
     let needs_more = |part: &Expr| {
         Ok(part.is_volatile_node()
             || matches!(

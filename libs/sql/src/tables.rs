@@ -54,6 +54,10 @@ pub enum TableRequest {
         step: i64,
     },
     Report(Report),
+    /// The table that a statement changes, with the columns of [`positions`](deltasplit_common::positions) after its own.
+    Target,
+    /// The source of a `MERGE`, with its rows' positions.
+    Spooled,
 }
 
 #[derive(Clone, Debug, PartialEq)]

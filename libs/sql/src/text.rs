@@ -77,6 +77,16 @@ pub fn parse_float<F: FromStr>(text: &str) -> Option<F> {
     }
 }
 
+/// Some of a row's values for a message, after a space: `with id = 7, name = NULL`.
+pub fn of_row(columns: &[(String, Kind)], values: &[Value]) -> Result<String> {
+    let shown = |((name, kind), value): (&(String, Kind), &Value)| {
+        let text = if value.is_null() { "NULL".into() } else { of_value(value, kind)? };
+        Ok(format!("{name} = {}", deltasplit_common::names::excerpt(&text)))
+    };
+    let all = columns.iter().zip(values).map(shown).collect::<Result<Vec<_>>>()?;
+    Ok(if all.is_empty() { String::new() } else { format!(" with {}", all.join(", ")) })
+}
+
 pub fn parse_boolean(text: &str) -> Option<bool> {
     match calendar::trimmed(text).to_ascii_lowercase().as_str() {
         "t" | "true" | "y" | "yes" | "1" => Some(true),

@@ -1,19 +1,33 @@
 //! The locations that a server may touch.
 
-use deltasplit_common::terms::ALLOW;
+use deltasplit_common::terms::{ALLOW, ALLOW_READ};
 use deltasplit_common::{Error, FailureKind, Result};
 use url::{Position, Url};
 
 use super::location::{display, local_path, object_path, real_path};
 
-/// The folders that may be used, with everything in them. An empty list allows everything.
-#[derive(Debug, Default)]
-pub struct Allowed(pub Vec<Url>);
+/// The folders that may be used, with everything in them. If both lists are empty, everything is allowed.
+#[derive(Clone, Debug, Default)]
+pub struct Allowed {
+    pub folders: Vec<Url>,
+    /// These are not allowed here, though they are to the storage that only reads.
+    pub read_only: Vec<Url>,
+}
 
 impl Allowed {
+    /// For a storage through which nothing is written.
+    pub fn for_reading(&self) -> Self {
+        Self { folders: [&self.folders[..], &self.read_only].concat(), read_only: Vec::new() }
+    }
+
     pub(super) fn check(&self, url: &Url) -> Result<()> {
-        if self.0.is_empty() || self.0.iter().any(|folder| contains(folder, url)) {
+        let is_in = |folders: &[Url]| folders.iter().any(|folder| contains(folder, url));
+        if (self.folders.is_empty() && self.read_only.is_empty()) || is_in(&self.folders) {
             return Ok(());
+        } else if is_in(&self.read_only) {
+            let message =
+                format_args!("{} may only be read; move it from the servers' {ALLOW_READ} to {ALLOW}", display(url));
+            return Err(Error::new(FailureKind::Denied, message));
         }
         let message =
             format_args!("{} is outside the allowed locations; add it with the servers' {ALLOW}", display(url));

@@ -6,10 +6,9 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from sinks.delta.tables import APPEND, DAYS, OVERWRITE, assert_refused, days, write
-from support.cli import run
+from sinks.delta.tables import APPEND, DAYS, assert_refused, days, write
+from support.cli import run, scan
 from support.delta import Table
-from support.schema import VARIANT
 
 
 @pytest.fixture
@@ -17,32 +16,18 @@ def rows(source):
     return source(days(mon=[1]))
 
 
-@pytest.mark.parametrize(
-    "feature", ["checkConstraints", "generatedColumns", "identityColumns", "clustering", "icebergCompatV2", "madeUp"]
-)
+@pytest.mark.parametrize("feature", ["icebergCompatV2", "madeUp"])
 def test_writer_features(rows, out, feature):
     features = ["domainMetadata", feature]
     Table(out, DAYS).commit({"protocol": {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": features}})
     assert_refused(rows, out, *APPEND, naming=feature, code=1)
 
 
-@pytest.mark.parametrize(
-    ("version", "feature"), [(3, "checkConstraints"), (4, "generatedColumns"), (6, "identityColumns")]
-)
-def test_writer_versions_that_imply_a_feature(rows, out, version, feature):
-    Table(out, DAYS).commit({"protocol": {"minReaderVersion": 1, "minWriterVersion": version}})
-    assert_refused(rows, out, *APPEND, naming=feature, code=1)
-
-
-def test_column_mapping(rows, out, engine):
-    Table(out, DAYS, mapping="name")
-    assert_refused(rows, out, *OVERWRITE, *engine, naming="columnMapping", code=1)
-
-
-def test_a_declared_invariant(rows, out):
+def test_a_row_that_breaks_an_invariant(rows, out):
     rule = json.dumps(json.dumps({"expression": {"expression": "id > 5"}}))
     Table(out, [pa.field("id", pa.int64(), metadata={"delta.invariants": rule}), DAYS.field("day")])
-    assert_refused(rows, out, *APPEND, naming="invariant", code=1)
+    assert "id > 5" in write(rows, out, *APPEND, code=1).stderr
+    assert scan(out).num_rows == 0
 
 
 @pytest.mark.parametrize(
@@ -102,12 +87,11 @@ def test_properties(rows, out, setting):
 @pytest.mark.parametrize(
     ("kind", "flags"),
     [
-        (VARIANT, []),
         (pa.null(), []),
         (pa.binary(), ["--partition-by", "odd"]),
         (pa.list_(pa.int8()), ["--partition-by", "odd"]),
     ],
-    ids=["variant", "void", "binary partition", "list partition"],
+    ids=["void", "binary partition", "list partition"],
 )
 def test_column_types(tmp_path, out, kind, flags):
     table = Table(tmp_path / "t", {"id": pa.int64(), "odd": kind})

@@ -14,7 +14,7 @@ use deltasplit_proto::{Cursor, Estimates, Numbers, QueryTable, QueryTask};
 use deltasplit_sql::{
     Batches, Catalog, Execution, Input, Inputs, Kind, Leaf, Planned, Prepared, QueryPlan, TableRequest, text_files,
 };
-use deltasplit_storage::{self as storage, Storage};
+use deltasplit_storage::{self as storage, Stores};
 use tokio::runtime::Handle;
 
 use super::bucket::BucketSource;
@@ -73,7 +73,7 @@ fn other_release() -> Error {
 pub fn open(task: QueryTask, context: &SourceContext) -> Result<BucketSource> {
     let slot = {
         let mut stages = STAGES.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        
+
         stages.retain(|_, slot| slot.strong_count() > 0);
         let known = stages.entry((task.run_id.clone(), task.stage)).or_default();
         known.upgrade().unwrap_or_else(|| {
@@ -120,7 +120,7 @@ fn inputs(task: QueryTask, plan: &QueryPlan, context: &SourceContext) -> Result<
         let table = Arc::new(task.tables[scan.table].schema.clone());
         let wanted: Arc<[usize]> = scan.columns.iter().map(|column| column.indexes[0]).collect();
         let input = |kind: InputKind| {
-            let (storage, table, wanted) = (context.stores.tables.clone(), table.clone(), wanted.clone());
+            let (storage, table, wanted) = (context.stores.clone(), table.clone(), wanted.clone());
             Arc::new(move || read(kind.clone(), &storage, &table, &wanted, budget_bytes)) as Input
         };
         let kinds = given.inputs.into_iter().map(|input| input.kind.ok_or_else(other_release));
@@ -133,7 +133,8 @@ fn inputs(task: QueryTask, plan: &QueryPlan, context: &SourceContext) -> Result<
 }
 
 /// `wanted` are positions in the schema `table`. A split says by itself what is wanted of it.
-fn read(input: InputKind, storage: &Arc<Storage>, table: &str, wanted: &[usize], budget_bytes: u64) -> Result<Batches> {
+fn read(input: InputKind, stores: &Stores, table: &str, wanted: &[usize], budget_bytes: u64) -> Result<Batches> {
+    let storage = &stores.tables;
     let columns = || {
         let fields = Schema::parse(table)?.fields.into_iter();
         Ok::<_, Error>(fields.map(|field| (field.name, Kind::of_stored(&field.kind).unwrap_or(Kind::Null))).collect())
@@ -155,6 +156,7 @@ fn read(input: InputKind, storage: &Arc<Storage>, table: &str, wanted: &[usize],
             });
             Ok(Box::new(batches.map_err(&named)?.map(move |batch| batch.map_err(&named))))
         }
+        InputKind::SpooledRows(rows) => spool::numbered(rows, wanted.to_vec(), &stores.output),
         InputKind::JsonLines(lines) => {
             text_files::read(Box::new(std::io::Cursor::new(lines)), None, columns()?, &[], wanted.to_vec())
         }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+use deltasplit_common::positions;
 use deltasplit_common::{Error, RELEASE, Result};
 use deltasplit_formats::encode::{IpcDecoder, decode_schema};
-use deltasplit_proto::{Merge, Segment, Spool};
+use deltasplit_proto::{Merge, Segment, Spool, SpooledRows};
 use deltasplit_sql::{Batches, Input};
 use deltasplit_storage::{self as storage, Storage};
 use tokio::runtime::Handle;
@@ -32,6 +35,26 @@ pub fn inputs(spool: Merge, storage: &Arc<Storage>) -> Result<Vec<Input>> {
         Arc::new(move || read(segment.clone(), &folder, &storage)) as Input
     };
     Ok(spool.segments.iter().cloned().map(input).collect())
+}
+
+/// The `wanted` columns, of which the last possible one is the rows' positions.
+pub fn numbered(rows: SpooledRows, wanted: Vec<usize>, storage: &Arc<Storage>) -> Result<Batches> {
+    let (skipped, mut next) = (positions::decode(&rows.skipped)?, rows.first_position);
+    let batches =
+        inputs(rows.spool.unwrap_or_default(), storage)?.iter().map(|open| open()).collect::<Result<Vec<_>>>()?;
+    Ok(Box::new(batches.into_iter().flatten().map(move |batch| {
+        let batch = batch?;
+        let own = next..next + batch.num_rows() as u64;
+        next = own.end;
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(own.clone().map(|position| position as i64)));
+        let all =
+            RecordBatch::try_from_iter(batch.columns().iter().chain([&numbers]).map(|column| ("", column.clone())))?
+                .project(&wanted)?;
+        if skipped.is_empty() {
+            return Ok(all);
+        }
+        Ok(filter_record_batch(&all, &BooleanArray::from_iter(own.map(|position| Some(!skipped.contains(position)))))?)
+    })))
 }
 
 fn read(segment: Segment, folder: &str, storage: &Storage) -> Result<Batches> {

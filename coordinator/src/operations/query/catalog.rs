@@ -25,6 +25,19 @@ enum Opened {
     Files(Box<Files>),
     Numbers(Numbers),
     JsonLines(String),
+    OfStatement(TableRequest),
+}
+
+/// The tables that only a statement's queries have: its target, and its spooled source.
+pub trait StatementTables: Sync {
+    fn schema(&self, table: &TableRequest) -> Result<Schema>;
+
+    fn estimates(&self, table: &TableRequest) -> Result<Estimates>;
+
+    fn scan(&self, table: &TableRequest, scan: &TableScan) -> Result<Scanned>;
+
+    /// The target's snapshot if `table` is the target, which the statement then reads as any other table too.
+    fn snapshot_if_target(&self, table: &Table) -> Option<Table>;
 }
 
 pub struct OpenTables<'a> {
@@ -34,6 +47,7 @@ pub struct OpenTables<'a> {
     /// The version at which the first Delta table is read, unless the text says.
     pinned: Option<u64>,
     opened: Vec<Opened>,
+    pub statement: Option<&'a dyn StatementTables>,
     /// What the planner was told.
     pub answers: Vec<QueryTable>,
     pub estimates: Vec<Estimates>,
@@ -51,7 +65,7 @@ pub struct Scanned {
 
 impl<'a> OpenTables<'a> {
     pub fn new(tables: &'a Tables, read: &'a Read, pinned: Option<u64>) -> Self {
-        Self { tables, read, pinned, opened: Vec::new(), answers: Vec::new(), estimates: Vec::new() }
+        Self { tables, read, pinned, opened: Vec::new(), statement: None, answers: Vec::new(), estimates: Vec::new() }
     }
 
     /// The URLs of the tables and folders that are read.
@@ -72,7 +86,7 @@ impl<'a> OpenTables<'a> {
     }
 
     /// Also gives the name by which the catalog vends its credentials, if it does.
-    fn locate(&self, place: &Place) -> Result<(Object, String)> {
+    pub fn locate(&self, place: &Place) -> Result<(Object, String)> {
         let (text, found) =
             (place.text(), self.read.query.as_ref().and_then(|query: &Query| query.locations.get(&place.key())));
         let mut read = match found {
@@ -119,6 +133,8 @@ impl<'a> OpenTables<'a> {
             None => {}
         }
         let table = Table::open(root, deltasplit_delta::plan::as_of(&read)?)?;
+        let own = self.statement.filter(|_| at.is_none()).and_then(|statement| statement.snapshot_if_target(&table));
+        let table = own.unwrap_or(table);
         if let Some(Commit::Version(first)) = from
             && first > table.version()
         {
@@ -132,8 +148,13 @@ impl<'a> OpenTables<'a> {
         Ok((Opened::Delta(Box::new(table), Box::new(read)), schema))
     }
 
+    fn of_statement(&self) -> Result<&dyn StatementTables> {
+        self.statement.ok_or_else(|| Error::internal("a query has no target"))
+    }
+
     pub fn scan(&self, scan: &TableScan) -> Result<Scanned> {
         match &self.opened[scan.table] {
+            Opened::OfStatement(table) => self.of_statement()?.scan(table, scan),
             Opened::Delta(table, read) => {
                 let read = Read { limit: scan.limit.filter(|_| !read.changes), ..Read::clone(read) };
                 let bound = ScanBuilder::of(Table::clone(table), &read)?
@@ -195,6 +216,9 @@ impl Catalog for OpenTables<'_> {
                 let schema = files.schema.clone();
                 (Opened::Files(Box::new(files)), schema)
             }
+            TableRequest::Target | TableRequest::Spooled => {
+                (Opened::OfStatement(request.clone()), self.of_statement()?.schema(request)?)
+            }
             TableRequest::Range { start, end, step } => {
                 let count = ((i128::from(*end) - i128::from(*start)) * i128::from(step.signum())).max(0) as u128;
                 let numbers =
@@ -207,8 +231,8 @@ impl Catalog for OpenTables<'_> {
                 (Opened::JsonLines(lines), schema)
             }
         };
-        let is_parquet =
-            matches!(&opened, Opened::Delta(..)) || matches!(&opened, Opened::Files(files) if files.is_parquet());
+        let is_parquet = matches!(&opened, Opened::Delta(..) | Opened::OfStatement(TableRequest::Target))
+            || matches!(&opened, Opened::Files(files) if files.is_parquet());
         self.opened.push(opened);
         self.answers.push(QueryTable { schema: schema.to_json().to_string(), is_parquet });
         Ok(self.answers[self.answers.len() - 1].clone())
@@ -217,6 +241,7 @@ impl Catalog for OpenTables<'_> {
     fn estimates(&mut self) -> Result<Vec<Estimates>> {
         let estimate = |opened: &Opened| match opened {
             Opened::Delta(table, _) => table.estimates(),
+            Opened::OfStatement(table) => self.of_statement()?.estimates(table),
             Opened::Files(files) => Ok(Estimates { rows: files.assumed_rows(), ..Estimates::default() }),
             Opened::Numbers(numbers) => Ok(Estimates { rows: numbers.count, ..Estimates::default() }),
             Opened::JsonLines(_) => Ok(Estimates::default()),

@@ -6,4 +6,6 @@ mod operation;
 mod reports;
 mod stages;
 
+pub use catalog::{OpenTables, Scanned, StatementTables};
 pub use operation::{QueryOperation, describe};
+pub use stages::{PlannedQuery, Spills};

@@ -6,7 +6,7 @@ use deltasplit_common::schema::{ColumnMapping, Schema};
 use deltasplit_common::split::DEFAULT_MEMORY_BYTES;
 use deltasplit_common::task::Delivery;
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{ColumnPath, DeltaSplit, JobStatus, Parameter, Query, QueryRequest, QueryTask, Read, ScanState};
+use deltasplit_proto::{ColumnPath, DeltaSplit, JobStatus, Parameter, Query, QueryRequest, Read, ScanState};
 use deltasplit_sinks::{Pin, Preview};
 use deltasplit_sql::{Leaf, Planned};
 
@@ -103,21 +103,13 @@ fn plan(tables: &Tables, read: &Read, is_streamed: bool, pinned: Option<u64>) ->
         limit: read.limit,
         memory_bytes,
         is_streamed,
+        part: None,
     };
     let mut opened = OpenTables::new(tables, read, pinned);
     let planned = Planned::new(&request, &mut opened)?;
     let is_explained = matches!(planned, Planned::Explain(_));
     let (Planned::Query(query) | Planned::Explain(query)) = planned;
-    let scans = query.scans.iter().map(|scan| opened.scan(scan)).collect::<Result<_>>()?;
-    let (roots, version) = (opened.roots(), opened.version());
-    let task = QueryTask {
-        request: Some(request),
-        tables: opened.answers,
-        estimates: opened.estimates,
-        digest: query.digest(),
-        ..QueryTask::default()
-    };
-    let query = PlannedQuery { plan: query, scans, task, roots, version };
+    let query = PlannedQuery::new(query, request, opened)?;
     if !is_explained {
         return Ok(query);
     }

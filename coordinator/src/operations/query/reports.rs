@@ -65,7 +65,10 @@ fn is_like(name: &str, pattern: &str) -> bool {
 fn columns(table: &Table) -> Vec<Json> {
     let row = |field: &deltasplit_common::schema::Field| {
         let kind = Kind::of_stored(&field.kind).map_or(field.kind.to_string(), |kind| kind.to_string());
-        let kind = field.metadata.get("__CHAR_VARCHAR_TYPE_STRING").map_or(json!(kind), |declared| json!(declared));
+        let kind = field
+            .metadata
+            .get(deltasplit_common::schema::chars::DECLARED_TYPE)
+            .map_or(json!(kind), |declared| json!(declared));
         json!({"col_name": field.name, "data_type": kind, "comment": field.metadata.get("comment")})
     };
     let heading = [

@@ -4,6 +4,7 @@
 //! them on. A spool is of one run only, so such a plan has a new id each time, and no cursor outlives it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use deltasplit_aggregate::Scratch;
@@ -11,13 +12,13 @@ use deltasplit_common::digest::Digest;
 use deltasplit_common::{Result, random_id};
 use deltasplit_formats::encode::encode_schema;
 use deltasplit_proto::{
-    Chunk, JobStatus, Merge, PlanId, QueryInput, QueryInputs, QueryTask, Spool, Task, sink, source,
+    Chunk, JobStatus, Merge, PlanId, QueryInput, QueryInputs, QueryRequest, QueryTask, Spool, Task, sink, source,
 };
 use deltasplit_sinks::Planned;
 use deltasplit_sinks::runs::{self, Runs};
 use deltasplit_sql::{Leaf, QueryPlan};
 
-use super::catalog::Scanned;
+use super::catalog::{OpenTables, Scanned};
 use crate::operations::operation::{Observer, Plan, Role, Stage};
 use crate::operations::rollup::runs_sinks;
 
@@ -33,6 +34,8 @@ pub struct PlannedQuery {
     pub roots: Vec<String>,
     /// That of its first Delta table.
     pub version: Option<u64>,
+    /// If set, the plan has one stage and one scan, and is run once over each of these ranges of that scan's inputs.
+    pub groups: Option<Vec<Range<usize>>>,
 }
 
 pub struct QueryStages {
@@ -45,7 +48,58 @@ pub struct QueryStages {
 }
 
 impl PlannedQuery {
+    /// Lists the files of its scans. Blocks.
+    pub fn new(plan: QueryPlan, request: QueryRequest, opened: OpenTables) -> Result<Self> {
+        let scans = plan.scans.iter().map(|scan| opened.scan(scan)).collect::<Result<_>>()?;
+        let (roots, version, digest) = (opened.roots(), opened.version(), plan.digest());
+        let task = QueryTask {
+            request: Some(request),
+            tables: opened.answers,
+            estimates: opened.estimates,
+            digest,
+            ..QueryTask::default()
+        };
+        Ok(Self { plan, scans, task, roots, version, groups: None })
+    }
+
+    /// The tasks of a stage, without their sinks. `spools` are the results of the stages before it.
+    pub fn stage(self: &Arc<Self>, number: usize, run_id: &str, spools: &BTreeMap<u32, Merge>) -> Stage {
+        let (query, sizes, mut spools) = (self.clone(), self.clone(), spools.clone());
+        spools.retain(|stage, _| query.plan.stages[number].leaves.contains(&Leaf::Spool(*stage as usize)));
+        let common = QueryTask { stage: number as u32, run_id: run_id.to_owned(), spools, ..query.task.clone() };
+        let task = move |task| {
+            let wrapped =
+                |(input, _): &(deltasplit_proto::query_input::Kind, u64)| QueryInput { kind: Some(input.clone()) };
+            let scans = query
+                .inputs(number, task)
+                .map(|(scan, inputs)| (scan as u32, QueryInputs { inputs: inputs.iter().map(wrapped).collect() }));
+            Task::new(source::Kind::Query(Box::new(QueryTask { scans: scans.collect(), ..common.clone() })))
+        };
+        self.stage_of(self.tasks(number), task, move |task| sizes.task_bytes(number, task))
+    }
+
+    fn stage_of(
+        &self,
+        tasks: u32,
+        task: impl Fn(u32) -> Task + Send + 'static,
+        task_bytes: impl Fn(u32) -> u64 + Send + 'static,
+    ) -> Stage {
+        let memory_bytes = self.memory_bytes();
+        Stage {
+            role: Role::Intermediate,
+            tasks,
+            task: Box::new(move |number| Task { memory_bytes, ..task(number) }),
+            task_bytes: Box::new(task_bytes),
+            max_running: None,
+            max_attempts: None,
+            is_small: self.bytes() <= SMALL_QUERY_BYTES,
+        }
+    }
+
     pub fn tasks(&self, stage: usize) -> u32 {
+        if let Some(groups) = &self.groups {
+            return groups.len() as u32;
+        }
         self.plan.stages[stage].divided_by.map_or(1, |scan| self.scans[scan].inputs.len() as u32)
     }
 
@@ -58,6 +112,7 @@ impl PlannedQuery {
         let stage = &self.plan.stages[stage];
         let scans = stage.leaves.iter().filter_map(|leaf| if let Leaf::Scan(scan) = leaf { Some(*scan) } else { None });
         scans.map(move |scan| match &self.scans[scan].inputs[..] {
+            all if let Some(groups) = &self.groups => (scan, &all[groups[task as usize].clone()]),
             all if stage.divided_by == Some(scan) => (scan, &all[task as usize..=task as usize]),
             all => (scan, all),
         })
@@ -65,7 +120,9 @@ impl PlannedQuery {
 
     /// What every task reads is put down to the first.
     fn task_bytes(&self, stage: usize, task: u32) -> u64 {
-        let is_own = |(scan, _): &(usize, _)| task == 0 || self.plan.stages[stage].divided_by == Some(*scan);
+        let is_own = |(scan, _): &(usize, _)| {
+            task == 0 || self.groups.is_some() || self.plan.stages[stage].divided_by == Some(*scan)
+        };
         self.inputs(stage, task).filter(is_own).flat_map(|(_, inputs)| inputs).map(|(_, size_bytes)| size_bytes).sum()
     }
 
@@ -96,47 +153,13 @@ impl QueryStages {
         Self { query, id, run_id, spools: BTreeMap::new(), stages_given: 0 }
     }
 
-    fn stage(
-        &self,
-        role: Role,
-        tasks: u32,
-        task: impl Fn(u32) -> Task + Send + 'static,
-        task_bytes: impl Fn(u32) -> u64 + Send + 'static,
-    ) -> Stage {
-        let memory_bytes = self.query.memory_bytes();
-        Stage {
-            role,
-            tasks,
-            task: Box::new(move |number| Task { memory_bytes, ..task(number) }),
-            task_bytes: Box::new(task_bytes),
-            max_running: None,
-            max_attempts: None,
-            is_small: self.query.bytes() <= SMALL_QUERY_BYTES,
-        }
-    }
-
     fn computing(&self, number: usize, scratch: &Scratch) -> Stage {
-        let (query, sizes, tasks) = (self.query.clone(), self.query.clone(), self.query.tasks(number));
-        let mut spools = self.spools.clone();
-        spools.retain(|stage, _| query.plan.stages[number].leaves.contains(&Leaf::Spool(*stage as usize)));
-        let common = QueryTask { stage: number as u32, run_id: self.run_id.clone(), spools, ..query.task.clone() };
-        let (role, spool) = match query.plan.is_row_wise {
-            true => (Role::Output, None),
-            false => (Role::Intermediate, Some(runs_sinks(1, tasks, query.memory_bytes(), scratch))),
-        };
-        let task = move |task| {
-            let scans = query.inputs(number, task).map(|(scan, inputs)| {
-                (
-                    scan as u32,
-                    QueryInputs {
-                        inputs: inputs.iter().map(|(input, _)| QueryInput { kind: Some(input.clone()) }).collect(),
-                    },
-                )
-            });
-            let task = Task::new(source::Kind::Query(Box::new(QueryTask { scans: scans.collect(), ..common.clone() })));
-            spool.iter().fold(task, |task, spool| task.with_sink(sink::Kind::Spool(spool())))
-        };
-        self.stage(role, tasks, task, move |task| sizes.task_bytes(number, task))
+        let stage = self.query.stage(number, &self.run_id, &self.spools);
+        if self.query.plan.is_row_wise {
+            return Stage { role: Role::Output, ..stage };
+        }
+        let spool = runs_sinks(1, stage.tasks, self.query.memory_bytes(), scratch);
+        stage.ending_in(move |_, task| task.with_sink(sink::Kind::Spool(spool())))
     }
 
     fn passing_on(&self, result: Merge) -> Result<Stage> {
@@ -150,7 +173,7 @@ impl QueryStages {
             };
             Task::new(source::Kind::Spool(Spool { schema: schema.clone(), segments: Some(segments) }))
         };
-        Ok(self.stage(Role::Output, self.query.output_tasks(), task, |_| 0))
+        Ok(Stage { role: Role::Output, ..self.query.stage_of(self.query.output_tasks(), task, |_| 0) })
     }
 }
 
@@ -212,7 +235,7 @@ impl Plan for QueryStages {
     }
 }
 
-struct Spills;
+pub struct Spills;
 
 impl Observer for Spills {
     fn observe(&mut self, chunk: &Chunk, counts: &mut JobStatus) -> Result<()> {

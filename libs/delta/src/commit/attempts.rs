@@ -29,12 +29,28 @@ pub struct Committed {
 /// been committed already, and then so does this.
 pub fn commit(
     root: &Object,
+    draft: impl FnMut(Option<&Table>) -> Result<Option<Transaction>>,
+) -> Result<Option<Committed>> {
+    commit_on(root, open_for_writing, draft)
+}
+
+/// Like [`commit`], except that the files in a folder without a log are no obstacle, since they become the table's.
+pub fn adopt(
+    root: &Object,
+    draft: impl FnMut(Option<&Table>) -> Result<Option<Transaction>>,
+) -> Result<Option<Committed>> {
+    commit_on(root, |root| Table::has_log(root)?.then(|| Table::open(root.clone(), AsOf::Latest)).transpose(), draft)
+}
+
+fn commit_on(
+    root: &Object,
+    open: fn(&Object) -> Result<Option<Table>>,
     mut draft: impl FnMut(Option<&Table>) -> Result<Option<Transaction>>,
 ) -> Result<Option<Committed>> {
     // The version of our last try, and the last commit that has been found harmless.
     let (mut tried, mut checked) = (None, None);
     for failures in 0..MAX_ATTEMPTS {
-        let table = open_for_writing(root)?;
+        let table = open(root)?;
         let Some(transaction) = draft(table.as_ref())? else { return flush_log(root).map(|()| None) };
         let finish =
             |version| Ok(Some(Committed { version, warnings: hooks::after_commit(root, version, &transaction) }));
@@ -95,10 +111,10 @@ fn isolation_of(table: &Table) -> Isolation {
 
 fn check_protocol(table: &Table, transaction: &Transaction) -> Result<()> {
     let refuse = |why: &str| Err(Error::table(format_args!("{} {why}; write to another table", table.root)));
-    if !transaction.domains.is_empty() && !table.has_writer_feature("domainMetadata") {
+    if !transaction.domains.is_empty() && !transaction.has_feature(Some(table), "domainMetadata") {
         refuse("lacks the feature domainMetadata, which this commit needs")
     } else if !transaction.changes_data {
-        table.check_renamable()
+        table.check_writable()
     } else if !transaction.removes.is_empty() && table.properties.is_enabled(APPEND_ONLY) {
         refuse("is append-only, so no row can be removed from it")
     } else if table.properties.is_enabled(CHANGE_DATA_FEED) && needs_change_files(transaction) {
@@ -112,7 +128,8 @@ fn check_protocol(table: &Table, transaction: &Transaction) -> Result<()> {
 /// only true of a commit that does not copy rows from the one into the other.
 fn needs_change_files(transaction: &Transaction) -> bool {
     let rewrites = !transaction.adds.is_empty() && !transaction.removes.is_empty();
-    rewrites && transaction.change_files.is_empty() && !matches!(transaction.reads, Reads::Partitions(_))
+    let is_replacement = transaction.is_replacement || matches!(transaction.reads, Reads::Partitions(_));
+    rewrites && transaction.change_files.is_empty() && !is_replacement
 }
 
 /// The latest snapshot. Nothing if there is no table yet, and nothing in the way of one.

@@ -17,6 +17,9 @@ pub fn after_commit(root: &Object, version: u64, transaction: &Transaction) -> V
     };
     let checkpoint = table.checkpoint_if_due().err().map(|error| format!("no checkpoint was written: {error}"));
     let update_manifests = || {
+        if transaction.metadata.is_some() {
+            return symlinks::write(&open(AsOf::Latest)?, None);
+        }
         let partition_of = |file: &FileAction| {
             table.partition_columns().map(|column| file.partition_value(&column.name).to_owned()).collect()
         };

@@ -10,7 +10,7 @@ use serde_json::{Map, Value as Json, json};
 use super::transaction::Transaction;
 use crate::table::actions::FileAction;
 use crate::table::commits::commit_file;
-use crate::table::properties::{IN_COMMIT_TIMESTAMPS, Properties, ROW_TRACKING, ROW_TRACKING_SUSPENDED};
+use crate::table::properties::{IN_COMMIT_TIMESTAMPS, Properties, ROW_TRACKING, ROW_TRACKING_SUSPENDED, TIMED_SINCE};
 use crate::table::statistics::Statistics;
 use crate::table::{Table, block_on};
 
@@ -32,12 +32,7 @@ impl Transaction {
     pub(super) fn actions(&self, table: Option<&Table>, version: u64) -> Result<impl Iterator<Item = Json>> {
         let properties = self.metadata.as_ref().map(Properties::of).or(table.map(|table| table.properties.clone()));
         let properties = properties.unwrap_or_default();
-        let has_feature = |name: &str| match &self.protocol {
-            Some(protocol) => {
-                protocol["writerFeatures"].as_array().is_some_and(|features| features.contains(&name.into()))
-            }
-            None => table.is_some_and(|table| table.has_writer_feature(name)),
-        };
+        let has_feature = |name: &str| self.has_feature(table, name);
         let mut now = chrono::Utc::now().timestamp_millis();
         let is_timed = has_feature("inCommitTimestamp") && properties.is_enabled(IN_COMMIT_TIMESTAMPS);
         if let Some(table) = table.filter(|_| is_timed) {
@@ -52,6 +47,7 @@ impl Transaction {
             "operation": self.operation,
             "operationParameters": Map::from_iter(self.parameters.iter().map(|(key, text)| (key.to_string(), json!(text)))),
             "operationMetrics": Map::from_iter(self.metrics.iter().map(|(key, count)| (key.to_string(), json!(count.to_string())))),
+            "readVersion": self.read_version,
             "isBlindAppend": self.is_blind_append().then_some(true),
             "userMetadata": self.user_metadata,
             "engineInfo": format!("deltasplit/{RELEASE}"),
@@ -59,8 +55,16 @@ impl Transaction {
             // No row is ever copied without its id.
             "tags": (tracks_rows && properties.is_enabled(ROW_TRACKING)).then(|| json!({"delta.rowTracking.preserved": "true"})),
         }));
-        let definition = [("protocol", &self.protocol), ("metaData", &self.metadata)].into_iter();
-        let definition = definition.filter_map(|(name, action)| Some(json!({name: without_nulls(action.clone()?)})));
+        let mut metadata = self.metadata.clone();
+        // Readers must know from where on to trust the commits' own timestamps.
+        let starts_timing = is_timed && table.is_some_and(|table| !table.properties.is_enabled(IN_COMMIT_TIMESTAMPS));
+        if let Some(metadata) = metadata.as_mut().filter(|_| starts_timing) {
+            for (key, value) in TIMED_SINCE.into_iter().zip([version as i64, now]) {
+                metadata["configuration"][key] = value.to_string().into();
+            }
+        }
+        let definition = [("protocol", self.protocol.clone()), ("metaData", metadata)].into_iter();
+        let definition = definition.filter_map(|(name, action)| Some(json!({name: without_nulls(action?)})));
         let applications = (self.applications.iter())
             .map(move |(id, version)| json!({"txn": {"appId": id, "version": version, "lastUpdated": now}}));
         let domain = high_water_mark.map(|mark| {
@@ -96,6 +100,7 @@ impl Transaction {
 
     /// The first row id of each added file that has none, and the highest id if that has to be recorded.
     fn row_ids(&self, table: Option<&Table>) -> Result<(Vec<Option<i64>>, Option<i64>)> {
+        let table = table.filter(|table| table.has_writer_feature("rowTracking"));
         let before = table.map(Table::highest_row_id).transpose()?.flatten().unwrap_or(-1);
         let mut highest = before;
         let assign = |file: &FileAction| {

@@ -12,6 +12,6 @@ mod log_file;
 mod tests;
 mod transaction;
 
-pub use attempts::{Committed, check, commit, flush_log, open_for_writing};
+pub use attempts::{Committed, adopt, check, commit, flush_log, open_for_writing};
 pub use conflict::{Conflict, ConflictChecker, ConflictKind};
 pub use transaction::{Domain, FileSet, Isolation, PartitionFilter, Reads, Transaction};

@@ -8,10 +8,11 @@ use deltasplit_common::schema::Type;
 use deltasplit_common::value::Value;
 use serde_json::Value as Json;
 
+use crate::table::Table;
 use crate::table::actions::{FileAction, LoggedFile};
 use crate::table::paths::FileKey;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Transaction {
     /// Tells this commit from every other, so that a put whose reply was lost is not taken for a rival's.
     pub id: String,
@@ -30,6 +31,10 @@ pub struct Transaction {
     pub change_files: Vec<FileAction>,
     /// False if the adds and removes only move rows between files.
     pub changes_data: bool,
+    /// Whether every removed row counts as deleted and every added one as new, so that the feed needs no files.
+    pub is_replacement: bool,
+    /// Whether the files that a folder without a log holds become the new table's.
+    pub adopts_folder: bool,
     /// The `txn` actions: each application's id, and the version to record for it.
     pub applications: Vec<(String, i64)>,
     pub domains: Vec<Domain>,
@@ -50,7 +55,7 @@ pub struct Domain {
 }
 
 /// What of the table's contents a transaction's actions depend on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub enum Reads {
     /// No row and no file, as for an append.
     #[default]
@@ -66,6 +71,7 @@ pub enum Reads {
     Partitions(PartitionFilter),
 }
 
+#[derive(Clone)]
 pub enum FileSet {
     /// Every file of the table.
     All,
@@ -114,7 +120,20 @@ impl PartitionFilter {
     }
 }
 
+impl Reads {
+    pub const EVERYTHING: Self = Self::Rows { partitions: PartitionFilter::ALL, files: FileSet::All };
+}
+
 impl Transaction {
+    /// Whether the table will have this writer feature after the commit.
+    pub(super) fn has_feature(&self, table: Option<&Table>, name: &str) -> bool {
+        match &self.protocol {
+            Some(protocol) => {
+                protocol["writerFeatures"].as_array().is_some_and(|features| features.contains(&name.into()))
+            }
+            None => table.is_some_and(|table| table.has_writer_feature(name)),
+        }
+    }
     /// Whether it adds rows and depends on nothing that the table holds.
     pub fn is_blind_append(&self) -> bool {
         matches!(self.reads, Reads::Nothing)

@@ -152,6 +152,7 @@ impl<'a> ScanBuilder<'a> {
             table_name: read.table_name.clone(),
             sample: read.sample,
             computation: computation.map(Box::new),
+            counted_columns: Vec::new(),
         };
         state.format_version = format_version(&state);
         let partition_keys = partitions.iter().map(|field| field.physical_name(table.mapping).to_owned()).collect();

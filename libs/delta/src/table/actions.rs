@@ -55,6 +55,32 @@ impl Vector {
     }
 }
 
+impl FileAction {
+    /// With those that its vector deletes.
+    pub fn stored_rows(&self) -> Option<u64> {
+        super::statistics::Statistics::parse(self.stats.as_deref()).num_records
+    }
+
+    pub fn deleted_rows(&self) -> u64 {
+        self.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality)
+    }
+
+    pub fn live_rows(&self) -> Option<u64> {
+        self.stored_rows()?.checked_sub(self.deleted_rows())
+    }
+
+    /// The same file under another vector. Its bounds may then lie beyond its live rows, and say so.
+    pub fn with_vector(&self, vector: Vector) -> Self {
+        let loose = |stats: &String| {
+            // Numbers stay text, because a JSON parser would round them.
+            let mut members: BTreeMap<String, Box<serde_json::value::RawValue>> = serde_json::from_str(stats).ok()?;
+            members.insert("tightBounds".to_owned(), serde_json::value::to_raw_value(&false).ok()?);
+            serde_json::to_string(&members).ok()
+        };
+        Self { stats: self.stats.as_ref().and_then(loose), deletion_vector: Some(vector), ..self.clone() }
+    }
+}
+
 impl LoggedFile for FileAction {
     fn path(&self) -> &str {
         &self.path

@@ -90,7 +90,7 @@ impl Definition {
     }
 }
 
-pub(super) fn is_widening(from: &Type, to: &Type) -> bool {
+pub(crate) fn is_widening(from: &Type, to: &Type) -> bool {
     use Type::*;
     match (from, to) {
         (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) => true,

@@ -8,7 +8,7 @@ use deltasplit_common::{Error, Result};
 use super::Table;
 use super::definition::is_widening;
 
-const READER_FEATURES: [&str; 11] = [
+pub(crate) const READER_FEATURES: [&str; 11] = [
     "columnMapping",
     "deletionVectors",
     "timestampNtz",
@@ -22,30 +22,20 @@ const READER_FEATURES: [&str; 11] = [
     "variantType-preview",
 ];
 
-/// The features that ask nothing of a writer that adds and removes whole files, or that our commits implement.
-const WRITER_FEATURES: [&str; 16] = [
+/// The features that only writers must know.
+pub(crate) const WRITER_FEATURES: [&str; 11] = [
+    "allowColumnDefaults",
     "appendOnly",
     "changeDataFeed",
-    "deletionVectors",
+    "checkConstraints",
+    "clustering",
     "domainMetadata",
+    "generatedColumns",
+    "identityColumns",
     "inCommitTimestamp",
     "invariants",
     "rowTracking",
-    "timestampNtz",
-    "typeWidening",
-    "typeWidening-preview",
-    "v2Checkpoint",
-    "vacuumProtocolCheck",
-    "variantShredding",
-    "variantShredding-preview",
-    "variantType",
-    "variantType-preview",
 ];
-/// The features that constrain only a writer of new rows, and not one that renames files.
-const FEATURES_ABOUT_ROWS: [&str; 6] =
-    ["allowColumnDefaults", "checkConstraints", "clustering", "columnMapping", "generatedColumns", "identityColumns"];
-/// What writer versions 3 to 6 each imply.
-const IMPLIED_FEATURES: [&str; 4] = ["checkConstraints", "generatedColumns", "columnMapping", "identityColumns"];
 
 pub(super) fn names(features: Option<&[TableFeature]>) -> Vec<String> {
     let name = |feature: &TableFeature| Some(serde_json::to_value(feature).ok()?.as_str()?.to_owned());
@@ -72,28 +62,20 @@ impl Table {
         names(self.snapshot.table_configuration().protocol().writer_features()).iter().any(|feature| feature == name)
     }
 
+    /// The `protocol` action.
+    pub fn protocol(&self) -> serde_json::Value {
+        serde_json::json!(self.snapshot.table_configuration().protocol())
+    }
+
     pub fn check_writable(&self) -> Result<()> {
-        self.check_writer_features(true)
-    }
-
-    /// Like `check_writable`, for a commit that only renames files and so writes no rows.
-    pub fn check_renamable(&self) -> Result<()> {
-        self.check_writer_features(false)
-    }
-
-    fn check_writer_features(&self, writes_rows: bool) -> Result<()> {
         self.check_readable()?;
         let protocol = self.snapshot.table_configuration().protocol();
         let mut unknown = names(protocol.writer_features());
-        unknown.retain(|name| !WRITER_FEATURES.contains(&name.as_str()));
-        unknown.retain(|name| writes_rows || !FEATURES_ABOUT_ROWS.contains(&name.as_str()));
+        unknown.retain(|name| !WRITER_FEATURES.contains(&name.as_str()) && !READER_FEATURES.contains(&name.as_str()));
         let need = match protocol.min_writer_version() {
-            version @ 3..=6 if writes_rows => {
-                format!("writer version {version} ({})", IMPLIED_FEATURES[..version as usize - 2].join(", "))
-            }
             version @ 8.. => format!("writer version {version}"),
             _ if !unknown.is_empty() => format!("the writer feature {}", unknown.join(", ")),
-            _ if writes_rows && self.has_field_with("delta.invariants") => "the writer feature invariants".to_owned(),
+
             _ => return Ok(()),
         };
         Err(Error::table(format_args!(

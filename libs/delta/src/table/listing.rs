@@ -70,7 +70,9 @@ fn action_schema(add: Option<Detail>) -> Result<Arc<StructType>> {
         let wanted = more.into_iter().filter(|(least, _)| *least <= detail).map(|(_, field)| field);
         Field::new("add", Type::Struct(identity.iter().cloned().chain(wanted).collect()))
     });
-    let fields = add.into_iter().chain([Field::new("remove", Type::Struct(identity.into()))]).collect();
+    let removal_time = add.is_none().then(|| Field::new("deletionTimestamp", Type::Long));
+    let remove = Field::new("remove", Type::Struct(identity.into_iter().chain(removal_time).collect()));
+    let fields = add.into_iter().chain([remove]).collect();
     serde_json::from_value(Schema { fields }.to_json()).map(Arc::new).fail_as(FailureKind::Internal)
 }
 
@@ -135,6 +137,42 @@ impl Table {
             }
         }
         Ok(())
+    }
+
+    /// The live files that `keep` passes, as the log has them.
+    pub fn files(&self, mut keep: impl FnMut(&LiveFile) -> Result<bool>) -> Result<Vec<FileAction>> {
+        let mut files = Vec::new();
+        self.for_each_file(Detail::Whole, None, |file| {
+            files.extend(keep(&file)?.then(|| file.to_action()));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+
+    /// The files that were removed at `since_ms` or later. Their vectors say only where they are.
+    pub fn tombstones(&self, since_ms: i64) -> Result<Vec<FileAction>> {
+        let mut found = Vec::new();
+        for batch in batches(&self.root, &self.snapshot, &self.engine, None)? {
+            let (batch, _) = batch?;
+            let removes = Actions::of(&batch, "remove").ok_or_else(misshapen)?;
+            let times =
+                removes.all.column_by_name("deletionTimestamp").and_then(|times| times.as_primitive_opt::<Int64Type>());
+            let times = times.ok_or_else(misshapen)?;
+            let is_recent =
+                |row: &usize| removes.all.is_valid(*row) && (times.is_null(*row) || times.value(*row) >= since_ms);
+            found.extend((0..batch.num_rows()).filter(is_recent).map(|row| {
+                let deletion_vector = removes.vector.is_valid(row).then(|| Vector {
+                    storage_type: removes.vector_type.value(row).to_owned(),
+                    path_or_inline_dv: removes.vector_path.value(row).to_owned(),
+                    offset: None,
+                    size_in_bytes: 0,
+                    cardinality: 0,
+                });
+                FileAction { path: removes.path.value(row).to_owned(), deletion_vector, ..FileAction::default() }
+            }));
+        }
+        Ok(found)
     }
 
     pub(super) fn replay(&self) -> Replay {

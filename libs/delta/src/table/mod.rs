@@ -8,9 +8,10 @@ pub mod commits;
 pub mod definition;
 mod diagnose;
 mod engine;
-mod features;
+pub(crate) mod features;
 pub mod history;
 mod listing;
+mod log_cleanup;
 pub mod net_changes;
 pub mod paths;
 mod per_partition;
@@ -131,6 +132,17 @@ impl Table {
     pub fn transaction_version(&self, application: &str) -> Result<Option<i64>> {
         let found = catch_damage(|| self.snapshot.get_app_id_version(application, &self.engine))?;
         found.map_err(|error| engine::failure(&self.root, error))
+    }
+
+    /// The configuration of a metadata domain, if the table has it.
+    pub fn domain(&self, name: &str) -> Result<Option<String>> {
+        let found = catch_damage(|| self.snapshot.get_domain_metadata_internal(name, &self.engine))?;
+        found.map_err(|error| engine::failure(&self.root, error))
+    }
+
+    /// The oldest commit that is still in the log.
+    pub fn oldest_commit(&self) -> Result<Option<u64>> {
+        Ok(diagnose::oldest(&self.root)?.1)
     }
 
     /// Row tracking's high-water mark, if the table has recorded one.

@@ -27,6 +27,13 @@ pub const ROW_TRACKING_SUSPENDED: &str = "delta.rowTrackingSuspended";
 pub const STATS_AS_JSON: &str = "delta.checkpoint.writeStatsAsJson";
 pub const STATS_AS_STRUCT: &str = "delta.checkpoint.writeStatsAsStruct";
 pub const SYMLINK_MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
+pub const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
+/// The version and the time of the first commit that has its own timestamp, if earlier ones lack them.
+pub const TIMED_SINCE: [&str; 2] =
+    ["delta.inCommitTimestampEnablementVersion", "delta.inCommitTimestampEnablementTimestamp"];
+/// The names of the columns in which files store their rows' ids and commit versions.
+pub const ROW_TRACKING_COLUMNS: [&str; 2] =
+    ["delta.rowTracking.materializedRowIdColumnName", "delta.rowTracking.materializedRowCommitVersionColumnName"];
 pub const TRANSACTION_RETENTION: &str = "delta.setTransactionRetentionDuration";
 pub const TYPE_WIDENING: &str = "delta.enableTypeWidening";
 
@@ -106,6 +113,25 @@ impl Properties {
 
     pub fn is_enabled(&self, key: &str) -> bool {
         self.flag(key) == Some(true)
+    }
+
+    /// A retention, in milliseconds. One that cannot be read never ends.
+    pub fn retention_ms(&self, key: &str, default_days: i64) -> i64 {
+        if self.get(key).is_none() {
+            return default_days * 86_400_000;
+        }
+        let text = self.canonical(key).unwrap_or_else(|| FOR_EVER.to_owned());
+        let count = text.split(' ').nth(1).and_then(|count| count.parse::<i128>().ok());
+        let unit = UNITS.iter().find(|(name, _)| text.trim_end_matches('s').ends_with(&format!(" {name}")));
+        count.zip(unit).map_or(i64::MAX / 2, |(count, (_, micros))| (count * micros / 1000) as i64)
+    }
+
+    /// The size that `OPTIMIZE` aims at, if the table gives one that can be read: bytes, or such as `128mb`.
+    pub fn target_file_bytes(&self) -> Option<u64> {
+        let text = self.get(TARGET_FILE_SIZE)?.trim().to_lowercase();
+        let digits = text.trim_end_matches(char::is_alphabetic);
+        let power = ["", "k", "m", "g"].iter().position(|unit| *unit == text[digits.len()..].trim_end_matches('b'))?;
+        digits.trim().parse::<u64>().ok()?.checked_mul(1 << (10 * power)).filter(|bytes| *bytes > 0)
     }
 
     pub fn checkpoint_interval(&self) -> u64 {

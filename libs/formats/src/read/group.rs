@@ -6,12 +6,13 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::DataType;
 use deltasplit_common::Result;
 use deltasplit_common::predicate::{Predicate, Test};
 use deltasplit_common::schema::Column;
+use deltasplit_common::value::Value;
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::page_index::offset_index::PageLocation;
 
@@ -258,6 +259,9 @@ impl GroupReader {
         let mask = mask.filter(|_| passed < window.len());
         let mut selection = mask.clone().map(Selection::new);
         let output = |column: &Column| match (&column.indexes[..], &mut selection) {
+            ([field], _) if context.scan.state.counted_fields.contains(field) => {
+                Ok(counted(context.constants[*field].as_ref(), in_file, mask.as_ref()))
+            }
             ([field], selection) => fields.slots[*field].array(&fields.window, selection.as_mut()),
             (_, Some(selection)) => selection.apply(&filter::Columns::array(&mut fields, column)?),
             (_, None) => filter::Columns::array(&mut fields, column),
@@ -272,6 +276,18 @@ impl GroupReader {
             mask,
         ))
     }
+}
+
+/// `first` plus the position in the file of each of the `rows` that `mask` passes.
+fn counted(first: Option<&Value>, rows: &Range<u64>, mask: Option<&BooleanBuffer>) -> ArrayRef {
+    let count = mask.map_or((rows.end - rows.start) as usize, BooleanBuffer::count_set_bits);
+    let Some(Value::Int(first)) = first else { return Arc::new(Int64Array::new_null(count)) };
+    let start = (*first as i64).wrapping_add(rows.start as i64);
+    let number = |offset: usize| start.wrapping_add(offset as i64);
+    Arc::new(match mask {
+        Some(mask) => Int64Array::from_iter_values(mask.set_indices().map(number)),
+        None => Int64Array::from_iter_values((0..count).map(number)),
+    })
 }
 
 /// The size of the strings and binary values that are too long to sit in their views.

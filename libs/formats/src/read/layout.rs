@@ -243,8 +243,10 @@ impl<'a> Finder<'a> {
     }
 
     fn find(&self, field: &Field) -> Option<usize> {
-        // The change data feed's column is no part of the table, and has no id.
-        if self.mapping == ColumnMapping::Id && (field.name != CHANGE_TYPE || field.mapping_id().is_some()) {
+        // The columns of the change data feed and of row tracking are no part of the table, and have no ids.
+        let is_beside_table =
+            field.name == CHANGE_TYPE || field.metadata.contains_key(deltasplit_common::positions::OVERRIDES);
+        if self.mapping == ColumnMapping::Id && (!is_beside_table || field.mapping_id().is_some()) {
             return self.by_id.get(&field.mapping_id()?).copied();
         }
         let name = field.physical_name(self.mapping);

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::schema_match::SchemaMatch;
 
 /// Those of the features that we turn on which readers must know too.
-const READER_FEATURES: [&str; 4] = ["deletionVectors", "timestampNtz", "typeWidening", "v2Checkpoint"];
+const READER_FEATURES: [&str; 5] = ["deletionVectors", "timestampNtz", "typeWidening", "v2Checkpoint", "variantType"];
 
 pub fn definition(matched: &SchemaMatch, mut properties: Properties) -> Result<(Json, Json)> {
     let is_reserved = |name: &&String| {
@@ -23,8 +23,10 @@ pub fn definition(matched: &SchemaMatch, mut properties: Properties) -> Result<(
         )));
     }
     let mut features: Vec<_> = super::properties::features(&properties).collect();
-    if matched.rows.fields.iter().any(|field| field.kind.holds(&|kind| *kind == Type::TimestampNtz)) {
-        features.push("timestampNtz");
+    for (wanted, feature) in [(Type::TimestampNtz, "timestampNtz"), (Type::Variant, "variantType")] {
+        features.extend(
+            matched.rows.fields.iter().any(|field| field.kind.holds(&|kind| *kind == wanted)).then_some(feature),
+        );
     }
     if properties.is_enabled(ROW_TRACKING) {
         features.push("domainMetadata");

@@ -4,14 +4,25 @@
 //! at once and each can resume. The winners are moved into the table, where no reader looks until a commit names
 //! them. From there on the commit's `txn` keeps the job from landing twice, and the folder no longer matters.
 
+mod application;
+mod change;
 mod constraints;
 mod create;
+mod hits;
 mod output;
 mod properties;
 mod schema_match;
 mod sink;
 mod staging_folder;
 mod target;
+mod writer;
+mod writing;
 
+pub use application::Application;
+pub use change::{Change, ChangeSink, Decision, Handover};
 pub use constraints::ConstraintCheck;
-pub use sink::{TableSink, writer};
+pub use hits::{Hits, NoteHits};
+pub use sink::TableSink;
+pub use staging_folder::StagingFolder;
+pub use writer::writer;
+pub use writing::{Destiny, TableWriting};

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::SchemaRef;
-use deltasplit_common::schema::{Field, Schema, Type};
+use deltasplit_common::alteration::IDENTITY_ALLOWS_INSERT;
+use deltasplit_common::schema::{ColumnMapping, Field, Schema, Type};
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::terms::{COLUMNS, MERGE_SCHEMA, PARTITION_BY};
 use deltasplit_common::{Error, FailAs, FailureKind, Result};
@@ -13,6 +14,7 @@ use deltasplit_proto::{ColumnPath, Constraints};
 use serde_json::{Value as Json, json};
 
 use super::output::TableOutput;
+use super::writing::is_required;
 
 pub struct SchemaMatch {
     /// The job's columns.
@@ -40,7 +42,7 @@ impl SchemaMatch {
         let rows = Schema {
             fields: rows.fields().iter().map(|field| Field::new(field.name(), Type::of_arrow(field))).collect(),
         };
-        let unwritable = |kind: &Type| matches!(kind, Type::Variant | Type::Void | Type::Unsupported(_));
+        let unwritable = |kind: &Type| matches!(kind, Type::Void | Type::Unsupported(_));
         if let Some(Field { name, kind, .. }) = rows.fields.iter().find(|field| field.kind.holds(&unwritable)) {
             return Err(Error::request(format_args!(
                 "column \"{name}\" has the type {kind}, which deltasplit cannot write to a Delta table; CAST it, or leave it out with {COLUMNS}"
@@ -50,8 +52,10 @@ impl SchemaMatch {
         let has_odd_field = |kind: &Type| matches!(kind, Type::Struct(fields) if fields.iter().any(is_odd));
         let odd = rows.fields.iter().find(|field| is_odd(field) || field.kind.holds(&has_odd_field));
         // Other writers make such tables all the same, and those can be added to.
-        if let Some(field) = odd.filter(|field| table.is_none_or(|table| table.schema.column(&[&field.name]).is_err()))
-        {
+        let lacks = |table: &Table, field: &Field| {
+            table.mapping == ColumnMapping::None && table.schema.column(&[&field.name]).is_err()
+        };
+        if let Some(field) = odd.filter(|field| table.is_none_or(|table| lacks(table, field))) {
             return Err(Error::request(format_args!(
                 "column \"{}\" has a space or one of ,;{{}}()= in a name, which needs column mapping in a Delta table; name it with AS, or leave it out with {COLUMNS}",
                 field.name
@@ -96,7 +100,16 @@ impl SchemaMatch {
                 let missing = |name| {
                     merger.refusal(format_args!("its partition column \"{name}\" must be among the columns read"))
                 };
-                own.iter().try_for_each(|name| find(name).map(drop).map_err(|_| missing(name)))?;
+                let mut needed = table.partition_columns().filter(|field| !field.fills_itself());
+                needed.try_for_each(|Field { name, .. }| find(name).map(drop).map_err(|_| missing(name)))?;
+                let is_closed =
+                    |field: &&Field| field.metadata.get(IDENTITY_ALLOWS_INSERT).is_some_and(|allows| allows == false);
+                if let Some(Field { name, .. }) =
+                    table.schema.fields.iter().filter(is_closed).find(|field| find(&field.name).is_ok())
+                {
+                    return Err(merger
+                        .refusal(format_args!("it gives \"{name}\" its values itself; leave it out with {COLUMNS}")));
+                }
                 let partitions = table.partition_columns().cloned().collect();
                 (partitions, merger.required, (after != before).then_some(after))
             }
@@ -124,12 +137,6 @@ fn repeated_name(fields: &[Field]) -> Option<&str> {
     fields.iter().map(|field| field.name.as_str()).find(|name| !seen.insert(name.to_lowercase()))
 }
 
-/// Whether a field must have a value. As in Spark, a struct must if any of its fields must.
-fn is_required(field: &Json, counts_fields: bool) -> bool {
-    let fields = field["type"]["fields"].as_array().filter(|_| counts_fields);
-    field["nullable"] == false || fields.is_some_and(|fields| fields.iter().any(|field| is_required(field, true)))
-}
-
 impl Merger<'_> {
     fn refusal(&self, why: impl std::fmt::Display) -> Error {
         Error::request(format_args!("the rows do not fit {}: {why}", self.table.root))
@@ -148,7 +155,13 @@ impl Merger<'_> {
         let given: HashSet<_> = ours.iter().map(|field| &field.name).collect();
         // Spark enforces nothing within lists and maps, so there only a field's own word counts.
         let counts_fields = self.collections == 0;
-        let is_missing = |(name, field): &(&String, &Json)| is_required(field, counts_fields) && !given.contains(name);
+        let is_missing = |(name, field): &(&String, &Json)| {
+            let fills_itself = || {
+                self.path.is_empty()
+                    && self.table.schema.fields.iter().any(|own| own.name == **name && own.fills_itself())
+            };
+            is_required(field, counts_fields) && !given.contains(name) && !fills_itself()
+        };
         if let Some((name, _)) = known.iter().zip(theirs.iter()).find(is_missing) {
             return Err(self.refusal(format_args!(
                 "its column \"{}\" is NOT NULL or has a field that is, and must be among the columns read",

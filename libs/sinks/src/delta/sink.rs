@@ -1,7 +1,8 @@
-//! The Delta sink's two halves.
+//! The coordinator's half of the Delta sink.
 
 use std::sync::Arc;
 
+use deltasplit_common::digest::Digest;
 use deltasplit_common::task::Delivery;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_delta::LogPool;
@@ -14,12 +15,6 @@ use super::target::{Agreement, Target};
 use crate::committer::{Begun, Committer, Host, JobInfo, Opened, Outcome, Pin, Planned, Preview, Sink, Writing};
 use crate::folder::{Claim, Claimed, OwnedFolder, check_apart};
 use crate::keep_alive::{KeepAlive, while_kept_alive};
-use crate::parts::{Layout, PartsWriter};
-use crate::writer::{SinkWriter, WriterContext};
-
-pub fn writer(sink: proto::DeltaSink, context: WriterContext) -> Result<impl SinkWriter + use<>> {
-    PartsWriter::new(sink.files, Layout::Table, context)
-}
 
 pub struct TableSink {
     output: TableOutput,
@@ -78,7 +73,7 @@ struct TableCommitter {
 }
 
 /// Runs `work` on the table's log, which can take more memory than the leader has.
-async fn on_log<T: Send + 'static>(
+pub(super) async fn on_log<T: Send + 'static>(
     logs: LogPool,
     host: &dyn Host,
     work: impl Fn() -> Result<T> + Send + Sync + 'static,
@@ -114,19 +109,37 @@ impl Committer for TableCommitter {
     }
 
     async fn begin(&mut self, planned: &Planned, host: &dyn Host) -> Result<Begun> {
-        self.folder.begin(planned).await?;
         let (target, schema) = (self.target.clone(), planned.schema.clone());
         let agreeing = on_log(self.logs.clone(), host, move || target.agree(&schema));
         let Some(agreement) = while_kept_alive(self, agreeing).await? else {
             return Ok(Begun::Finished(self.committed_earlier()));
         };
-        let files = self.target.output.files.partitioned_by(agreement.partition_by.clone());
-        let (files, staging) = (files.bound_to(&planned.schema, false)?, self.folder.staging()?.url);
+        // Files that an earlier run wrote under other rules, such as with other identity values, are of no use.
+        let mut planned = planned.clone();
+        if let Some(writing) = &agreement.writing {
+            planned.id.digest = Digest::default()
+                .add(&planned.id.digest)
+                .add(&writing.layout)
+                .add(&writing.rules().cloned().unwrap_or_default())
+                .finish();
+        }
+        self.folder.begin(&planned).await?;
+        let (files, writing) =
+            (self.target.output.files.partitioned_by(agreement.partition_by.clone()), agreement.writing.clone());
+        let files = if writing.is_some() { files } else { files.bound_to(&planned.schema, false)? };
+        let (staging, tasks) = (self.folder.staging()?.url, planned.tasks);
         let constraints = Some(agreement.constraints.clone()).filter(|declared| *declared != Constraints::default());
-        self.agreement = Some(agreement);
+        self.agreement = Some(Agreement { tasks, ..agreement });
         Ok(Begun::Writing(self.folder.resume(Writing::new(move |number, task| {
-            let sink = proto::DeltaSink { files: Some(files.for_attempt(&staging, number)) };
-            task.with_steps(constraints.clone().map(step::Kind::Constraints)).with_sink(sink::Kind::Delta(sink))
+            let layout = writing.as_ref().map(|writing| writing.layout.clone());
+            let task = match &writing {
+                Some(writing) => task.with_steps(writing.checks(number, tasks)),
+                None => task.with_steps(constraints.clone().map(step::Kind::Constraints)),
+            };
+            task.with_sink(sink::Kind::Delta(proto::DeltaSink {
+                files: Some(files.for_attempt(&staging, number)),
+                layout,
+            }))
         }))))
     }
 
@@ -138,7 +151,7 @@ impl Committer for TableCommitter {
     async fn commit(&mut self, planned: &Planned, host: &dyn Host) -> Result<Outcome> {
         self.folder.journal_winners().await?;
         let agreement = self.agreement.take().ok_or_else(|| Error::internal("the commit was not begun"))?;
-        let files = self.staging.places(self.folder.files(), &agreement.partition_by);
+        let files = self.staging.places(self.folder.files(), &agreement.partition_keys());
         let shared = Arc::new((self.target.clone(), planned.schema.clone(), agreement, files));
 
         // What is refused here leaves no file in the table.

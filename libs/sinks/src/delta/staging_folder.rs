@@ -19,6 +19,7 @@ use crate::keep_alive::while_kept_alive;
 /// VACUUM passes over names that start with an underscore, so we clear what killed jobs leave.
 const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
 
+#[derive(Clone)]
 pub struct StagingFolder {
     table: Object,
     name: String,
@@ -29,12 +30,18 @@ impl StagingFolder {
         Self { table, name: format!("_job-{}", Digest::default().add(&key).finish()) }
     }
 
+    /// For a job without a journal. No other run of it shares the folder, so none has to wait for this one's lease.
+    pub fn for_run(table: Object, key: String) -> Self {
+        let of_job = Self::new(table, key);
+        Self { name: format!("{}.{}", of_job.name, deltasplit_common::random_id()), ..of_job }
+    }
+
     pub fn location(&self) -> Result<Object> {
         self.table.child(&format!("{PRIVATE}/{}/", self.name))
     }
 
     /// Each staged file, after the path that it is to have in the table.
-    pub fn places<'a>(
+    pub(super) fn places<'a>(
         &self,
         files: impl Iterator<Item = &'a StagedFile>,
         partition_by: &[String],
@@ -50,7 +57,7 @@ impl StagingFolder {
     }
 
     /// Moves the winners' files to their places, where no reader looks until a commit names them.
-    pub async fn move_into_table(&self, folder: &mut OwnedFolder, files: &[(String, StagedFile)]) -> Result<()> {
+    pub(super) async fn move_into_table(&self, folder: &mut OwnedFolder, files: &[(String, StagedFile)]) -> Result<()> {
         folder.check_winners().await?;
         let to_move = |(path, file): &(String, StagedFile)| Move {
             staged_name: file.name.clone(),
@@ -63,6 +70,19 @@ impl StagingFolder {
 
     /// Removes this folder, and any that has been abandoned.
     pub async fn clear(&self) {
+        self.clear_all(&self.name).await;
+    }
+
+    /// Once the job `is_done`, the folders of its other runs go too.
+    pub(super) async fn clear_run(&self, is_done: bool) {
+        self.clear_all(self.name.split('.').next().filter(|_| is_done).unwrap_or(&self.name)).await;
+        // A table that was never made leaves no folder. Each of these fails unless it is empty.
+        if let Some(table) = self.table.local_path().filter(|table| !table.join("_delta_log").exists()) {
+            _ = [table.join(PRIVATE), table].iter().try_for_each(std::fs::remove_dir);
+        }
+    }
+
+    async fn clear_all(&self, prefix: &str) {
         let store = Folder::new(self.table.clone());
         let clear = async {
             let mut folders = HashMap::<_, Vec<_>>::new();
@@ -76,8 +96,10 @@ impl StagingFolder {
                     .for_each(|folder| folders.entry(folder).or_default().push((path.clone(), meta.last_modified)));
             }
             folders.retain(|name, files| {
-                *name == self.name || files.iter().all(|(_, written)| Utc::now() - *written > ABANDONED_AFTER)
+                name.starts_with(prefix) || files.iter().all(|(_, written)| Utc::now() - *written > ABANDONED_AFTER)
             });
+            // A listing has no folder that is empty.
+            folders.entry(self.name.clone()).or_default();
             for (name, files) in folders {
                 match store.local_path(&format!("{PRIVATE}/{name}"))? {
                     Some(path) => _ = std::fs::remove_dir_all(path),

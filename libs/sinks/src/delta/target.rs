@@ -8,21 +8,23 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::Predicate;
-use deltasplit_common::schema::{Field, INDEXED_COLUMNS, Type};
+use deltasplit_common::schema::{ColumnMapping, Type};
 use deltasplit_common::terms::{JOB_ID, MODE_APPEND, MODE_OVERWRITE, REPLACE_WHERE, RESET_STATE, WHERE};
-use deltasplit_common::value::{MICROS_PER_DAY, PORTABLE_DAYS, Value};
 use deltasplit_common::{Error, FailureKind, Result, names};
 use deltasplit_delta::commit::{self, Committed, PartitionFilter, Reads, Transaction};
+use deltasplit_delta::declaration::Declaration;
 use deltasplit_delta::sql_filter;
 use deltasplit_delta::table::actions::FileAction;
-use deltasplit_delta::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED, INDEXED_COLUMN_COUNT, INDEXED_COLUMN_NAMES};
+use deltasplit_delta::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED};
 use deltasplit_delta::table::{Detail, Table, paths};
 use deltasplit_proto::{Constraints, Mode, StagedFile};
 use deltasplit_storage::Object;
 use serde_json::json;
 
+use super::application::Application;
 use super::output::TableOutput;
 use super::schema_match::SchemaMatch;
+use super::writing::{TableWriting, check_partition_value, may_index_later_columns};
 use super::{create, properties};
 use crate::committer::JobInfo;
 
@@ -45,14 +47,26 @@ pub struct Target {
 pub struct Agreement {
     pub partition_by: Vec<String>,
     pub constraints: Constraints,
+    /// Set if the table needs more of a writer than those two, which the first release's workers cannot do.
+    pub writing: Option<TableWriting>,
+    /// How many tasks write, and so share the identity values.
+    pub tasks: u32,
     /// The table's version at that time, if it existed.
-    version: Option<u64>,
+    pub version: Option<u64>,
+}
+
+impl Agreement {
+    pub fn partition_keys(&self) -> Vec<String> {
+        self.writing.as_ref().map_or(self.partition_by.clone(), TableWriting::partition_keys)
+    }
 }
 
 /// A commit that one snapshot allows.
 struct Draft<'a> {
     table: Option<&'a Table>,
     matched: SchemaMatch,
+    /// The table as it will be, if that has rules, mapped columns or variants.
+    declared: Option<(Declaration, TableWriting)>,
     /// For an overwrite: which partitions.
     scope: Option<PartitionFilter>,
 }
@@ -61,10 +75,7 @@ impl Target {
     pub fn new(root: Object, output: TableOutput, job: &JobInfo) -> Self {
         let (application, number) = match &output.batch {
             Some(batch) => (format!("deltasplit-state:{}", batch.state_id), batch.number as i64),
-            // The number tells this job from another that is given the same id.
-            None => {
-                (format!("deltasplit-job:{}", job.id), i64::from_str_radix(&job.fingerprint[..12], 16).unwrap_or(0))
-            }
+            None => Application::of(job).to_action(),
         };
         Self {
             root,
@@ -87,14 +98,16 @@ impl Target {
         let Some(draft) = self.draft(table.as_ref(), rows)? else {
             return commit::flush_log(&self.root).map(|()| None);
         };
-        let version = table.as_ref().map(Table::version);
+        let agreement = Agreement {
+            partition_by: draft.matched.partition_by.clone(),
+            constraints: draft.matched.constraints.clone(),
+            writing: draft.declared.as_ref().map(|(_, writing)| writing.clone()),
+            tasks: 1,
+            version: table.as_ref().map(Table::version),
+        };
         // This refuses a wrong property before any work is done.
-        self.transaction(&draft, version, &[])?;
-        Ok(Some(Agreement {
-            partition_by: draft.matched.partition_by,
-            constraints: draft.matched.constraints,
-            version,
-        }))
+        self.transaction(&draft, &agreement, &[])?;
+        Ok(Some(agreement))
     }
 
     /// Refuses what `commit` would refuse now.
@@ -102,7 +115,7 @@ impl Target {
         let table = commit::open_for_writing(&self.root)?;
         let Some(draft) = self.draft(table.as_ref(), rows)? else { return Ok(()) };
         draft.check_files(&self.root, agreement, files)?;
-        let transaction = self.transaction(&draft, agreement.version, files)?;
+        let transaction = self.transaction(&draft, agreement, files)?;
         table.iter().try_for_each(|table| commit::check(table, &transaction))
     }
 
@@ -111,10 +124,7 @@ impl Target {
         commit::commit(&self.root, |table| {
             let Some(draft) = self.draft(table, rows)? else { return Ok(None) };
             draft.check_files(&self.root, agreement, files)?;
-            Ok(Some(Transaction {
-                removes: draft.overwritten()?,
-                ..self.transaction(&draft, agreement.version, files)?
-            }))
+            Ok(Some(Transaction { removes: draft.overwritten()?, ..self.transaction(&draft, agreement, files)? }))
         })
     }
 
@@ -168,8 +178,28 @@ impl Target {
             }
         }
         let matched = SchemaMatch::new(rows, table, output)?;
-        let scope = (mode == Mode::Overwrite).then(|| self.scope(&matched)).transpose()?;
-        Ok(Some(Draft { table, matched, scope }))
+        let mapping = table.map_or(ColumnMapping::None, |table| table.mapping);
+        let scope = (mode == Mode::Overwrite).then(|| self.scope(&matched, mapping)).transpose()?;
+        Ok(Some(Draft { table, declared: self.declared(table, &matched)?, matched, scope }))
+    }
+
+    fn declared(&self, table: Option<&Table>, matched: &SchemaMatch) -> Result<Option<(Declaration, TableWriting)>> {
+        let mut declaration = match table {
+            Some(table) => Declaration::of(table)?,
+            None => {
+                Declaration::new(matched.rows.fields.iter().map(|field| json!(field)).collect(), &matched.partition_by)?
+            }
+        };
+        let has_variant = matched.rows.fields.iter().any(|field| field.kind.holds(&|kind| *kind == Type::Variant));
+        if !has_variant && !declaration.has_rules()? && declaration.mapping() == ColumnMapping::None {
+            return Ok(None);
+        }
+        if let Some(schema) = &matched.new_schema {
+            declaration.schema = schema.clone();
+            declaration.settle()?;
+        }
+        let writing = TableWriting::new(&declaration, self.now_micros)?;
+        Ok(Some((declaration, writing)))
     }
 
     /// A second `txn`, for a batch.
@@ -183,23 +213,32 @@ impl Target {
     }
 
     /// The partitions that an overwrite replaces.
-    fn scope(&self, matched: &SchemaMatch) -> Result<PartitionFilter> {
+    fn scope(&self, matched: &SchemaMatch, mapping: ColumnMapping) -> Result<PartitionFilter> {
         let bind = |condition: &String| sql_filter::bind(condition, &matched.partitions, self.now_micros);
         let predicate = self.output.replace_where.as_ref().map_or(Ok(Predicate::TRUE), bind).map_err(|error| {
             let columns = matched.partition_by.join(", ");
             let error = error.with_kind(FailureKind::Request);
             error.context(format_args!("{REPLACE_WHERE} takes only the partition columns [{columns}]"))
         })?;
-        let columns = matched.partitions.fields.iter().map(|field| (field.name.clone(), field.kind.clone()));
+        let columns =
+            matched.partitions.fields.iter().map(|field| (field.physical_name(mapping).to_owned(), field.kind.clone()));
         Ok(PartitionFilter::new(predicate, columns.collect()))
     }
 
-    /// All but its removes. `agreed_version` is the table's when the job began to write.
-    fn transaction(&self, draft: &Draft, agreed_version: Option<u64>, files: &Files) -> Result<Transaction> {
+    /// All but its removes.
+    fn transaction(&self, draft: &Draft, agreement: &Agreement, files: &Files) -> Result<Transaction> {
         let (table, matched, now_ms) = (draft.table, &draft.matched, chrono::Utc::now().timestamp_millis());
         let properties = properties::to_set(&self.output.properties, table)?;
+        let total = |amount: fn(&StagedFile) -> u64| files.iter().map(|(_, file)| amount(file)).sum::<u64>();
         let (protocol, metadata) = match table {
             None => Some(create::definition(matched, properties)?).unzip(),
+            Some(table) if let Some((declaration, _)) = &draft.declared => {
+                let (mut after, mut changes) = (declaration.clone(), Transaction::default());
+                after.properties.0.extend(properties.0);
+                after.use_identities(total(|file| file.rows).saturating_mul(agreement.tasks.into()))?;
+                after.write_into(Some(&Declaration::of(table)?), &mut changes);
+                (changes.protocol, changes.metadata)
+            }
             Some(_) if matched.new_schema.is_none() && properties.0.is_empty() => (None, None),
             Some(table) => {
                 let (mut metadata, mut all) = (table.metadata.clone(), table.properties.0.clone());
@@ -209,14 +248,14 @@ impl Target {
                 (None, Some(metadata))
             }
         };
-        // A reader that expects bounds for a column may skip a file that has them only for others.
-        let lacks_some = table.is_some_and(may_index_later_columns);
+        let lacks_some = table.is_some_and(|table| may_index_later_columns(&table.schema.fields, &table.properties));
+        let keys = agreement.partition_keys();
         let add = |(path, file): &(String, StagedFile)| {
             let values =
                 file.partition_values.iter().map(|value| Some(value.clone()).filter(|value| !value.is_empty()));
             FileAction {
                 path: paths::as_uri(path),
-                partition_values: Some(matched.partition_by.iter().cloned().zip(values).collect()),
+                partition_values: Some(keys.iter().cloned().zip(values).collect()),
                 size: Some(file.size_bytes),
                 modification_time: Some(now_ms),
                 stats: Some(if lacks_some {
@@ -227,7 +266,7 @@ impl Target {
                 ..FileAction::default()
             }
         };
-        let total = |amount: fn(&StagedFile) -> u64| files.iter().map(|(_, file)| amount(file)).sum();
+
         let mode = if draft.scope.is_some() {
             "Overwrite"
         } else if draft.table.is_some() {
@@ -238,7 +277,7 @@ impl Target {
         let mut parameters = vec![("mode", mode.to_owned()), ("partitionBy", json!(matched.partition_by).to_string())];
         parameters.extend(self.output.replace_where.clone().map(|predicate| ("predicate", predicate)));
         let (read_version, reads) = match &draft.scope {
-            Some(scope) => (agreed_version, Reads::Partitions(scope.clone())),
+            Some(scope) => (agreement.version, Reads::Partitions(scope.clone())),
             // An append has just been fitted to this very snapshot, so it outlives a change of the metadata.
             None => (table.map(Table::version), Reads::Nothing),
         };
@@ -264,45 +303,13 @@ impl Target {
     }
 }
 
-fn may_index_later_columns(table: &Table) -> bool {
-    fn leaves(field: &Field) -> usize {
-        if let Type::Struct(fields) = &field.kind { fields.iter().map(leaves).sum() } else { 1 }
-    }
-    let count = table.properties.get(INDEXED_COLUMN_COUNT).map(|count| count.parse::<usize>());
-    let is_set = count.is_some_and(|count| !count.is_ok_and(|count| count <= INDEXED_COLUMNS))
-        || table.properties.get(INDEXED_COLUMN_NAMES).is_some();
-    is_set && table.schema.fields.iter().map(leaves).sum::<usize>() > INDEXED_COLUMNS
-}
-
-/// One value that a reader cannot parse makes the whole table unreadable to it.
-fn check_partition_value((column, text): (&Field, &String)) -> Result<()> {
-    let is_portable = match (Value::from_partition(text, &column.kind), &column.kind) {
-        (Ok(Some(Value::Int(days))), Type::Date) => PORTABLE_DAYS.contains(&days),
-        (Ok(Some(Value::Int(micros))), Type::Timestamp | Type::TimestampNtz) => {
-            PORTABLE_DAYS.contains(&micros.div_euclid(MICROS_PER_DAY.into()))
-        }
-        (parsed, _) => parsed.is_ok(),
-    };
-    if is_portable {
-        return Ok(());
-    }
-    Err(Error::new(
-        FailureKind::Rows,
-        format_args!(
-            "\"{}\" cannot be a partition value of \"{}\", since readers take only the years 1 to 9999 there; \
-             nothing was committed, so leave such rows out with {WHERE}, or partition by another column",
-            names::excerpt(text),
-            column.name
-        ),
-    ))
-}
-
 impl Draft<'_> {
     /// Refuses files that were written for another schema, or whose partitions may not be committed.
     fn check_files(&self, root: &Object, agreement: &Agreement, files: &Files) -> Result<()> {
         let (matched, agreed) = (&self.matched, &agreement.constraints);
         let required: BTreeSet<_> = agreed.required.iter().map(|path| &path.names).collect();
         if matched.partition_by != agreement.partition_by
+            || self.declared.as_ref().map(|(_, writing)| writing) != agreement.writing.as_ref()
             || matched.constraints.required.iter().any(|path| !required.contains(&path.names))
             || matched.constraints.text_lengths != agreed.text_lengths
         {

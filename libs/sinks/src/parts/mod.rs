@@ -8,5 +8,5 @@ mod statistics;
 mod writer;
 
 pub use options::{FileOptions, Layout};
-pub use statistics::with_nulls_of;
+pub use statistics::{Statistics, with_nulls_of};
 pub use writer::PartsWriter;

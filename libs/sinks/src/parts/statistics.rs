@@ -32,7 +32,9 @@ impl Statistics {
             for (index, field) in fields.iter().enumerate() {
                 let path = [parents, &[(field.name().clone(), index)]].concat();
                 match field.data_type() {
-                    DataType::Struct(children) => collect(children, &path, columns),
+                    DataType::Struct(children) if !deltasplit_common::schema::is_variant(field) => {
+                        collect(children, &path, columns)
+                    }
                     _ => columns.push(Column { path, kind: Type::of_arrow(field), nulls: 0, bounds: None }),
                 }
             }

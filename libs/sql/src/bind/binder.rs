@@ -93,6 +93,12 @@ impl<'a> Binder<'a> {
         })
     }
 
+    /// Binds an expression from another text than the statement's. Its errors may still point at the statement.
+    pub(super) fn without_pointing<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let before = std::mem::replace(&mut self.has_pointed, true);
+        (bind(self), self.has_pointed = before).0
+    }
+
     /// Binds a part that has another reading if this one fails.
     pub(super) fn attempt<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Option<T> {
         bind(self).inspect_err(|_| self.has_pointed = false).ok()

@@ -207,7 +207,7 @@ impl Binder<'_> {
         }
     }
 
-    fn column(&mut self, path: &[&str], scope: &Scope) -> Result<Typed> {
+    pub(super) fn column(&mut self, path: &[&str], scope: &Scope) -> Result<Typed> {
         let Some(found) = scope.find(path)? else {
             let is_keyword =
                 matches!(path, [name] if ["current_date", "current_timestamp"].contains(&name.to_lowercase().as_str()));

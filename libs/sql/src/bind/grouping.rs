@@ -85,7 +85,7 @@ fn replace(exprs: &mut [&mut Expr], mut replacement: impl FnMut(&Expr) -> Option
 
 impl Binder<'_> {
     pub(super) fn grouping(&mut self, clause: &GroupByExpr, items: &[Named], scope: &Scope) -> Result<Grouping> {
-        let mut grouping = Grouping { keys: Vec::new(), sets: vec![Vec::new()] };
+        let mut grouping = Grouping::whole();
         let (parts, modifiers) = match clause {
             GroupByExpr::Expressions(parts, modifiers) => (parts, modifiers),
             GroupByExpr::All(_) => {
@@ -282,6 +282,10 @@ impl Binder<'_> {
 }
 
 impl Grouping {
+    /// All rows as one group.
+    pub fn whole() -> Self {
+        Self { keys: Vec::new(), sets: vec![Vec::new()] }
+    }
     fn position(&mut self, key: Typed) -> Result<usize> {
         key.kind.check_ordered()?;
         check_row_wise(&key.expr, "GROUP BY")?;

@@ -7,12 +7,17 @@ mod calls;
 mod draws;
 mod expressions;
 mod grouping;
+mod hits;
+mod insertions;
 mod literals;
+mod parts;
 mod queries;
 mod relations;
 mod scope;
 mod select;
 mod table_functions;
+mod target;
 
 pub use binder::Binder;
 pub use scope::{Named, Relation, Scope};
+pub use target::kind_of;

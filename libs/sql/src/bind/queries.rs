@@ -72,7 +72,7 @@ impl Binder<'_> {
         match body {
             SetExpr::Select(select) => self.select(select, None, outer),
             SetExpr::Query(query) => self.query(query, outer),
-            SetExpr::Values(values) => self.values(values),
+            SetExpr::Values(values) => self.values(values, &mut |binder, _, expr| binder.expr(expr, &Scope::default())),
             SetExpr::SetOperation {
                 left,
                 op,
@@ -86,11 +86,17 @@ impl Binder<'_> {
         }
     }
 
-    /// The rows are one constant array, which is exploded.
-    fn values(&mut self, values: &ast::Values) -> Result<Relation> {
+    /// The rows are one constant array, which is exploded. `bind` is given each value with the number of its column.
+    pub(super) fn values(
+        &mut self,
+        values: &ast::Values,
+        bind: &mut dyn FnMut(&mut Self, usize, &ast::Expr) -> Result<Typed>,
+    ) -> Result<Relation> {
         let mut rows = Vec::new();
         for row in &values.rows {
-            rows.push(row.content.iter().map(|value| self.expr(value, &Scope::default())).collect::<Result<Vec<_>>>()?);
+            rows.push(
+                row.content.iter().enumerate().map(|(at, value)| bind(self, at, value)).collect::<Result<Vec<_>>>()?,
+            );
             if rows[0].len() != row.content.len() {
                 return Err(Error::request(format_args!("row {} of VALUES is not as long as the first", rows.len())));
             }

@@ -241,7 +241,7 @@ fn merge(columns: &mut [Named], name: &str) -> Result<Typed> {
     Ok(value)
 }
 
-fn aliased(mut columns: Vec<Named>, alias: Option<&ast::TableAlias>) -> Result<Vec<Named>> {
+pub fn aliased(mut columns: Vec<Named>, alias: Option<&ast::TableAlias>) -> Result<Vec<Named>> {
     let Some(alias) = alias else { return Ok(columns) };
     columns.retain(|column| !column.is_merged);
     if !alias.columns.is_empty() && alias.columns.len() != columns.len() {

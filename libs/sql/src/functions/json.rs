@@ -107,6 +107,13 @@ fn to_json(value: &Value, kind: &Kind) -> Result<String> {
         Kind::Binary => quoted(&base64::engine::general_purpose::STANDARD.encode(value.bytes())),
         Kind::Timestamp => quoted(&TimeFormat::new("yyyy-MM-dd'T'HH:mm:ss.SSSX")?.format(value.int())?),
         Kind::TimestampNtz => quoted(&TimeFormat::new("yyyy-MM-dd'T'HH:mm:ss.SSS")?.format(value.int())?),
+        // Java writes a decimal below a millionth with an exponent.
+        Kind::Decimal(_, scale)
+            if let digits = value.unscaled().unsigned_abs().checked_ilog10().unwrap_or(0) as u8
+                && *scale > digits + 6 =>
+        {
+            format!("{}E-{}", crate::decimal::to_text(value.unscaled(), digits), scale - digits)
+        }
         _ if *kind == Kind::Boolean || (kind.is_numeric() && value.float().is_finite()) => {
             text::of_value(value, kind)?.into_owned()
         }

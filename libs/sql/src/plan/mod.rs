@@ -16,5 +16,5 @@ pub use execution::{Execution, Prepared};
 pub(crate) use leaves::plan as leaf_plan;
 pub use leaves::{Batches, Input, Inputs, Leaf};
 pub(crate) use query::result_columns;
-pub use query::{Catalog, Planned, QueryPlan};
+pub use query::{Catalog, Planned, QueryPlan, command_of};
 pub use stages::TableScan;

@@ -11,15 +11,17 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{FetchType, LogicalPlan, LogicalPlanBuilder, SkipType};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
-use deltasplit_common::Result;
 use deltasplit_common::digest::Digest;
-use deltasplit_proto::{Estimates, QueryRequest, QueryTable};
+use deltasplit_common::terms::SQL;
+use deltasplit_common::{Error, Result};
+use deltasplit_proto::{Estimates, Query, QueryRequest, QueryTable};
 
 use super::correlation::{decorrelate, has_unjoined_subquery};
 use super::join_order::reorder;
 use super::physical;
 use super::stages::{Cutter, Stage, TableScan, is_repeatable};
 use crate::bind::{Binder, Named, Relation, Scope};
+use crate::command::Command;
 use crate::errors::{Ours, external};
 use crate::logic::short_circuit;
 use crate::syntax::{self, Quoting, Statement, with_deep_stack};
@@ -62,11 +64,21 @@ impl Planned {
         let query = request.query.clone().unwrap_or_default();
         with_deep_stack(|| {
             let quoting = if query.has_standard_quoting { Quoting::Standard } else { Quoting::Spark };
-            let (statement, mut find_table) =
-                (syntax::parse(&query.text, quoting, syntax::statement)?, |table: &TableRequest| catalog.table(table));
+            let (statement, mut find_table) = (
+                syntax::parse(&query.text, quoting, |parser| syntax::statement(parser, &query.text))?,
+                |table: &TableRequest| catalog.table(table),
+            );
             let mut binder = Binder::new(&query.text, &query.parameters, request.now_micros, &mut find_table);
             let Relation { plan, columns } = match &statement {
                 Statement::Query(query) | Statement::Explain(query) => binder.query(query, &Scope::default())?,
+                Statement::Change(change) => match &request.part {
+                    Some(part) => binder.part(change, part)?,
+                    None => {
+                        return Err(Error::request(format_args!(
+                            "only a query can be run here; change tables with {SQL}"
+                        )));
+                    }
+                },
                 Statement::Report(report) => binder.scan(TableRequest::Report(report.clone()))?,
             };
             let (columns, schema) = result_columns(columns)?;
@@ -84,6 +96,19 @@ impl Planned {
             Ok(if is_explained { Self::Explain(plan) } else { Self::Query(plan) })
         })
     }
+}
+
+/// What the statement asks for, unless it is a query.
+pub fn command_of(query: &Query, now_micros: i64) -> Result<Option<Command>> {
+    with_deep_stack(|| {
+        let mut no_table = |_: &TableRequest| Err(Error::request("a version or a time must be a constant"));
+        match syntax::parse(&query.text, Quoting::Spark, |parser| syntax::statement(parser, &query.text))? {
+            Statement::Change(change) => {
+                Binder::new(&query.text, &query.parameters, now_micros, &mut no_table).command(*change).map(Some)
+            }
+            _ => Ok(None),
+        }
+    })
 }
 
 /// No format that we write has intervals, so they become text. A name that repeats gets a number, so that JSON keeps both.

@@ -1,19 +1,24 @@
 //! From text to statements. Only what is listed here can be run, so nothing of DataFusion's own SQL is reachable.
 
+pub mod changes;
+mod commands;
 mod dialect;
+mod places;
+mod reader;
 mod tokens;
 
 use std::ops::ControlFlow;
 
 use deltasplit_common::{Error, Result, names};
 pub use dialect::Quoting;
-use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, ObjectName, TableFactor, Visit, Visitor};
+pub use places::{parts_of, place_in_call, place_of};
+use sqlparser::ast::{self, Expr, TableFactor, Visit, Visitor};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token};
 pub use tokens::{point_at, spelt, statements};
 
-use crate::tables::{FileFormat, Place, Report};
+use crate::tables::{Place, Report};
 
 /// How deeply expressions and queries may nest. The code that plans and runs them recurses.
 pub const MAX_DEPTH: usize = 200;
@@ -24,6 +29,7 @@ pub enum Statement {
     Query(Box<ast::Query>),
     Explain(Box<ast::Query>),
     Report(Report),
+    Change(Box<changes::Change>),
 }
 
 /// Whatever holds a syntax tree must run in this, from parsing the tree to dropping it.
@@ -82,7 +88,11 @@ pub fn parse<T>(text: &str, quoting: Quoting, read: impl FnOnce(&mut Parser) -> 
     })
 }
 
-pub fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
+/// `text` is what the parser reads.
+pub fn statement(parser: &mut Parser, text: &str) -> Result<Statement, ParserError> {
+    if let Some(change) = commands::change(parser, text)? {
+        return Ok(Statement::Change(change.into()));
+    }
     let word = |parser: &mut Parser, word: &str| {
         let is_next = parser.peek_token_ref().to_string().eq_ignore_ascii_case(word)
             && parser.peek_nth_token_ref(1).token != Token::Period;
@@ -132,50 +142,12 @@ pub fn statement(parser: &mut Parser) -> Result<Statement, ParserError> {
             Token::Word(word) if ![Keyword::SELECT, Keyword::WITH, Keyword::VALUES].contains(&word.keyword) => {
                 let (word, place) = (names::excerpt(&word.value), parser.peek_token().span.start);
                 Err(ParserError::ParserError(format!(
-                    "{word} cannot be run; start with SELECT, WITH, VALUES, DESCRIBE, SHOW or EXPLAIN{place}"
+                    "{word} cannot be run in this form; docs/sql.md and docs/statements.md list the statements{place}"
                 )))
             }
             _ => parser.parse_query().map(Statement::Query),
         };
     }))
-}
-
-pub fn parts_of(name: &ObjectName) -> Vec<&str> {
-    name.0.iter().filter_map(|part| part.as_ident()).map(|part| part.value.as_str()).collect()
-}
-
-/// Also gives the format, unless it is a Delta table.
-pub fn place_of(name: &ObjectName) -> (Option<FileFormat>, Place) {
-    let quote = name.0.last().and_then(|part| part.as_ident()?.quote_style);
-    match parts_of(name)[..] {
-        [path] if quote == Some('\'') => (None, Place::of_text(path)),
-        [format, path] if quote.is_some() && format.eq_ignore_ascii_case("delta") => {
-            (None, Place::Path(path.to_owned()))
-        }
-        [format, path] if quote.is_some() && FileFormat::from_name(format).is_some() => {
-            (FileFormat::from_name(format), Place::Path(path.to_owned()))
-        }
-        ref parts => (None, Place::Name(parts.join("."))),
-    }
-}
-
-/// The table or the files that a table function's first argument names, if it is one that reads any.
-pub fn place_in_call(function: &str, arguments: &[FunctionArg]) -> Option<Place> {
-    let FunctionArg::Unnamed(FunctionArgExpr::Expr(first)) = arguments.first()? else { return None };
-    let text = match first {
-        Expr::Value(value) => value.value.clone().into_string()?,
-        Expr::Identifier(name) => name.value.clone(),
-        Expr::CompoundIdentifier(parts) => return Some(place_of(&parts.clone().into()).1),
-        _ => return None,
-    };
-    match function {
-        "table_changes" => Some(match text.strip_prefix("delta.`").and_then(|quoted| quoted.strip_suffix('`')) {
-            Some(path) => Place::Path(path.to_owned()),
-            None => Place::of_text(&text),
-        }),
-        "table_changes_by_path" | "read_csv" | "read_json" | "read_parquet" => Some(Place::Path(text)),
-        _ => None,
-    }
 }
 
 /// The paths and names in a statement, for a client to resolve. Some of the names may be those of `WITH` queries.
@@ -195,7 +167,21 @@ pub fn places_in(text: &str) -> Result<Vec<Place>> {
     }
     with_deep_stack(|| {
         let mut places = Places(Vec::new());
-        match parse(text, Quoting::Spark, statement)? {
+        match parse(text, Quoting::Spark, |parser| statement(parser, text))? {
+            Statement::Change(change) => {
+                let changes::Body { with, condition, query, source, clauses, .. } = &change.body;
+                _ = (with.visit(&mut places), condition.visit(&mut places), query.visit(&mut places));
+                source.iter().for_each(|(factor, _)| _ = factor.visit(&mut places));
+                for clause in clauses {
+                    let values = if let changes::Effect::Set(values) = &clause.effect { &values[..] } else { &[] };
+                    values
+                        .iter()
+                        .map(|(_, value)| value)
+                        .chain(&clause.condition)
+                        .for_each(|expr| _ = expr.visit(&mut places));
+                }
+                places.0.extend(change.command.places());
+            }
             Statement::Query(query) | Statement::Explain(query) => _ = query.visit(&mut places),
             Statement::Report(report) => places.0.extend(report.table().cloned()),
         }
@@ -207,7 +193,9 @@ pub fn places_in(text: &str) -> Result<Vec<Place>> {
 pub fn parameters_in(text: &str, quoting: Quoting) -> Result<Vec<String>> {
     with_deep_stack(|| {
         let mut names = Vec::new();
-        if let Statement::Query(query) | Statement::Explain(query) = parse(text, quoting, statement)? {
+        if let Statement::Query(query) | Statement::Explain(query) =
+            parse(text, quoting, |parser| statement(parser, text))?
+        {
             _ = ast::visit_expressions(&query, |expr| {
                 if let Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), span }) = expr {
                     names.push((span.start, name[1..].to_owned()));

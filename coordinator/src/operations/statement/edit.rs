@@ -1,0 +1,338 @@
+//! A change to one table in the making: its queries, the files that they stage, and the commit that it all comes to.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use deltasplit_aggregate::Scratch;
+use deltasplit_common::{Error, Result, random_id};
+use deltasplit_delta::commit::{Reads, Transaction};
+use deltasplit_delta::declaration::Declaration;
+use deltasplit_delta::table::actions::FileAction;
+use deltasplit_delta::table::paths::FileKey;
+use deltasplit_delta::table::properties::APPEND_ONLY;
+use deltasplit_delta::table::{AsOf, LoggedFile, Table, block_on};
+use deltasplit_proto::{
+    Aggregate, Chunk, ColumnPath, DeltaSplit, Merge, PartKind, QueryRequest, ScanState, StatementPart, StatementResult,
+    TaskV2 as Task, sink, source,
+};
+use deltasplit_sinks::delta::{Change, Decision, Destiny, StagingFolder, TableWriting};
+use deltasplit_sinks::runs::Runs;
+use deltasplit_sql::{Commit, Planned, Rules};
+use deltasplit_storage::Object;
+use deltasplit_storage::folder::{Folder, Move};
+
+use super::run::{Run, counts};
+use super::sources::{Piece, Reading, Sources, Spool, lock};
+use crate::operations::operation::{Role, Stage};
+use crate::operations::query::{OpenTables, PlannedQuery};
+use crate::operations::rollup::runs_sinks;
+
+/// What a spool may keep in memory. Every task that reads it is sent a copy of that.
+const SPOOL_MEMORY_BYTES: u64 = 8 << 20;
+/// The most that a task may give of a result which the next query is told of.
+const MAX_GATHERED_BYTES: u64 = 64 << 20;
+
+pub struct Edit<'a> {
+    pub run: &'a Run,
+    pub root: Object,
+    pub table: Option<Table>,
+    pub before: Option<Declaration>,
+    /// The table as it is to be.
+    pub declaration: Declaration,
+    pub transaction: Transaction,
+    pub reading: Mutex<Reading>,
+    pub spool: Option<Spool>,
+    pub may_plan_again: bool,
+    /// Even if nothing changes.
+    pub always_commits: bool,
+    moves: Vec<Move>,
+    scratch: OnceCell<Scratch>,
+}
+
+pub fn part(kind: PartKind) -> StatementPart {
+    StatementPart { kind: kind.into(), ..StatementPart::default() }
+}
+
+pub fn as_of(commit: Option<Commit>) -> AsOf {
+    match commit {
+        None => AsOf::Latest,
+        Some(Commit::Version(version)) => AsOf::Version(version),
+        Some(Commit::AtMicros(micros)) => AsOf::TimestampMicros(micros),
+    }
+}
+
+/// A file under one deletion vector is another than under the next.
+pub fn identity_of(root: &url::Url, file: &FileAction) -> FileKey {
+    let vector = file
+        .deletion_vector
+        .as_ref()
+        .map(|vector| (vector.storage_type.as_str(), vector.path_or_inline_dv.as_str(), vector.offset));
+    FileKey::new(root, &file.path, vector)
+}
+
+pub fn total_bytes<'a>(files: impl IntoIterator<Item = &'a FileAction>) -> u64 {
+    files.into_iter().map(LoggedFile::size_bytes).sum()
+}
+
+fn rows_in(chunk: &Chunk) -> u64 {
+    chunk.staged.iter().filter(|file| !file.is_change_file).map(|file| file.rows).sum()
+}
+
+impl<'a> Edit<'a> {
+    pub fn new(run: &'a Run, root: Object, table: Option<Table>) -> Result<Self> {
+        table.iter().try_for_each(Table::check_writable)?;
+        let before = table.as_ref().map(Declaration::of).transpose()?;
+        let transaction = Transaction {
+            id: uuid::Uuid::new_v4().to_string(),
+            read_version: table.as_ref().map(Table::version),
+            changes_data: true,
+            user_metadata: run.request.settings.user_metadata(),
+            ..Transaction::default()
+        };
+        let declaration = before.clone().map_or_else(|| Declaration::new(Vec::new(), &[]), Ok)?;
+        let (reading, spool, moves, scratch) = Default::default();
+        Ok(Self {
+            run,
+            root,
+            table,
+            before,
+            declaration,
+            transaction,
+            reading,
+            spool,
+            may_plan_again: true,
+            always_commits: run.request.is_named,
+            moves,
+            scratch,
+        })
+    }
+
+    pub fn table(&self) -> Result<&Table> {
+        self.table.as_ref().ok_or_else(|| Error::internal("the table is yet to be made"))
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.run.request.is_dry_run
+    }
+
+    pub fn check_removable(&self) -> Result<()> {
+        match self.table.as_ref().is_some_and(|table| table.properties.is_enabled(APPEND_ONLY)) {
+            true => Err(Error::table(format_args!(
+                "{} is append-only, so no row can be changed or removed; first unset {APPEND_ONLY}",
+                self.root
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn writing(&self) -> Result<TableWriting> {
+        TableWriting::new(&self.declaration, self.run.request.read.now_micros)
+    }
+
+    /// Refuses a default, a generated column or a constraint that cannot be computed.
+    pub fn check_rules(&self) -> Result<()> {
+        let columns = self.declaration.to_schema()?.to_arrow();
+        self.writing()?.rules().map_or(Ok(()), |rules| Rules::new(rules, &columns).map(drop))
+    }
+
+    /// Where files are staged and spools are kept.
+    fn scratch(&self) -> Result<&Scratch> {
+        if self.is_dry_run() {
+            return Ok(&self.run.scratch);
+        } else if let Some(scratch) = self.scratch.get() {
+            return Ok(scratch);
+        }
+        let staging = StagingFolder::for_run(self.root.clone(), self.run.request.application.key());
+        let mut scratch = Scratch::new(Some(Folder::new(staging.location()?).staging()?), "", false);
+        self.run.request.handover.lock().staging = Some(staging);
+        self.run.check_wanted()?;
+        block_on(scratch.prepare())?;
+        Ok(self.scratch.get_or_init(|| scratch))
+    }
+
+    /// With `splits`, it reads those of the target, and selects no files itself.
+    pub fn plan(&self, part: StatementPart, splits: Option<&[Vec<Piece>]>) -> Result<PlannedQuery> {
+        let (request, read) = (&self.run.request, &self.run.request.read);
+        let (table, spool) = (self.table.as_ref(), self.spool.as_ref());
+        let sources = Sources { table, declaration: &self.declaration, read, reading: &self.reading, splits, spool };
+        let (query, memory_bytes) = (read.query.clone(), request.memory_bytes());
+        let query = QueryRequest {
+            query,
+            now_micros: read.now_micros,
+            memory_bytes,
+            part: Some(part),
+            ..QueryRequest::default()
+        };
+        let mut opened = OpenTables::new(&request.tables, read, None);
+        opened.statement = Some(&sources);
+        let (Planned::Query(plan) | Planned::Explain(plan)) = Planned::new(&query, &mut opened)?;
+        PlannedQuery::new(plan, query, opened)
+    }
+
+    /// Runs the query's stages. `end` gives the last one its steps and its sink.
+    fn execute(&self, query: PlannedQuery, end: impl FnOnce(Stage) -> Stage) -> Result<Vec<Chunk>> {
+        let (query, run_id, mut spools) = (Arc::new(query), random_id(), BTreeMap::new());
+        let last = query.plan.stages.len() - 1;
+        for number in 0..last {
+            let stage = self.spooling(query.stage(number, &run_id, &spools), self.run.request.memory_bytes())?;
+            spools.insert(number as u32, self.segments(self.run.stage(stage)?)?);
+        }
+        self.run.stage(end(query.stage(last, &run_id, &spools)))
+    }
+
+    fn spooling(&self, stage: Stage, memory_bytes: u64) -> Result<Stage> {
+        let spool = runs_sinks(1, stage.tasks, memory_bytes, self.scratch()?);
+        Ok(stage.ending_in(move |_, task| task.with_sink(sink::Kind::Spool(spool()))))
+    }
+
+    fn segments(&self, results: Vec<Chunk>) -> Result<Merge> {
+        let folder = self.scratch.get().unwrap_or(&self.run.scratch).folder_url();
+        Ok(Runs::collect(results, 1, folder.unwrap_or_default())?.bucket(0))
+    }
+
+    /// Keeps the query's rows for later ones.
+    pub fn spool(&self, query: PlannedQuery) -> Result<Merge> {
+        let spool = runs_sinks(1, query.tasks(query.plan.stages.len() - 1), SPOOL_MEMORY_BYTES, self.scratch()?);
+        self.segments(
+            self.execute(query, |stage| stage.ending_in(move |_, task| task.with_sink(sink::Kind::Spool(spool()))))?,
+        )
+    }
+
+    /// The rows of a query with a small result, as Arrow streams.
+    pub fn gather(&self, query: PlannedQuery) -> Result<Vec<Bytes>> {
+        let sink = Aggregate { buckets: 1, inline_bytes: MAX_GATHERED_BYTES, scratch_prefix: String::new() };
+        let results = self
+            .execute(query, |stage| stage.ending_in(move |_, task| task.with_sink(sink::Kind::Spool(sink.clone()))))?;
+        Ok(self.segments(results)?.segments.into_iter().map(|segment| segment.data).collect())
+    }
+
+    /// Sends the query's rows to `destiny`, through the steps that `prepare` adds to each of so many tasks.
+    pub fn write(
+        &self,
+        query: PlannedQuery,
+        writing: TableWriting,
+        destiny: Destiny,
+        prepare: impl Fn(Task, u32, u32) -> Task + Send + 'static,
+    ) -> Result<Vec<Chunk>> {
+        let (destiny, staging) = match destiny {
+            Destiny::Changes(_) if self.is_dry_run() => return Ok(Vec::new()),
+            _ if self.is_dry_run() || matches!(destiny, Destiny::Statistics) => (Destiny::Statistics, String::new()),
+            _ => (destiny, self.scratch()?.folder_url().unwrap_or_default()),
+        };
+        self.execute(query, |stage| {
+            let tasks = stage.tasks;
+            stage.ending_in(move |number, task| prepare(task, number, tasks).with_sink(writing.sink(&staging, destiny)))
+        })
+    }
+
+    /// Puts the staged files into the commit, and gives the number of rows in the data files.
+    pub fn add(&mut self, results: &[Chunk]) -> Result<u64> {
+        let writing = self.writing()?;
+        for file in results.iter().flat_map(|chunk| &chunk.staged).filter(|file| !file.name.is_empty()) {
+            let (to_move, action) = writing.place(file)?;
+            self.moves.push(to_move);
+            if file.is_change_file { &mut self.transaction.change_files } else { &mut self.transaction.adds }
+                .push(action);
+        }
+        Ok(results.iter().map(rows_in).sum())
+    }
+
+    /// Adds new rows, and gives their number.
+    pub fn insert(&mut self, query: PlannedQuery, destiny: Destiny) -> Result<u64> {
+        self.check_rules()?;
+        let (writing, checks) = (self.writing()?, self.writing()?);
+        let results = self
+            .write(query, writing, destiny, move |task, number, tasks| task.with_steps(checks.checks(number, tasks)))?;
+        let last_drawn = |(task, chunk): (usize, &Chunk)| {
+            Some(rows_in(chunk).checked_sub(1)? * results.len() as u64 + task as u64 + 1)
+        };
+        self.declaration.use_identities(results.iter().enumerate().filter_map(last_drawn).max().unwrap_or(0))?;
+        self.add(&results)
+    }
+
+    /// Stages a file that the coordinator has made.
+    pub fn add_file(&mut self, path: String, bytes: Vec<u8>) -> Result<()> {
+        if let Some(folder) = self.scratch()?.folder_url().filter(|_| !self.is_dry_run()) {
+            let (staged_name, size_bytes) = (format!("_{}", random_id()), bytes.len() as u64);
+            block_on(
+                Folder::new(self.root.sibling(&deltasplit_storage::parse_folder_url(&folder)?)?)
+                    .create(&staged_name, bytes.into()),
+            )?;
+            self.moves.push(Move { staged_name, path, size_bytes });
+        }
+        Ok(())
+    }
+
+    /// Reads each file whole, and gives it its statistics.
+    pub fn measure(&self, files: &mut [FileAction]) -> Result<()> {
+        let (writing, schema) = (self.writing()?, self.declaration.to_schema()?);
+        let state = ScanState {
+            format_version: 1,
+            table_root: self.root.url.to_string(),
+            schema: self.declaration.schema.to_string(),
+            column_mapping: self.declaration.mapping().name().to_owned(),
+            partition_columns: self.declaration.partition_by.clone(),
+            projection: schema.fields.iter().map(|field| ColumnPath { names: vec![field.name.clone()] }).collect(),
+            ..ScanState::default()
+        };
+        // The statistics count deleted rows too.
+        let whole = |file: &FileAction| Piece::from(FileAction { deletion_vector: None, ..file.clone() });
+        let keys = writing.partition_keys();
+        let inputs: Vec<_> = files
+            .iter()
+            .map(|file| whole(file).to_scan_file(&keys, |key| file.partition_value(key).to_owned()))
+            .collect();
+        let (sizes, memory_bytes) =
+            (Vec::from_iter(files.iter().map(LoggedFile::size_bytes)), self.run.request.memory_bytes());
+        let sink = writing.sink("", Destiny::Statistics);
+        let task = move |number: u32| {
+            let split = DeltaSplit { state: Some(state.clone()), files: vec![inputs[number as usize].clone()] };
+            Task { memory_bytes, ..Task::new(source::Kind::Split(split)).with_sink(sink.clone()) }
+        };
+        let results = self.run.stage(Stage {
+            role: Role::Intermediate,
+            tasks: files.len() as u32,
+            task: Box::new(task),
+            task_bytes: Box::new(move |number| sizes[number as usize]),
+            max_running: None,
+            max_attempts: None,
+            is_small: false,
+        })?;
+        for (file, chunk) in files.iter_mut().zip(results) {
+            file.stats = chunk.staged.first().map(|measured| writing.statistics(measured));
+            *file = file.deletion_vector.clone().map_or(file.clone(), |vector| file.with_vector(vector));
+        }
+        Ok(())
+    }
+
+    /// `operation` is Spark's name for it in the table's history.
+    pub fn decide(mut self, operation: &'static str, result: Option<StatementResult>) -> Result<Decision> {
+        let (request, mut transaction) = (&self.run.request, std::mem::take(&mut self.transaction));
+        self.declaration.write_into(self.before.as_ref(), &mut transaction);
+        transaction.operation = operation;
+        if let (Some(table), Reads::Nothing) = (&self.table, &transaction.reads) {
+            transaction.reads = lock(&self.reading).to_reads(table)?;
+        }
+        let Transaction { adds, removes, metadata, protocol, .. } = &transaction;
+        if request.is_dry_run {
+            let rows = transaction.metrics.iter().copied().filter(|(name, _)| name.contains("Rows"));
+            return Ok(Decision {
+                result: counts(&Vec::from_iter(rows.chain([("numFilesTouched", removes.len() as u64)]))),
+                ..Decision::default()
+            });
+        }
+        let is_needed =
+            !adds.is_empty() || !removes.is_empty() || metadata.is_some() || protocol.is_some() || self.always_commits;
+        let Self { root, moves, may_plan_again, .. } = self;
+        let change = is_needed.then(|| Change {
+            root,
+            application: request.application.clone(),
+            transaction,
+            moves,
+            may_plan_again,
+        });
+        Ok(Decision { change, result, ..Decision::default() })
+    }
+}

@@ -1,0 +1,21 @@
+//! The operation that runs a statement which changes a table or the catalog.
+//!
+//! What a statement does next depends on what its last stage found, so each runs as plain blocking code on a thread of
+//! its own, and hands its stages to the job's life cycle one by one. It writes only staged files, and ends with a
+//! decision that its sink commits.
+
+mod alter;
+mod create;
+mod dispatch;
+mod edit;
+mod maintain;
+mod operation;
+mod optimize;
+mod removal;
+mod rows;
+mod run;
+mod settings;
+mod sources;
+
+pub use operation::StatementOperation;
+pub use settings::Settings;

@@ -1,0 +1,197 @@
+//! `OPTIMIZE` and `REORG`: which files to rewrite together, and in what order. No row changes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use deltasplit_common::alteration::Path;
+use deltasplit_common::positions::POSITION;
+use deltasplit_common::{Error, Result};
+use deltasplit_delta::commit::{FileSet, Reads};
+use deltasplit_delta::table::LoggedFile;
+use deltasplit_delta::table::actions::FileAction;
+use deltasplit_delta::table::paths::FileKey;
+use deltasplit_proto::{ColumnPath, PartKind, StatementPart};
+use deltasplit_sinks::delta::{Decision, Destiny};
+use deltasplit_sql::Rewrite;
+use serde_json::json;
+
+use super::edit::{Edit, part, total_bytes};
+use super::removal::check_copied;
+use super::run::result;
+use super::sources::{Piece, lock};
+
+const DEFAULT_FILE_BYTES: u64 = 256 << 20;
+/// A file is rewritten once more than one of this many rows is deleted.
+const ROWS_PER_DELETED: u64 = 20;
+/// A cube is sorted as a whole, by one task. It is about this many files.
+const FILES_PER_CUBE: u64 = 64;
+const SAMPLE_ROWS: u64 = 16_384;
+/// Spark's tags for the files that were sorted together, and for what by.
+const CUBE_ID: &str = "ZCUBE_ID";
+const CUBE_COLUMNS: &str = "ZCUBE_ZORDER_BY";
+
+fn is_sparse(file: &FileAction) -> bool {
+    file.deleted_rows() * ROWS_PER_DELETED > file.stored_rows().unwrap_or(0)
+}
+
+/// Runs of files of at most `limit_bytes` each, unless one alone is larger.
+fn packed(files: Vec<FileAction>, limit_bytes: u64) -> Vec<Vec<FileAction>> {
+    let (mut bins, mut size_bytes) = (Vec::<Vec<FileAction>>::new(), 0);
+    for file in files {
+        size_bytes += file.size_bytes();
+        match bins.last_mut().filter(|_| size_bytes <= limit_bytes) {
+            Some(bin) => bin.push(file),
+            None => (size_bytes = file.size_bytes(), bins.push(vec![file])).1,
+        }
+    }
+    bins
+}
+
+/// Of one partition's files.
+fn bins_to_compact(mut files: Vec<FileAction>, file_bytes: u64) -> Vec<Vec<FileAction>> {
+    files.retain(|file| file.size_bytes() < file_bytes / 4 * 3 || is_sparse(file));
+    // Rows that were written together tend to be read together.
+    files.sort_by_key(LoggedFile::modified_ms);
+    Vec::from_iter(packed(files, file_bytes).into_iter().filter(|bin| bin.len() > 1 || is_sparse(&bin[0])))
+}
+
+/// Of one partition's files. A cube that is in order by `tag` stays, if it is large or there is nothing to add to it.
+fn cubes_to_sort(files: Vec<FileAction>, tag: Option<&str>, file_bytes: u64) -> Vec<Vec<FileAction>> {
+    let mut cubes = BTreeMap::<_, Vec<_>>::new();
+    for file in files {
+        let tags =
+            file.tags.as_ref().filter(|tags| tag.is_some_and(|tag| tags[CUBE_COLUMNS] == tag) && !is_sparse(&file));
+        cubes.entry(tags.and_then(|tags| tags[CUBE_ID].as_str()).map(String::from)).or_default().push(file);
+    }
+    let cube_bytes = file_bytes.saturating_mul(FILES_PER_CUBE);
+    cubes.retain(|id, files| id.is_none() || total_bytes(&*files) < cube_bytes / 4);
+    if cubes.len() == 1 && !cubes.contains_key(&None) {
+        Vec::new()
+    } else {
+        packed(cubes.into_values().flatten().collect(), cube_bytes)
+    }
+}
+
+fn ordering(edit: &Edit, rewrite: &Rewrite) -> Result<Vec<Path>> {
+    let (declaration, table) = (&edit.declaration, edit.table()?);
+    match rewrite {
+        Rewrite::Purge => Ok(Vec::new()),
+        Rewrite::ZOrder(_) if !declaration.cluster_by()?.is_empty() => {
+            Err(Error::request("the table has its own CLUSTER BY; leave out ZORDER BY"))
+        }
+        Rewrite::ZOrder(paths) => {
+            let checked = |path: &Path| match table.schema.column(path)? {
+                column if table.is_partition(&column) || !column.kind.is_primitive() => {
+                    Err(Error::request(format_args!(
+                        "ZORDER BY cannot take {column}, which is a partition column or has no order; leave it out"
+                    )))
+                }
+                column => Ok(column.names),
+            };
+            paths.iter().map(checked).collect()
+        }
+        Rewrite::Full if declaration.cluster_by()?.is_empty() => {
+            Err(Error::request("FULL is for a table with CLUSTER BY; leave it out"))
+        }
+        Rewrite::Usual | Rewrite::Full => declaration.cluster_by(),
+    }
+}
+
+/// The files of the partitions for which the statement's `WHERE` holds.
+fn files_where(edit: &mut Edit) -> Result<Vec<FileAction>> {
+    let (query, table) = (edit.plan(part(PartKind::Hits), Some(&[]))?, edit.table()?);
+    let used = query.plan.scans.iter().flat_map(|scan| scan.columns.iter().chain(scan.predicate.columns()));
+    if let Some(column) = used.filter(|column| column.names != [POSITION]).find(|column| !table.is_partition(column)) {
+        return Err(Error::request(format_args!(
+            "{column} is no partition column, and WHERE takes only those here; leave it out"
+        )));
+    }
+    let hits = edit.find_hits(part(PartKind::Hits), false)?;
+    let files = edit.by_file(&hits.deleted)?.into_iter().map(|(file, _)| file).collect();
+    *lock(&edit.reading) = Default::default();
+    Ok(files)
+}
+
+pub fn optimize(mut edit: Edit, condition: Option<String>, rewrite: Rewrite) -> Result<Decision> {
+    let columns = ordering(&edit, &rewrite)?;
+    let tag = json!(Vec::from_iter(columns.iter().map(|path| path.join(".")))).to_string();
+    let files = if condition.is_some() { files_where(&mut edit)? } else { edit.table()?.files(|_| Ok(true))? };
+    let (considered, file_bytes) =
+        (files.len(), edit.declaration.properties.target_file_bytes().unwrap_or(DEFAULT_FILE_BYTES));
+    let (mut partitions, keys) = (BTreeMap::<_, Vec<_>>::new(), edit.writing()?.partition_keys());
+    for file in files {
+        partitions
+            .entry(Vec::from_iter(keys.iter().map(|key| file.partition_value(key).to_owned())))
+            .or_default()
+            .push(file);
+    }
+    let bins_of = |mut files: Vec<FileAction>| match rewrite {
+        Rewrite::Purge => (files.retain(|file| file.deletion_vector.is_some()), packed(files, file_bytes)).1,
+        _ if columns.is_empty() => bins_to_compact(files, file_bytes),
+        _ => cubes_to_sort(files, Some(&*tag).filter(|_| rewrite != Rewrite::Full), file_bytes),
+    };
+    let bins: Vec<_> = partitions.into_values().flat_map(bins_of).collect();
+    edit.transaction.removes = bins.concat();
+    if !bins.is_empty() && !edit.is_dry_run() {
+        rewrite_bins(&mut edit, &bins, &columns, &tag, file_bytes)?;
+    }
+
+    let transaction = &mut edit.transaction;
+    let read: HashSet<_> =
+        transaction.removes.iter().map(|file| FileKey::of_path(&edit.root.url, &file.path)).collect();
+    (transaction.reads, transaction.changes_data) = (Reads::Files(FileSet::Only(read)), false);
+    let (added, removed) = (transaction.adds.len(), transaction.removes.len());
+    transaction.parameters = vec![("predicate", json!(Vec::from_iter(condition)).to_string())];
+    transaction.parameters.push((if matches!(rewrite, Rewrite::ZOrder(_)) { "zOrderBy" } else { "clusterBy" }, tag));
+    transaction.metrics = vec![
+        ("numAddedFiles", added as u64),
+        ("numRemovedFiles", removed as u64),
+        ("numAddedBytes", total_bytes(&transaction.adds)),
+        ("numRemovedBytes", total_bytes(&transaction.removes)),
+    ];
+    let metrics = json!({
+        "numFilesAdded": added,
+        "numFilesRemoved": removed,
+        "numBatches": bins.len(),
+        "totalConsideredFiles": considered,
+        "totalFilesSkipped": considered - removed,
+    });
+    let columns = "path STRING, metrics STRUCT<numFilesAdded BIGINT, numFilesRemoved BIGINT, numBatches BIGINT, \
+                   totalConsideredFiles BIGINT, totalFilesSkipped BIGINT>";
+    let result = result(columns, [json!({"path": edit.root.to_string(), "metrics": metrics})]);
+    edit.decide(if rewrite == Rewrite::Purge { "REORG" } else { "OPTIMIZE" }, result)
+}
+
+/// One task for each bin, which sorts it if there are `columns` to sort by.
+fn rewrite_bins(edit: &mut Edit, bins: &[Vec<FileAction>], columns: &[Path], tag: &str, file_bytes: u64) -> Result<()> {
+    let (expected, mut writing) =
+        (bins.iter().flatten().map(FileAction::live_rows).sum::<Option<u64>>(), edit.writing()?);
+    let query = if columns.is_empty() {
+        // A bin's rows may take a little more room than they did, and should still be one file.
+        writing.file_bytes = Some(file_bytes.saturating_mul(2));
+        let splits: Vec<_> = bins.iter().map(|bin| bin.iter().cloned().map(Piece::from).collect()).collect();
+        edit.plan(part(PartKind::Rows), Some(&splits))?
+    } else {
+        let splits: Vec<_> = bins.iter().flatten().map(|file| vec![Piece::from(file.clone())]).collect();
+        let part = |kind| StatementPart {
+            columns: columns.iter().map(|names| ColumnPath { names: names.clone() }).collect(),
+            ..part(kind)
+        };
+        let rows = expected.unwrap_or(total_bytes(bins.iter().flatten()) / deltasplit_delta::table::ASSUMED_ROW_BYTES);
+        let sample = StatementPart { sample_step: rows / SAMPLE_ROWS, ..part(PartKind::Sample) };
+        let gathered = if columns.len() > 1 { edit.gather(edit.plan(sample, Some(&splits))?)? } else { Vec::new() };
+        let mut query = edit.plan(StatementPart { gathered, ..part(PartKind::Ordered) }, Some(&splits))?;
+        query.groups =
+            Some(bins.iter().scan(0, |end, bin| Some(std::mem::replace(end, *end + bin.len())..*end)).collect());
+        query
+    };
+    for chunk in edit.write(query, writing, Destiny::Data, |task, _, _| task)? {
+        let (first, tags) =
+            (edit.transaction.adds.len(), json!({CUBE_ID: uuid::Uuid::new_v4().to_string(), CUBE_COLUMNS: tag}));
+        edit.add(&[chunk])?;
+        for file in edit.transaction.adds[first..].iter_mut().filter(|_| !columns.is_empty()) {
+            (file.tags, file.clustering_provider) =
+                (Some(tags.clone()), edit.declaration.is_clustered().then(|| "liquid".to_owned()));
+        }
+    }
+    check_copied(expected, edit.transaction.adds.iter().filter_map(FileAction::stored_rows).sum())
+}

@@ -1,0 +1,90 @@
+//! One run of a statement, as its own thread sees it.
+
+use std::sync::{Arc, Mutex, mpsc};
+
+use deltasplit_aggregate::Scratch;
+use deltasplit_common::split::DEFAULT_MEMORY_BYTES;
+use deltasplit_common::{Error, FailureKind, Result};
+use deltasplit_delta::table::block_on;
+use deltasplit_proto::{Chunk, Read, StatementResult};
+use deltasplit_sinks::delta::{Application, Decision, Handover};
+use deltasplit_sql::Place;
+use deltasplit_storage::{Object, Storage};
+use serde_json::Value as Json;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::settings::Settings;
+use crate::operations::operation::Stage;
+use crate::operations::query::OpenTables;
+use crate::operations::tables::Tables;
+
+/// What all runs of a statement share.
+pub struct Request {
+    pub tables: Tables,
+    /// With the credentials for writing.
+    pub output: Arc<Storage>,
+    pub read: Read,
+    pub settings: Settings,
+    pub is_dry_run: bool,
+    pub is_named: bool,
+    pub application: Application,
+    pub handover: Handover,
+}
+
+pub enum Message {
+    Run(Stage),
+    Done(Result<Box<Decision>>),
+}
+
+pub struct Run {
+    pub request: Arc<Request>,
+    /// The job's own, for a run that may not write to the table.
+    pub scratch: Scratch,
+    pub messages: UnboundedSender<Message>,
+    pub results: Mutex<mpsc::Receiver<Vec<Chunk>>>,
+}
+
+fn stopped() -> Error {
+    Error::new(FailureKind::Cancelled, "the job was cancelled")
+}
+
+/// `columns` are in SQL.
+pub fn result(columns: &str, rows: impl IntoIterator<Item = Json>) -> Option<StatementResult> {
+    Some(StatementResult { columns: columns.to_owned(), rows: Json::from_iter(rows).to_string() })
+}
+
+/// One row of numbers.
+pub fn counts(counts: &[(&str, u64)]) -> Option<StatementResult> {
+    let columns = Vec::from_iter(counts.iter().map(|(name, _)| format!("{name} BIGINT"))).join(", ");
+    result(&columns, [Json::from_iter(counts.iter().copied())])
+}
+
+impl Request {
+    pub fn memory_bytes(&self) -> u64 {
+        self.read.memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES)
+    }
+
+    pub fn for_reading(&self, place: &Place) -> Result<Object> {
+        Ok(OpenTables::new(&self.tables, &self.read, None).locate(place)?.0)
+    }
+
+    pub fn for_writing(&self, place: &Place) -> Result<Object> {
+        block_on(self.output.open(&self.for_reading(place)?.url))
+    }
+}
+
+impl Run {
+    /// Gives each task's last chunk, in order.
+    pub fn stage(&self, stage: Stage) -> Result<Vec<Chunk>> {
+        if stage.tasks == 0 {
+            return Ok(Vec::new());
+        }
+        self.messages.send(Message::Run(stage)).map_err(|_| stopped())?;
+        self.results.lock().map_err(|_| stopped())?.recv().map_err(|_| stopped())
+    }
+
+    /// For long work between stages.
+    pub fn check_wanted(&self) -> Result<()> {
+        if self.messages.is_closed() { Err(stopped()) } else { Ok(()) }
+    }
+}
