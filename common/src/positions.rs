@@ -13,6 +13,9 @@ pub const FRESH_VERSION: &str = "_deltasplit_version";
 /// In the metadata of the columns that store those others: the name of the column that they override.
 pub const OVERRIDES: &str = "deltasplit.overrides";
 
+/// In the metadata of the target's partition columns.
+pub const IS_PARTITION: &str = "deltasplit.partition";
+
 /// What a statement does to a row that it has hit.
 pub const KEEP: i32 = 0;
 pub const DELETE: i32 = 1;

@@ -201,3 +201,43 @@ def test_an_unknown_feature_or_setting_is_refused_by_name(table, path):
     for statement in ["DELETE FROM {}", "VACUUM {}", "INSERT INTO {} VALUES (1, 1)"]:
         assert "icebergCompatV2" in failure(statement.format(table))
     assert "partitionOverwriteMode" in failure("SET spark.sql.sources.partitionOverwrite = dynamic")
+
+
+def test_a_clone_that_replaces_its_own_source(table, path, tmp_path):
+    clone = f"delta.`{tmp_path}/clone`"
+    sql(f"CREATE TABLE {clone} SHALLOW CLONE {table}; CREATE OR REPLACE TABLE {table} SHALLOW CLONE {clone}")
+    sql(f"DELETE FROM {table} WHERE k > 0")
+    assert DeltaTable(path).to_pyarrow_table(engine="datafusion").num_rows == 1
+
+
+def test_values_are_compared_as_they_are_stored(tmp_path):
+    a, b = f"delta.`{tmp_path}/a`", f"delta.`{tmp_path}/b`"
+    sql(f"""CREATE TABLE {a} (n INT, c CHAR(3), p STRING) PARTITIONED BY (c, p); INSERT INTO {a} VALUES (1, 'x', '');
+            INSERT OVERWRITE {a} PARTITION (c = 'x', p = '') VALUES (2);
+            CREATE TABLE {b} (n INT, c CHAR(5)); INSERT INTO {b} VALUES (10, 'x');
+            MERGE INTO {a} a USING {b} b ON a.c = b.c WHEN MATCHED AND b.c = 'x' THEN UPDATE SET n = a.n + b.n""")
+    assert tuples(f"SELECT * FROM {a}") == [(12, "x  ", None)]
+
+
+def test_a_restore_gives_no_identity_value_twice(path):
+    table = f"delta.`{path}`"
+    create = f"CREATE OR REPLACE TABLE {table} (n BIGINT GENERATED ALWAYS AS IDENTITY, v INT)"
+    insert = f"INSERT INTO {table} (v) VALUES (0)"
+    sql(f"{create}; {insert}, (0), (0); {create}; {insert}; RESTORE {table} VERSION AS OF 1; {insert}")
+    assert tuples(f"SELECT n FROM {table}") == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.mark.parametrize(
+    ("change", "naming"),
+    [
+        ("ALTER n SET DEFAULT 7", "gives it its values"),
+        ("ALTER a TYPE DOUBLE", "string(a)"),
+        ("ALTER p TYPE DECIMAL(6, 3)", "partition values"),
+        ("ADD COLUMN s STRUCT<q: INT NOT NULL>", "NOT NULL"),
+        ("REPLACE COLUMNS (n BIGINT, a INT, g STRING, p DECIMAL(3, 1), z INT DEFAULT 1)", "z is null"),
+    ],
+)
+def test_a_change_that_the_rows_would_not_follow(path, change, naming):
+    columns = "n BIGINT GENERATED ALWAYS AS IDENTITY, a INT, g STRING GENERATED ALWAYS AS (string(a)), p DECIMAL(3, 1)"
+    sql(f"CREATE TABLE delta.`{path}` ({columns}) PARTITIONED BY (p) TBLPROPERTIES (delta.enableTypeWidening = true)")
+    assert naming in failure(f"ALTER TABLE delta.`{path}` {change}")

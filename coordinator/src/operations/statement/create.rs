@@ -1,11 +1,14 @@
 //! The statements that make a table: `CREATE`, `REPLACE`, `SHALLOW CLONE` and `CONVERT TO DELTA`.
 
+use std::collections::{HashMap, HashSet};
+
 use deltasplit_common::schema::{Field, Schema, Type};
 use deltasplit_common::value::Value;
 use deltasplit_common::{Error, Result, names};
 use deltasplit_delta::declaration::Declaration;
 use deltasplit_delta::deletion_vector;
 use deltasplit_delta::table::actions::{FileAction, TextMap};
+use deltasplit_delta::table::paths::FileKey;
 use deltasplit_delta::table::{Table, block_on};
 use deltasplit_formats::read::fields_of;
 use deltasplit_proto::PartKind;
@@ -70,7 +73,7 @@ pub fn create(mut edit: Edit, creation: Creation, is_new_name: bool) -> Result<D
         }
         Some(source) => source.check_writable().and_then(|()| Declaration::of(source))?.for_another_table()?,
         None if creation.has_query => {
-            let rows = Schema::of_arrow(&edit.plan(part(PartKind::Source), None)?.plan.schema);
+            let rows = edit.plan(part(PartKind::Source), None)?.plan.declared_schema();
             Declaration::new(rows.fields.iter().map(|field| json!(field)).collect(), &creation.partition_by)?
         }
         None => Declaration::new(creation.columns.clone(), &creation.partition_by)?,
@@ -111,8 +114,13 @@ fn clone(mut edit: Edit, source: &Table) -> Result<Decision> {
     let absolute =
         |uri: &str| Ok::<_, Error>(storage::resolve(&source.root.url, uri)?.as_str().replacen("file:///", "file:/", 1));
     let mut files = source.files(|_| Ok(true))?;
+    // The clone may be given back files of its own. Those keep their spelling, for the same reason.
+    let key_of = |path: &str| FileKey::of_path(&edit.root.url, path);
+    let spellings: HashMap<_, _> =
+        edit.transaction.removes.iter().map(|file| (key_of(&file.path), &file.path)).collect();
     for file in &mut files {
         (file.path, file.base_row_id, file.default_row_commit_version) = (absolute(&file.path)?, None, None);
+        spellings.get(&key_of(&file.path)).into_iter().for_each(|own| file.path.clone_from(own));
         if let Some(vector) = &mut file.deletion_vector
             && let Some(uri) = deletion_vector::file_of(vector)?
         {
@@ -120,7 +128,7 @@ fn clone(mut edit: Edit, source: &Table) -> Result<Decision> {
         }
     }
     // One commit cannot both remove and add a file, so one that an earlier clone shares is only added again.
-    let kept: std::collections::HashSet<_> = files.iter().map(|file| identity_of(&edit.root.url, file)).collect();
+    let kept: HashSet<_> = files.iter().map(|file| identity_of(&edit.root.url, file)).collect();
     edit.transaction.removes.retain(|file| !kept.contains(&identity_of(&edit.root.url, file)));
     let (size_bytes, count, removed) = (total_bytes(&files), files.len() as u64, &edit.transaction.removes);
     let result = counts(&[
@@ -159,9 +167,9 @@ fn partition_of(path: &str, columns: &[Field]) -> Result<TextMap> {
 /// Whether `all` has the same type as `kind` wherever that has one.
 fn agrees(kind: &Type, all: &Type) -> bool {
     match (kind, all) {
-        (Type::Struct(fields), Type::Struct(all)) => fields.iter().all(|field| {
-            all.iter().any(|other| other.name.eq_ignore_ascii_case(&field.name) && agrees(&field.kind, &other.kind))
-        }),
+        (Type::Struct(fields), Type::Struct(all)) => fields
+            .iter()
+            .all(|field| all.iter().any(|other| other.name == field.name && agrees(&field.kind, &other.kind))),
         (Type::Array(kind), Type::Array(all)) => agrees(kind, all),
         (Type::Map(key, value), Type::Map(all_keys, all_values)) => agrees(key, all_keys) && agrees(value, all_values),
         _ => kind == all && kind.unsupported().is_none(),
@@ -193,7 +201,7 @@ pub fn convert(mut edit: Edit, partitions: Vec<Json>, has_statistics: bool) -> R
         edit.declaration.merge_schema(&Schema { fields: fields.clone() })?;
         if !agrees(&Type::Struct(fields), &Type::Struct(edit.declaration.to_schema()?.fields)) {
             return Err(Error::request(format_args!(
-                "{path} has a type that the other files or Delta do not; copy them with CREATE TABLE AS SELECT"
+                "{path} has a type or a letter case that the other files or Delta do not; copy them with CREATE TABLE AS SELECT"
             )));
         }
     }

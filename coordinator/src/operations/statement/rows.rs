@@ -193,7 +193,7 @@ pub fn merge(mut edit: Edit, merging: Merging) -> Result<Decision> {
     }
     let (source, evolves) =
         (edit.plan(part(PartKind::Source), None)?, merging.evolves || edit.run.request.settings.merges_schemas());
-    let schema = Schema::of_arrow(&source.plan.schema);
+    let schema = source.plan.declared_schema();
     for path in merging.assigned.iter().filter(|_| evolves) {
         edit.declaration.merge_schema(&Schema { fields: along(&schema.fields, path) })?;
     }

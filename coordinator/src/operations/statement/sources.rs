@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use deltasplit_common::positions::{self, FRESH_ROW_ID, FRESH_VERSION, OVERRIDES, POSITION};
+use deltasplit_common::positions::{self, FRESH_ROW_ID, FRESH_VERSION, IS_PARTITION, OVERRIDES, POSITION};
 use deltasplit_common::predicate::Predicate;
 use deltasplit_common::schema::{Field, Schema, Type};
 use deltasplit_common::split::format_version;
@@ -122,6 +122,9 @@ impl Sources<'_> {
             return Err(Error::request(format_args!(
                 "statements need the name {POSITION} for themselves; rename that column"
             )));
+        }
+        for field in schema.fields.iter_mut().filter(|field| self.declaration.partition_by.contains(&field.name)) {
+            field.metadata.insert(IS_PARTITION.to_owned(), true.into());
         }
         schema.fields.push(Field::new(POSITION, Type::Long));
         for (fresh, key) in [FRESH_ROW_ID, FRESH_VERSION].into_iter().zip(ROW_TRACKING_COLUMNS) {

@@ -1,6 +1,6 @@
 //! Applies what `ALTER TABLE` asks for. Whether the table's rows allow it is for the caller to check.
 
-use deltasplit_common::alteration::{Alteration, ColumnChange, DEFAULT, Path, Placement};
+use deltasplit_common::alteration::{Alteration, ColumnChange, DEFAULT, GENERATED, IDENTITY_START, Path, Placement};
 use deltasplit_common::schema::chars::DECLARED_TYPE;
 use deltasplit_common::schema::{ColumnMapping, Field, Type};
 use deltasplit_common::{Error, FailAs, FailureKind, Result, names};
@@ -26,14 +26,7 @@ impl Declaration {
             Alteration::UnsetProperty(key) => self.unset_property(key)?,
             Alteration::Describe(text) => self.metadata["description"] = json!(text),
             Alteration::AddColumn { parents, field, placement } => {
-                let label = [&parents[..], &[name_of(field).to_owned()]].concat().join(".");
-                if field["nullable"] == false
-                    || serde_json::from_value::<Field>(field.clone()).is_ok_and(|field| field.fills_itself())
-                {
-                    return Err(Error::request(format_args!(
-                        "{label} is null in the rows that exist, so it cannot be NOT NULL, generated or have a default; add it without"
-                    )));
-                }
+                check_addable(field)?;
                 let fields = columns::fields_at(&mut self.schema, parents)?;
                 fields.insert(place_in(fields, placement.as_ref())?, field.clone());
             }
@@ -171,8 +164,15 @@ impl Declaration {
             let partition = names::position(&path[0], self.partition_by.iter().map(String::as_str));
             partition.into_iter().for_each(|at| self.partition_by[at].clone_from(name));
         }
+        if let ColumnChange::Retype(wanted) = change {
+            self.check_retypable(&path[0], wanted)?;
+        }
         let (fields, at) = self.locate(path)?;
+        let is_computed = [GENERATED, IDENTITY_START].iter().any(|key| fields[at]["metadata"].get(key).is_some());
         match change {
+            ColumnChange::Default(Some(_)) if is_computed => {
+                return Err(Error::request("the table gives it its values"));
+            }
             ColumnChange::Rename(name) => fields[at]["name"] = json!(name),
             ColumnChange::Comment(text) => fields[at]["metadata"]["comment"] = json!(text),
             ColumnChange::Nullable(true) => fields[at]["nullable"] = true.into(),
@@ -196,6 +196,32 @@ impl Declaration {
         Ok(())
     }
 
+    /// Refuses a new type for a column, or within one, under which what the table already holds would be wrong.
+    fn check_retypable(&self, name: &str, wanted: &Json) -> Result<()> {
+        let schema = self.to_schema()?;
+        let field = &schema.fields[schema.column(&[name])?.indexes[0]];
+        if json!(field.kind) == wanted["type"] {
+            return Ok(());
+        }
+        let generated = schema.fields.iter().filter_map(|field| Some(field.rule(GENERATED)?.to_owned()));
+        let names_it = |rule: &String| {
+            let mut words = rule.split('`').chain(rule.split(|c: char| !c.is_alphanumeric() && c != '_'));
+            words.any(|word| word.to_lowercase() == name.to_lowercase())
+        };
+        if let Some(rule) =
+            self.checks().into_values().chain(generated).find(names_it).as_deref().or(field.rule(GENERATED))
+        {
+            return Err(Error::request(format_args!("the table's rule {} depends on its type", names::excerpt(rule))));
+        } else if self.partition_by.contains(&field.name)
+            && !matches!(wanted["type"].as_str(), Some("short" | "integer" | "long"))
+        {
+            return Err(Error::request(
+                "other readers could not parse the partition values that the log has as that type",
+            ));
+        }
+        Ok(())
+    }
+
     fn replace_columns(&mut self, parents: &[String], wanted: &[Json]) -> Result<()> {
         let may_widen = self.properties.is_enabled(TYPE_WIDENING);
         let own = columns::fields_at(&mut self.schema, parents)?.clone();
@@ -204,7 +230,13 @@ impl Declaration {
         }
         let mut fields = Vec::new();
         for wanted in wanted {
-            let mut field = columns::position(&own, name_of(wanted)).map_or(wanted, |at| &own[at]).clone();
+            let mut field = match columns::position(&own, name_of(wanted)) {
+                Some(at) => own[at].clone(),
+                None => check_addable(wanted).map(|()| wanted.clone())?,
+            };
+            if own.contains(&field) && field["type"].is_string() && field["type"] != wanted["type"] {
+                self.check_retypable(parents.first().map_or(name_of(wanted), String::as_str), wanted)?;
+            }
             match wanted["type"]["fields"]
                 .as_array()
                 .filter(|_| own.contains(&field) && field["type"]["fields"].is_array())
@@ -216,8 +248,7 @@ impl Declaration {
                 }
                 None => retype(&mut field, wanted, may_widen).map_err(|error| error.context(name_of(wanted)))?,
             }
-            field["nullable"] =
-                (!own.contains(&field) || field["nullable"] != false || wanted["nullable"] != false).into();
+            field["nullable"] = (field["nullable"] != false || wanted["nullable"] != false).into();
             wanted["metadata"]
                 .get("comment")
                 .into_iter()
@@ -270,6 +301,18 @@ impl Declaration {
         }
         self.protocol.remove(feature);
         Ok(())
+    }
+}
+
+fn check_addable(field: &Json) -> Result<()> {
+    let field: Field = serde_json::from_value(field.clone()).fail_as(FailureKind::Request)?;
+    let has_required = |kind: &Type| matches!(kind, Type::Struct(fields) if fields.iter().any(|field| !field.nullable));
+    match field.nullable && !field.fills_itself() && !field.kind.holds(&has_required) {
+        true => Ok(()),
+        false => Err(Error::request(format_args!(
+            "{} is null in the rows that exist, so it cannot be NOT NULL, generated or have a default; add it without",
+            names::excerpt(&field.name)
+        ))),
     }
 }
 

@@ -100,13 +100,15 @@ impl Declaration {
 
     /// After a `RESTORE`, identity values that `later` had given out must not be given again.
     pub fn keep_identity_marks(&mut self, later: &Self) -> Result<()> {
-        for theirs in later.to_schema()?.fields {
-            let fields = columns::fields_at(&mut self.schema, &[])?;
-            let own = columns::position(fields, &theirs.name).map(|at| &mut fields[at]["metadata"]);
-            if let Some((own, mark)) =
-                own.filter(|own| own.get(IDENTITY_START).is_some()).zip(theirs.metadata.get(IDENTITY_MARK))
+        let later = later.to_schema()?.fields;
+        for (at, own) in self.to_schema()?.fields.iter().enumerate() {
+            let theirs =
+                later.iter().find(|theirs| theirs.physical_name(self.mapping()) == own.physical_name(self.mapping()));
+            let mark = theirs.and_then(|theirs| theirs.metadata.get(IDENTITY_MARK)?.as_i64());
+            if let Some(((next, step), mark)) = own.next_identity().zip(mark)
+                && (i128::from(mark) - next) * step.signum() >= 0
             {
-                own[IDENTITY_MARK] = mark.clone();
+                self.schema["fields"][at]["metadata"][IDENTITY_MARK] = mark.into();
             }
         }
         Ok(())

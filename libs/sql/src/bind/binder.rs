@@ -104,6 +104,11 @@ impl<'a> Binder<'a> {
         bind(self).inspect_err(|_| self.has_pointed = false).ok()
     }
 
+    /// If `value` is a column that is declared `CHAR`.
+    pub fn char_length(&self, value: &Typed) -> Option<u32> {
+        self.char_lengths.get(&value.expr.try_as_col()?.name).copied()
+    }
+
     pub(super) fn count_relation(&mut self) -> Result<()> {
         self.relations += 1;
         match self.relations > MAX_RELATIONS {

@@ -311,8 +311,7 @@ impl Binder<'_> {
 
     /// A `CHAR` column is compared with constants and other such columns at the greatest of their lengths.
     fn pad_chars(&self, values: Vec<Typed>) -> Result<Vec<Typed>> {
-        let declared =
-            |value: &Typed| self.char_lengths.get(&value.expr.try_as_col()?.name).map(|length| *length as usize);
+        let declared = |value: &Typed| self.char_length(value).map(|length| length as usize);
         if !values.iter().any(|value| declared(value).is_some()) {
             return Ok(values);
         }

@@ -9,7 +9,7 @@ use super::binder::Binder;
 use super::grouping::check_row_wise;
 use super::scope::{Named, Relation, Scope};
 use super::select::filter;
-use super::target::{Assignment, Target, is_default, kind_of};
+use super::target::{Assignment, Target, as_read_back, is_default, kind_of};
 use crate::errors::bad_value;
 use crate::logic::{compare, junction};
 use crate::storing::Pairing;
@@ -22,14 +22,8 @@ impl Binder<'_> {
     fn static_values(&mut self, body: &Body, target: &Target) -> Result<Vec<(usize, Typed)>> {
         let value = |(name, expr): &(String, ast::Expr)| {
             let at = target.find(name)?;
-            Ok((
-                at,
-                self.expr(expr, &Scope::default())?.stored_in(
-                    name,
-                    &kind_of(&target.fields[at])?,
-                    Pairing::ByPosition,
-                )?,
-            ))
+            let (value, field) = (self.expr(expr, &Scope::default())?, &target.fields[at]);
+            Ok((at, as_read_back(value.stored_in(name, &kind_of(field)?, Pairing::ByPosition)?, field)))
         };
         body.partitions.iter().map(value).collect()
     }

@@ -1,8 +1,8 @@
 //! The table that a statement changes, and the new values of its columns.
 
 use deltasplit_common::alteration::{DEFAULT, GENERATED, IDENTITY_ALLOWS_INSERT};
-use deltasplit_common::positions::{FRESH_ROW_ID, FRESH_VERSION, OVERRIDES, POSITION};
-use deltasplit_common::schema::{Field, Schema};
+use deltasplit_common::positions::{FRESH_ROW_ID, FRESH_VERSION, IS_PARTITION, OVERRIDES, POSITION};
+use deltasplit_common::schema::{Field, Schema, chars};
 use deltasplit_common::{Error, Result, names};
 use sqlparser::ast;
 
@@ -40,6 +40,21 @@ pub fn is_default(expr: &ast::Expr) -> bool {
 pub fn kind_of(field: &Field) -> Result<Kind> {
     Kind::of_stored(&field.kind).ok_or_else(|| {
         Error::table(format_args!("{} has the type {}, which deltasplit cannot write", field.name, field.kind))
+    })
+}
+
+/// As the table will give it: a `CHAR` is padded, and an empty partition value is null. Rules must see it so.
+pub fn as_read_back(value: Typed, field: &Field) -> Typed {
+    let length = field.text_lengths().first().filter(|text| text.is_padded).map(|text| text.length);
+    if value.kind != Kind::String || (length.is_none() && !field.metadata.contains_key(IS_PARTITION)) {
+        return value;
+    }
+    Typed::by_row(&format!("try_read_back<{length:?}>"), vec![value], Kind::String, move |a| {
+        let text = a[0].text();
+        Ok(match length {
+            Some(length) => chars::padded(chars::cut(text, length).unwrap_or(text), length).into(),
+            None => Some(text).filter(|text| !text.is_empty()).into(),
+        })
     })
 }
 
@@ -121,7 +136,7 @@ impl Binder<'_> {
             let value = match given.is_empty() {
                 true if is_updated && own.is_empty() => base,
                 true => self.by_rule(field, DEFAULT, &[])?,
-                false => assigned(base, &field.name, &given, pairing)?,
+                false => as_read_back(assigned(base, &field.name, &given, pairing)?, field),
             };
             row.push(Named::new(&field.name, value));
         }

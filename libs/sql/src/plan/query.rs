@@ -13,7 +13,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
 use deltasplit_common::digest::Digest;
 use deltasplit_common::terms::SQL;
-use deltasplit_common::{Error, Result};
+use deltasplit_common::{Error, Result, schema};
 use deltasplit_proto::{Estimates, Query, QueryRequest, QueryTable};
 
 use super::correlation::{decorrelate, has_unjoined_subquery};
@@ -50,6 +50,8 @@ pub struct QueryPlan {
     pub limit: Option<u64>,
     /// The parameters that were given without types, in the order of the text.
     pub open_parameters: SchemaRef,
+    /// For each of the result's columns, its length if it is a table's `CHAR`.
+    char_lengths: Vec<Option<u32>>,
 }
 
 pub enum Planned {
@@ -82,6 +84,7 @@ impl Planned {
                 Statement::Report(report) => binder.scan(TableRequest::Report(report.clone()))?,
             };
             let (columns, schema) = result_columns(columns)?;
+            let char_lengths = columns.iter().map(|column| binder.char_length(&column.value)).collect();
             let plan = binder.project(plan, columns)?.plan;
             let open = if query.parameters.values().any(|given| given.sql_type.is_empty()) {
                 syntax::parameters_in(&query.text, quoting)?
@@ -92,7 +95,7 @@ impl Planned {
             let open_parameters = Arc::new(Schema::new(Vec::from_iter(open.iter().map(field))));
             let is_explained = matches!(statement, Statement::Explain(_));
             let request = QueryRequest { limit: request.limit.filter(|_| !is_explained), ..request.clone() };
-            let plan = QueryPlan { open_parameters, ..QueryPlan::new(plan, schema, &request, catalog)? };
+            let plan = QueryPlan { open_parameters, char_lengths, ..QueryPlan::new(plan, schema, &request, catalog)? };
             Ok(if is_explained { Self::Explain(plan) } else { Self::Query(plan) })
         })
     }
@@ -191,7 +194,19 @@ impl QueryPlan {
             is_row_wise,
             limit,
             open_parameters: Arc::new(Schema::empty()),
+            char_lengths: Vec::new(),
         })
+    }
+
+    /// The result's columns as a table would declare them.
+    pub fn declared_schema(&self) -> schema::Schema {
+        let mut declared = schema::Schema::of_arrow(&self.schema);
+        for (field, length) in declared.fields.iter_mut().zip(&self.char_lengths) {
+            field.metadata.extend(
+                length.map(|length| (schema::chars::DECLARED_TYPE.to_owned(), format!("char({length})").into())),
+            );
+        }
+        declared
     }
 
     /// Of all that passes between the coordinator and the stages, on which two releases' plans must agree.
