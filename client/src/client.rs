@@ -93,12 +93,16 @@ impl Client {
         Ok(read)
     }
 
+    /// The catalog in which only this client can find names. An embedded engine has the same one, and a cluster must ask
+    /// one that vends credentials by itself.
+    pub(crate) fn own_catalog(&self) -> Option<&Catalog> {
+        self.catalog.as_ref().filter(|catalog| !self.is_embedded() && catalog.vendor().is_none())
+    }
+
     /// Finds what only the client can: the statement's relative paths, and its names in the client's own catalog.
     pub async fn locate_in(&self, mut query: Query) -> Result<Query> {
-        // An embedded engine has the same catalog, and can also ask it for credentials.
-        let catalog = self.catalog.as_ref().filter(|catalog| !self.is_embedded() && catalog.vendor().is_none());
         for place in deltasplit_sql::places_in(&query.text)? {
-            let url = match (&place, catalog) {
+            let url = match (&place, self.own_catalog()) {
                 (Place::Path(path), _) => Some(deltasplit_storage::parse_location(path)?),
                 (Place::Name(name), Some(catalog)) => catalog.find(name).await?,
                 (Place::Name(_), None) => None,

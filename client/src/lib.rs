@@ -33,6 +33,7 @@ mod definition;
 mod direct;
 mod jobs;
 mod lost_leaders;
+mod names;
 mod reports;
 mod rows;
 mod series;

@@ -45,6 +45,7 @@ pub const OF_WORKER: &[&str] = &[
     "sink.runs",
     "sink.profile",
     "sink.spool",
+    "sink.distinct",
     SAMPLE,
     COMPUTATION,
     CSV_OPTIONS,
@@ -112,7 +113,14 @@ fn of_step(step: &step::Kind) -> &'static str {
         step::Kind::ShapeForRollup(_) => "step.shape_for_rollup",
         step::Kind::WarnOfLineBreaks(WarnOfLineBreaks {}) => "step.warn_of_line_breaks",
         step::Kind::Constraints(Constraints { required: _, text_lengths: _ }) => "step.constraints",
-        step::Kind::Rules(crate::TableRules { schema: _, checks: _, now_micros: _, task: _, tasks: _ }) => "step.rules",
+        step::Kind::Rules(crate::TableRules {
+            schema: _,
+            checks: _,
+            now_micros: _,
+            task: _,
+            tasks: _,
+            replace_where: _,
+        }) => "step.rules",
         step::Kind::NoteHits(crate::NoteHits {}) => "step.note_hits",
     }
 }
@@ -146,6 +154,7 @@ fn of_sink(sink: &sink::Kind) -> (&'static str, Option<&CsvOptions>) {
         sink::Kind::Runs(Aggregate { buckets: _, inline_bytes: _, scratch_prefix: _ }) => ("sink.runs", None),
         sink::Kind::Profile(ProfileSink { seed: _ }) => ("sink.profile", None),
         sink::Kind::Spool(_) => ("sink.spool", None),
+        sink::Kind::Distinct(crate::DistinctSink {}) => ("sink.distinct", None),
     }
 }
 

@@ -99,7 +99,7 @@ impl TaskV2 {
             sink::Kind::Delta(sink) if sink.layout.is_some() => return None,
             sink::Kind::Delta(sink) => flat.set_files(sink.files?, Format::Delta.into(), false),
             sink::Kind::Runs(runs) => flat.rollup = Some(Rollup::Aggregate(runs)),
-            sink::Kind::Profile(_) | sink::Kind::Spool(_) => return None,
+            sink::Kind::Distinct(_) | sink::Kind::Profile(_) | sink::Kind::Spool(_) => return None,
         }
         // Whatever was lost above, now or by a field that is added later, shows on the way back.
         (Self::from(flat.clone()) == *self).then_some(flat)

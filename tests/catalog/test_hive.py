@@ -3,9 +3,11 @@
 import pytest
 
 from catalog.metastore import Metastore
+from catalog.spark_entries import SparkEntries
 from support.cli import ids, run
 from support.delta import numbered_table
 from support.servers import dead_url
+from support.spark import spark_session
 
 IDS = list(range(6))
 EXTERNAL = {"EXTERNAL": "TRUE"}
@@ -83,3 +85,43 @@ def test_a_metastore_that_is_down():
         result = run("scan", "orders", "--catalog", url.replace("http", "thrift"), code=None)
     assert result.code in (1, 75)
     assert url.removeprefix("http://") in result.stderr
+
+
+def test_a_new_table_has_the_fields_that_spark_writes(metastores, tmp_path):
+    url = metastores[0].url
+    script = f"""CREATE DATABASE Made LOCATION '{tmp_path}/made'; CREATE TABLE made.Managed AS SELECT 1 AS id;
+                 CREATE TABLE made.outside LOCATION '{tmp_path}/a b é' PARTITIONED BY (p) AS SELECT 2 AS id, 0 AS p"""
+    run("sql", script, "--catalog", url)
+    assert [ids(name, "--catalog", url) for name in ("made.managed", "made.outside")] == [[1], [2]]
+    assert [path.name for path in (tmp_path / "made").iterdir()] == ["managed"]
+
+    settings = {"spark.sql.catalogImplementation": "hive", "spark.hadoop.hive.metastore.uris": url}
+    with spark_session(tmp_path, "local[1]", settings) as spark:
+        entries = SparkEntries(spark, url)
+        for name, location in [("managed", tmp_path / "made/managed"), ("outside", tmp_path / "a b é")]:
+            ours = entries.stored("made", name)
+            assert entries.seen_by_spark("made", name) == ("delta", str(location))
+            run("sql", f"DROP TABLE made.{name}", "--catalog", url)
+            entries.register("made", name, location, is_external=name == "outside")
+            assert ours == entries.stored("made", name)
+    run("sql", "DROP DATABASE made CASCADE", "--catalog", url)
+    assert ids(tmp_path / "made/managed") == [1]
+
+
+def test_what_the_metastore_would_refuse_makes_no_table(metastores, small, tmp_path):
+    catalog = ["--catalog", metastores[1].url]
+    run("sql", f"CREATE DATABASE mixed LOCATION '{tmp_path}/mixed'", *catalog)
+    metastores[1].create_table("mixed.other", f"file:{small}", EXTERNAL | {PROVIDER: "parquet"})
+    run("scan", small, "--format", "delta", "--output", "mixed.copy", *catalog)
+    refusals = {
+        f"CREATE TABLE missing.t (n INT) LOCATION '{tmp_path}/t'": "CREATE DATABASE",
+        f"CREATE TABLE mixed.`a-b` (n INT) LOCATION '{tmp_path}/t'": "underscores",
+        f"CREATE TABLE mixed.other (n INT) LOCATION '{tmp_path}/t'": "as parquet",
+        "CREATE DATABASE mixed": "IF NOT EXISTS",
+        "DROP DATABASE mixed CASCADE": "as parquet",
+        "DROP DATABASE missing": "IF EXISTS",
+    }
+    for statement, naming in refusals.items():
+        assert naming in run("sql", statement, *catalog, code=2).stderr
+    assert not (tmp_path / "t").exists()
+    assert ids("mixed.copy", *catalog) == IDS

@@ -217,3 +217,10 @@ def test_a_damaged_job_record_is_not_blamed_on_the_release(servers, tmp_path):
         submit("another", leader, code=0)
         assert etcd.contents()[key.encode()] == damaged
     assert not (tmp_path / "nightly").exists()
+
+
+def test_a_catalog_with_a_database(tmp_path):
+    catalog = ["--catalog", shutil.copy(SAMPLES / "catalog-2.json", tmp_path)]
+    run("sql", "CREATE TABLE shop.new AS SELECT 1 AS n", *catalog)
+    assert run("scan", tmp_path / "tables/shop/new").rows() == [{"n": 1}]
+    assert [table["name"] for table in run("catalog", "list", "--json", *catalog).json()] == ["shop.new", "shop.orders"]

@@ -84,3 +84,23 @@ def test_one_commit(s3, servers, tmp_path, victim, operation, stage):
         run(*command)
     assert tuples(f"SELECT * FROM {table}", *direct) == sorted(expected.items(), key=repr)
     assert operations(table, *direct) == ["CREATE TABLE", "WRITE", "WRITE", operation]
+
+
+@pytest.mark.parametrize("statement", ["OPTIMIZE {}", "DELETE FROM {} WHERE k < 3"])
+def test_a_killed_statement_keeps_the_files_that_it_has_rewritten(s3, statement):
+    table, direct = f"delta.`{s3.root}/t`", flags("--storage-option", s3.options())
+    fill = f"INSERT INTO {table} SELECT id, id % 3 FROM range"
+    sql(f"CREATE TABLE {table} (k BIGINT, p BIGINT) PARTITIONED BY (p); {fill}(9); {fill}(9, 18)", *direct)
+    command = ["sql", statement.format(table), "--job-id", "once"]
+    with (
+        Gate(s3.endpoint, is_moved) as gate,
+        start(*command, *flags("--storage-option", s3.options(gate.url))) as client,
+    ):
+        wait_until(lambda: gate.reached, "the files to be published")
+        client.process.kill()
+        # This row is in no task that has been finished, and must not be lost by taking those over.
+        sql(f"INSERT INTO {table} VALUES (18, {0 if 'OPTIMIZE' in statement else 3})", *direct)
+        finished = 2 if "OPTIMIZE" in statement else 1
+        assert f"had finished {finished} of the tasks" in run(*command, *direct).stderr
+    first = 0 if "OPTIMIZE" in statement else 3
+    assert sorted(tuples(f"SELECT k FROM {table}", *direct)) == [(k,) for k in range(first, 19)]

@@ -77,11 +77,21 @@ def test_nothing_is_lost_or_doubled(store, tmp_path, request):
     race = Race(f"{s3.root}/t", s3.options()) if s3 else Race(str(tmp_path / "t"), {})
     accounts = f"SELECT id AS k, {BALANCE}L AS n, 0L AS part FROM range({ACCOUNTS})"
     sql(f"CREATE TABLE {race.name} PARTITIONED BY (part) AS {accounts}", *race.flags)
-    vacuumed = []
+    vacuumed, checked = [], [-1]
+
+    def check_totals():
+        """At every version that has come since the last call."""
+        latest = sql(f"DESCRIBE HISTORY {race.name} LIMIT 1", *race.flags)[0]["version"]
+        versions = range(checked[-1] + 1, latest + 1)
+        totals = [f"SELECT sum(n), count_if(part = 0) FROM {race.name} VERSION AS OF {v}" for v in versions]
+        assert not totals or tuples("; ".join(totals), *race.flags) == [(ACCOUNTS * BALANCE, ACCOUNTS)] * len(totals)
+        checked.extend(versions)
 
     def vacuum(_id, _chance):
         # The retention is longer than any statement, so a short race has nothing to delete until its end.
         hours = max(20, 2 * race.longest) / 3600
+        # Only this deletes files, and it deletes none that a later version needs within the retention.
+        check_totals()
         vacuumed.extend(sql(f"{NO_RETENTION_CHECK}; VACUUM {race.name} RETAIN {hours:f} HOURS", *race.flags))
         time.sleep(1)
 
@@ -97,12 +107,9 @@ def test_nothing_is_lost_or_doubled(store, tmp_path, request):
     assert tuples(f"SELECT k, n FROM {race.name} WHERE part = 0 OR k % 2 = 0", *race.flags) == sorted(
         expected, key=repr
     )
-    latest = sql(f"DESCRIBE HISTORY {race.name} LIMIT 1", *race.flags)[0]["version"]
-    if SECONDS <= 20:
-        totals = [f"SELECT sum(n), count_if(part = 0) FROM {race.name} VERSION AS OF {v}" for v in range(latest + 1)]
-        assert set(tuples("; ".join(totals), *race.flags)) == {(ACCOUNTS * BALANCE, ACCOUNTS)}
-    elif SECONDS >= 90:
+    check_totals()
+    if SECONDS >= 90:
         assert sum(row["num_deleted_files"] for row in vacuumed) > 0
     assert race.replans > 0
-    print(f"{latest} commits, {len(race.transfers)} transfers, {race.replans} planned again, vacuumed:")
+    print(f"{checked[-1]} commits, {len(race.transfers)} transfers, {race.replans} planned again, vacuumed:")
     print(sum(row["num_deleted_files"] for row in vacuumed))

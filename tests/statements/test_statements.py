@@ -1,4 +1,4 @@
-"""Statements as a user meets them: dry runs, job ids, names, permissions, and what their errors say."""
+"""Statements as a user meets them: dry runs, job ids, permissions, and what their errors say."""
 
 import json
 import os
@@ -169,19 +169,6 @@ def test_missing_files_and_statistics_are_mended(table, path):
     [file] = run("files", path, "--json").json()
     assert (file["rows"], file["max_values"]) == (5, {"k": 4, "v": 40})
     assert operations(table)[2:] == ["FSCK", "COMPUTE STATS"]
-
-
-def test_names_in_a_catalog_file(table, path, tmp_path):
-    catalog = tmp_path / "catalog.json"
-    script = f"""CREATE DATABASE shop LOCATION '{tmp_path}/shop'; CREATE TABLE shop.new AS SELECT 1 AS n;
-                 CREATE TABLE shop.old LOCATION '{path}'; DELETE FROM shop.old WHERE old.k > 0"""
-    sql(script, "--catalog", catalog)
-    assert tuples("SELECT * FROM shop.new JOIN shop.old", "--catalog", catalog) == [(1, 0, 0)]
-    assert "LOCATION" in failure("CREATE TABLE other.t (n INT)", "--catalog", catalog)
-    assert "CASCADE" in failure("DROP DATABASE shop", "--catalog", catalog)
-    sql("DROP TABLE shop.old; DROP DATABASE shop CASCADE", "--catalog", catalog)
-    assert json.loads(catalog.read_text()) == {"format_version": 1, "tables": {}}
-    assert tuples(f"SELECT * FROM delta.`{tmp_path}/shop/new`") == [(1,)]
 
 
 def test_a_location_that_may_only_be_read(servers, table, path, tmp_path):

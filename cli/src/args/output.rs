@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use deltasplit_catalog::{Catalog, may_be_name};
+use deltasplit_catalog::{Catalog, Naming, may_be_name};
 use deltasplit_common::{Error, Result};
 use deltasplit_formats::encode;
 use deltasplit_proto::{Compression, CsvOptions, Mode, Output};
@@ -37,7 +37,7 @@ pub struct OutputArgs {
     /// Start a new part file at about this size [default: 256MiB]
     #[arg(long, value_name = "BYTES", value_parser = size, help_heading = "Output")]
     file_size: Option<u64>,
-    /// Overwrite only the partitions for which this SQL condition is true; also @FILE
+    /// Overwrite only a folder's partitions, or a Delta table's rows, for which this SQL condition is true; also @FILE
     #[arg(long, value_name = "SQL", help_heading = "Output")]
     replace_where: Option<String>,
     /// One character, or `tab` [default: a comma; a tab for a .tsv file without --format]
@@ -58,6 +58,8 @@ pub struct OutputArgs {
     /// A table property, such as "delta.logRetentionDuration=interval 60 days"
     #[arg(long, value_name = "KEY=VALUE", value_parser = property, help_heading = "Delta output")]
     property: Vec<(String, String)>,
+    #[arg(skip)]
+    new_name: Option<Naming>,
 }
 
 fn property(text: &str) -> Result<(String, String), String> {
@@ -84,12 +86,9 @@ enum Codec {
 
 pub enum Destination {
     /// The client writes the rows: to a file, or without one to standard output.
-    Client {
-        file: Option<PathBuf>,
-        overwrite: bool,
-        encoding: Encoding,
-    },
-    Folder(Box<Output>),
+    Client { file: Option<PathBuf>, overwrite: bool, encoding: Encoding },
+    /// A new Delta table may come with the name that it is to get once it has been written.
+    Folder(Box<Output>, Option<Box<Naming>>),
 }
 
 impl OutputArgs {
@@ -98,14 +97,23 @@ impl OutputArgs {
         if let (Some(catalog), Some(name), Some(RowFormat::Delta)) = (catalog, &mut self.output, self.format)
             && may_be_name(name)
         {
-            match catalog.find(name).await? {
+            let registry = catalog.registry();
+            let found =
+                if let Ok(registry) = &registry { registry.find(name).await? } else { catalog.find(name).await? };
+            match found {
                 Some(url) => *name = url.into(),
                 None if Path::new(name).is_dir() => {}
                 None => {
-                    return Err(Error::request(format_args!(
-                        "--output: {}. For a new folder, write ./{name}",
-                        catalog.unknown(name)
-                    )));
+                    let naming = async { registry?.naming(name, None).await }.await.map_err(|why| {
+                        let unknown = catalog.unknown(name);
+                        Error::new(
+                            why.kind,
+                            format_args!(
+                                "--output: {unknown}. It cannot be made: {why}. For a new folder, write ./{name}"
+                            ),
+                        )
+                    })?;
+                    *name = self.new_name.insert(naming).location.to_string();
                 }
             }
         }
@@ -157,23 +165,26 @@ impl OutputArgs {
             ModeName::Overwrite => Mode::Overwrite,
             ModeName::Append => Mode::Append,
         };
-        Ok(Destination::Folder(Box::new(Output {
-            statement: None,
-            format: self.format.unwrap_or(RowFormat::Parquet).stored_as().into(),
-            folder: storage::parse_location(folder)?.into(),
-            mode: mode.into(),
-            compression: self.codec().unwrap_or_default().into(),
-            partition_by: column_list("--partition-by", &self.partition_by)?,
-            keep_partition_columns: self.keep_partition_columns,
-            file_size_bytes: self.file_size,
-            batch: None,
-            replace_where: self.replace_where.as_deref().map(crate::input::inline_or_file).transpose()?,
-            merge_schema: self.merge_schema,
-            user_metadata: self.user_metadata.clone(),
-            properties: self.property.iter().cloned().collect(),
-            csv: self.csv(None),
-            profile: None,
-        })))
+        Ok(Destination::Folder(
+            Box::new(Output {
+                statement: None,
+                format: self.format.unwrap_or(RowFormat::Parquet).stored_as().into(),
+                folder: storage::parse_location(folder)?.into(),
+                mode: mode.into(),
+                compression: self.codec().unwrap_or_default().into(),
+                partition_by: column_list("--partition-by", &self.partition_by)?,
+                keep_partition_columns: self.keep_partition_columns,
+                file_size_bytes: self.file_size,
+                batch: None,
+                replace_where: self.replace_where.as_deref().map(crate::input::inline_or_file).transpose()?,
+                merge_schema: self.merge_schema,
+                user_metadata: self.user_metadata.clone(),
+                properties: self.property.iter().cloned().collect(),
+                csv: self.csv(None),
+                profile: None,
+            }),
+            self.new_name.clone().map(Box::new),
+        ))
     }
 
     fn client(&self, file: Option<&str>, count: bool, on_terminal: bool) -> Result<Destination> {

@@ -34,7 +34,7 @@ fn file_of(args: &CatalogArgs) -> Result<CatalogFile> {
     match args.to_catalog()? {
         Some(Catalog::File(file)) => Ok(file),
         Some(_) => Err(Error::request(
-            "deltasplit only reads Hive and Unity Catalog; change them with their own tools, or use a catalog file",
+            "this changes only a catalog file; for Hive, give `sql` a CREATE TABLE or a DROP TABLE. Unity Catalog is only read",
         )),
         None => Err(Error::request("there is no catalog; give --catalog FILE or set DELTASPLIT_CATALOG")),
     }

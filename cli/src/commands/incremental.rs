@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 
+use deltasplit_catalog::Naming;
 use deltasplit_client::state::Held;
 use deltasplit_client::{BatchOutput, Client, Series, Trigger, batch_job_id};
 use deltasplit_common::{Error, Result};
@@ -17,7 +18,7 @@ use crate::output::{Encoding, RowFormat, Target};
 use crate::progress::Progress;
 
 enum Sink {
-    Folder(Box<Output>),
+    Folder(Box<Output>, Option<Box<Naming>>),
     Exec {
         command: String,
         encoding: Encoding,
@@ -104,7 +105,7 @@ pub async fn run(
 impl Sink {
     fn new(destination: Destination, read: &Read, trigger: &TriggerArgs) -> Outcome<Self> {
         let (file, overwrite, encoding) = match destination {
-            Destination::Folder(output) => return Ok(Self::Folder(output)),
+            Destination::Folder(output, naming) => return Ok(Self::Folder(output, naming)),
             Destination::Client { file, overwrite, encoding } => (file, overwrite, encoding),
         };
         if encoding.format == RowFormat::Table {
@@ -132,13 +133,13 @@ impl BatchOutput for Batches<'_> {
     }
 
     fn is_repeatable(&self) -> bool {
-        matches!(self.sink, Sink::Folder(_) | Sink::Exec { .. })
+        matches!(self.sink, Sink::Folder(..) | Sink::Exec { .. })
     }
 
     /// Output with a schema is due even for no rows: a first snapshot's, and a client's every time.
     fn needs_empty_batch(&self, is_first: bool) -> bool {
         match &self.sink {
-            Sink::Folder(_) => is_first,
+            Sink::Folder(..) => is_first,
             Sink::Exec { .. } => false,
             Sink::Stream(receiver) => !receiver.has_started(),
             Sink::Single(_) => true,
@@ -161,10 +162,14 @@ impl BatchOutput for Batches<'_> {
         let (client, interrupts) = (self.client, &self.interrupts);
         let mut progress = Progress::new(self.quiet, matches!(self.sink, Sink::Stream(_)));
         let last = match &mut self.sink {
-            Sink::Folder(output) => {
+            Sink::Folder(output, naming) => {
                 job.output = Some(Output { batch: Some(batch.clone()), ..*output.clone() });
                 job.id = batch_job_id(&job, &batch);
-                scan::export(client, &job, Launch::Batch, interrupts, &mut progress).await?
+                let last = scan::export(client, &job, Launch::Batch, interrupts, &mut progress).await?;
+                if let Some(naming) = naming.take_if(|_| last.state() == JobState::Succeeded) {
+                    naming.register().await?;
+                }
+                last
             }
             Sink::Stream(receiver) => receiver.receive(job, client, interrupts, &mut progress).await?,
             Sink::Single(receiver) => {

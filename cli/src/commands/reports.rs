@@ -97,10 +97,12 @@ fn describe(mut table: Json) -> Outcome {
         by_column.as_array().into_iter().flatten().map(|found| (&found["name"], found)).collect();
     for column in &mut *columns {
         if let Some(found) = by_name.get(&column["name"]).copied() {
-            ["min", "max", "nulls"].into_iter().for_each(|key| column[key] = found[key].clone());
+            ["min", "max", "nulls", "distinct"].into_iter().for_each(|key| column[key] = found[key].clone());
         }
     }
-    print_grid(&["name", "type", "nullable", "min", "max", "nulls", "comment"], columns)?;
+    let mut keys = vec!["name", "type", "nullable", "min", "max", "nulls", "distinct", "comment"];
+    keys.retain(|key| *key != "distinct" || table.get("analyzed_version").is_some());
+    print_grid(&keys, columns)?;
     if properties.as_object().is_some_and(|properties| !properties.is_empty()) {
         print("\n")?;
         print_pairs(&properties)?;

@@ -52,13 +52,21 @@ pub async fn run_job(
     let report = args.report.as_deref().map(|path| Target::create(path, true)).transpose()?;
 
     let (progress, last) = match destination {
-        Destination::Folder(output) => {
+        Destination::Folder(_, Some(_)) if launch == (Launch::Submit { detach: true }) => {
+            return Err(
+                Error::request("this command names the new table once it is written, so it cannot --detach").into()
+            );
+        }
+        Destination::Folder(output, naming) => {
             job.output = Some(*output);
             let mut progress =
                 Progress::new(args.quiet, false).always_summarize(launch != Launch::Foreground && !args.quiet);
             let had_run = is_named && interrupts.guard(async { Ok(client.has_succeeded(&job.id).await?) }).await?;
             let mut last = export(client, &job, launch, &interrupts, &mut progress).await?;
             last.is_repeat |= had_run;
+            if let Some(naming) = naming.filter(|_| last.state() == JobState::Succeeded) {
+                naming.register().await?;
+            }
             (progress, last)
         }
         Destination::Client { .. } if launch == (Launch::Submit { detach: true }) => {
@@ -102,7 +110,7 @@ pub async fn connect_for(
     if let Launch::Submit { .. } = launch {
         return connect::cluster(&args.connection, "submit").await;
     }
-    let writes_locally = !matches!(destination, Destination::Folder(output) if !output.folder.starts_with("file:"));
+    let writes_locally = !matches!(destination, Destination::Folder(output, _) if !output.folder.starts_with("file:"));
     connect_to_read(read, tuning, args, writes_locally).await
 }
 

@@ -96,15 +96,25 @@ async fn run_one(
     if writes_rows && (command.is_some() || args.dry_run) {
         return Err(Error::request("--output takes the rows of a query that is run; leave it out").into());
     }
-    read.query = Some(client.locate_in(query).await?);
-    if command.is_none() {
+    let mut query = client.locate_in(query).await?;
+    let Some(command) = command else {
+        let read = Read { query: Some(query), ..read };
         return run_job(client, read, destination, id, job, Launch::Foreground, interrupts).await;
-    }
+    };
     // A dry run must not use up the id of the real one.
     let id = id.filter(|_| !args.dry_run);
     let statement = Statement { settings: settings.0.clone(), is_dry_run: args.dry_run, is_named: id.is_some() };
+    if let Command::OnCatalog(change) = &command
+        && client.change_own_catalog(change, &statement).await?
+    {
+        return Ok(());
+    }
+    let naming = client.name_new_table(&command, &mut query).await?;
     let output = Output { statement: Some(statement), ..Output::default() };
-    let last = run_statement(client, read, output, id, job, &interrupts).await?;
+    let last = run_statement(client, Read { query: Some(query), ..read }, output, id, job, &interrupts).await?;
+    if let Some(naming) = naming.filter(|_| !args.dry_run) {
+        naming.register().await?;
+    }
     let Some(result) = last.result else { return Ok(()) };
     // A query gives the result in every format that rows can have.
     let mut read = read_of(args, "SELECT inline(from_json(:rows, :kind))".to_owned());

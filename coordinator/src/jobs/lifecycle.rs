@@ -85,7 +85,7 @@ impl Run {
                     Schedule::into_sink(stage, writing, sink.delivery(), &planned)
                 }
             };
-            results = run_stage(schedule, committer, &mut progress, host).await?;
+            results = run_stage(schedule, &mut *plan, committer, &mut progress, host).await?;
         }
         // This reports the final counts, which the committer may want to record.
         drop(progress);
@@ -163,6 +163,7 @@ impl Schedule {
 /// Returns the results of an intermediate stage. Those of the output stage go to the committer as they come.
 async fn run_stage(
     Schedule { stage, spec, rows_wanted }: Schedule,
+    plan: &mut dyn Plan,
     committer: &mut dyn Committer,
     progress: &mut Progress,
     host: &JobHost,
@@ -182,7 +183,10 @@ async fn run_stage(
             Update::Chunk(task, chunk) if role == Role::Output => {
                 running.meanwhile(committer.accept(task, *chunk, host)).await?
             }
-            Update::Chunk(task, chunk) => _ = results.insert(task, *chunk),
+            Update::Chunk(task, chunk) => {
+                plan.task_done(task, &chunk);
+                results.insert(task, *chunk);
+            }
             Update::TimePassed => {}
             Update::Done => return Ok(results.into_values().collect()),
         }

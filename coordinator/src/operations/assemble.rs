@@ -5,7 +5,7 @@ use std::sync::Arc;
 use deltasplit_common::digest::Digest;
 use deltasplit_common::terms::{COUNT, OUTPUT};
 use deltasplit_common::{Error, Result};
-use deltasplit_proto::{Job, Read};
+use deltasplit_proto::{Format, Job, Read};
 use deltasplit_sinks::delta::{ChangeSink, Handover};
 use deltasplit_sinks::profile::ProfileSink;
 use deltasplit_sinks::stream::{ClientChannel, StreamSink};
@@ -15,7 +15,7 @@ use deltasplit_storage::{Object, Storage};
 use super::operation::Operation;
 use super::query::QueryOperation;
 use super::scan::ScanOperation;
-use super::statement::StatementOperation;
+use super::statement::{ReplaceWhere, StatementOperation};
 use super::tables::Tables;
 
 /// What operations and sinks are given of their coordinator.
@@ -38,14 +38,17 @@ pub type Assemble = fn(&Job, Option<ClientChannel>, &Resources) -> Result<Assemb
 /// `client` is set if the job's rows are to go back to it. This performs no I/O.
 pub fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources) -> Result<Assembly> {
     let (read, output) = (job.read.clone().unwrap_or_default(), job.output.clone().unwrap_or_default());
+    let (tables, handover, now_micros, memory_bytes) =
+        (resources.tables.clone(), Handover::default(), read.now_micros, read.memory_bytes);
+    let info = || JobInfo { id: job.id.clone(), fingerprint: fingerprint(job), now_micros };
     if let Some(statement) = output.statement.clone() {
         if client.is_some() {
             return Err(Error::request("a statement gives no stream of rows; submit it"));
         }
-        let (tables, handover) = (resources.tables.clone(), Handover::default());
+
         let sink = Box::new(ChangeSink::new(handover.clone(), tables.log_pool.clone(), resources.scratch.clone()));
-        let job = JobInfo { id: job.id.clone(), fingerprint: fingerprint(job), now_micros: read.now_micros };
-        let operation = StatementOperation::new(read, statement, &job, tables, resources.output.clone(), handover)?;
+
+        let operation = StatementOperation::new(read, statement, &info(), tables, resources.output.clone(), handover)?;
         return Ok(Assembly { operation: Box::new(operation), sink });
     }
     let sink: Box<dyn Sink> = match (client, read.count) {
@@ -54,18 +57,21 @@ pub fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources)
         }
         (Some(client), false) => Box::new(StreamSink::of_rows(client, &output, resources.scratch.clone())),
         (Some(client), true) => Box::new(StreamSink::of_count(client, resources.scratch.clone())),
-        (None, false) => sink_for(&output, resources.output.clone(), resources.tables.log_pool.clone())?,
+        (None, false) => sink_for(&output, resources.output.clone(), tables.log_pool.clone(), handover.clone())?,
         (None, true) => {
             return Err(Error::request(format_args!(
                 "{COUNT} prints one number, so it cannot go to a folder; leave out {OUTPUT}"
             )));
         }
     };
-    let (delivery, tables) = (sink.delivery(), resources.tables.clone());
-    let operation: Box<dyn Operation> = match read.query {
-        Some(_) => Box::new(QueryOperation::new(read, delivery, tables)?),
-        None => Box::new(ScanOperation::new(read, delivery, tables)?),
+    let mut operation: Box<dyn Operation> = match read.query {
+        Some(_) => Box::new(QueryOperation::new(read, sink.delivery(), tables.clone())?),
+        None => Box::new(ScanOperation::new(read, sink.delivery(), tables.clone())?),
     };
+    if output.format() == Format::Delta && output.replace_where.is_some() {
+        let (job, storage) = (info(), resources.output.clone());
+        operation = Box::new(ReplaceWhere { rows: operation, output, memory_bytes, job, tables, storage, handover });
+    }
     Ok(Assembly { operation, sink })
 }
 

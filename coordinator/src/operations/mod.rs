@@ -14,5 +14,5 @@ mod tables;
 pub use assemble::{Assemble, Assembly, Resources, assemble, fingerprint};
 pub use operation::{Observer, Operation, Plan, Role, Stage};
 pub use scan::ScanOperation;
-pub use statement::Settings as SqlSettings;
+pub use statement::{NameChange, Settings as SqlSettings};
 pub use tables::Tables;

@@ -32,6 +32,9 @@ pub trait Plan: Send {
 
     fn observer(&self) -> Box<dyn Observer>;
 
+    /// Sees each result of an intermediate stage as it comes.
+    fn task_done(&mut self, _task: u32, _result: &Chunk) {}
+
     /// Nothing once it is time to commit.
     ///
     /// `results` are those of the stage before, if that was intermediate: each task's last chunk, in order.

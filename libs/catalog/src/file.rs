@@ -61,6 +61,20 @@ fn distinct_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap
     deserializer.deserialize_map(Entries)
 }
 
+fn check_name(name: &str) -> Result<()> {
+    if may_be_name(name) && name == name.trim() && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(Error::request(format_args!(
+        "\"{}\" cannot be a table's name: it must not hold a slash, or start with a dot, a tilde or a space",
+        names::excerpt(name)
+    )))
+}
+
+fn as_text(location: &Url) -> String {
+    if location.scheme() == "file" { storage::display(location) } else { location.to_string() }
+}
+
 impl Contents {
     fn key_of(&self, name: &str) -> Option<String> {
         self.tables.keys().nth(names::position(name, self.tables.keys().map(String::as_str))?).cloned()
@@ -138,65 +152,56 @@ impl CatalogFile {
     }
 
     /// Like a lookup, except that a file which is yet to be made has no tables.
-    pub fn registered(&self, name: &str) -> Result<Option<Url>> {
+    pub(crate) fn registered(&self, name: &str) -> Result<Option<Url>> {
         if self.read()?.is_some() { self.find(name) } else { Ok(None) }
     }
 
-    /// Where a new table of this name goes, if its database has a folder.
-    pub fn default_location(&self, name: &str) -> Result<Option<Url>> {
-        let ((database, table), databases) =
-            (name.rsplit_once('.').unwrap_or(("default", name)), self.read()?.unwrap_or_default().databases);
-        let folder =
-            databases.into_iter().find(|(known, folder)| known.eq_ignore_ascii_case(database) && !folder.is_empty());
-        let in_folder = |(_, folder): (_, String)| {
-            storage::parse_folder_url(storage::append(&self.resolve(&folder)?, &table.to_lowercase())?.as_str())
-        };
-        folder.map(in_folder).transpose()
+    /// Where a new table goes. This refuses whatever [`Self::add`] would.
+    pub(crate) fn location_for(&self, name: &str, given: Option<Url>) -> Result<Url> {
+        check_name(name)?;
+        let (database, table) = name.rsplit_once('.').unwrap_or(("default", name));
+        let mut databases = self.read()?.unwrap_or_default().databases.into_iter();
+        match (given, databases.find(|(known, folder)| known.eq_ignore_ascii_case(database) && !folder.is_empty())) {
+            (Some(given), _) => Ok(given),
+            (None, Some((_, folder))) => {
+                storage::parse_folder_url(storage::append(&self.resolve(&folder)?, &table.to_lowercase())?.as_str())
+            }
+            (None, None) => Err(Error::request(format_args!(
+                "{} has no folder; give it or its database a LOCATION",
+                names::excerpt(name)
+            ))),
+        }
     }
 
-    pub fn add_database(&self, name: &str, location: Option<&Url>, may_exist: bool) -> Result<()> {
-        self.change(|contents| match contents.databases.keys().any(|known| known.eq_ignore_ascii_case(name)) {
-            true if may_exist => Ok(()),
-            true => Err(self.problem(format_args!("the database {name} exists; add IF NOT EXISTS"))),
-            false => {
-                Ok(_ = contents.databases.insert(name.to_owned(), location.map(storage::display).unwrap_or_default()))
-            }
+    pub(crate) fn add_database(&self, name: &str, location: Option<&Url>) -> Result<bool> {
+        self.change(|contents| {
+            let is_new = !contents.databases.keys().any(|known| known.eq_ignore_ascii_case(name));
+            contents.databases.extend(is_new.then(|| (name.to_owned(), location.map(as_text).unwrap_or_default())));
+            Ok(is_new)
         })
     }
 
-    /// If it `cascades`, the names of its tables go too.
-    pub fn remove_database(&self, name: &str, may_be_missing: bool, cascades: bool) -> Result<()> {
+    pub(crate) fn tables_in(&self, database: &str) -> Result<Vec<String>> {
+        let is_in_it =
+            |table: &String| table.rsplit_once('.').is_some_and(|(own, _)| own.eq_ignore_ascii_case(database));
+        Ok(self.read()?.unwrap_or_default().tables.into_keys().filter(is_in_it).collect())
+    }
+
+    pub(crate) fn remove_database(&self, name: &str) -> Result<bool> {
         self.change(|contents| {
-            let is_in_it = |table: &String, _: &mut String| {
-                table.rsplit_once('.').is_some_and(|(own, _)| own.eq_ignore_ascii_case(name))
-            };
-            let table = contents.tables.extract_if(.., is_in_it).last();
-            let was_there = contents.databases.extract_if(.., |known, _| known.eq_ignore_ascii_case(name)).count() > 0;
-            match table {
-                Some((table, _)) if !cascades => {
-                    Err(self.problem(format_args!("{name} still has {table}; drop that, or add CASCADE")))
-                }
-                None if !was_there && !may_be_missing => Err(self.problem(format_args!("there is no database {name}"))),
-                _ => Ok(()),
-            }
+            Ok(contents.databases.extract_if(.., |known, _| known.eq_ignore_ascii_case(name)).count() > 0)
         })
     }
 
     pub fn add(&self, name: &str, location: &Url, replace: bool) -> Result<()> {
-        if !may_be_name(name) || name != name.trim() || name.contains(char::is_control) {
-            return Err(Error::request(format_args!(
-                "\"{}\" cannot be a table's name: it must not hold a slash, or start with a dot, a tilde or a space",
-                names::excerpt(name)
-            )));
-        }
+        check_name(name)?;
         self.change(|contents| {
             let earlier = contents.key_of(name).and_then(|key| contents.tables.remove(&key));
             if let Some(earlier) = earlier.filter(|earlier| !replace && self.resolve(earlier).as_ref() != Ok(location))
             {
                 return Err(self.problem(format_args!("{name} already names {earlier}; add {REPLACE} to change that")));
             }
-            let text = if location.scheme() == "file" { storage::display(location) } else { location.to_string() };
-            contents.tables.insert(name.to_owned(), text);
+            contents.tables.insert(name.to_owned(), as_text(location));
             Ok(())
         })
     }
@@ -209,7 +214,19 @@ impl CatalogFile {
         })
     }
 
-    fn change(&self, change: impl FnOnce(&mut Contents) -> Result<()>) -> Result<()> {
+    pub fn rename(&self, name: &str, new_name: &str) -> Result<()> {
+        check_name(new_name)?;
+        self.change(|contents| {
+            let location = contents.key_of(name).and_then(|key| contents.tables.remove(&key));
+            if contents.key_of(new_name).is_some() {
+                return Err(self.problem(format_args!("{new_name} already names a table; drop it first")));
+            }
+            contents.tables.insert(new_name.to_owned(), location.ok_or_else(|| self.unknown(name))?);
+            Ok(())
+        })
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Contents) -> Result<T>) -> Result<T> {
         let unwritable =
             |error: io::Error| self.problem(format_args!("it cannot be written: {error}")).caused_by(error);
         let folder = self.0.parent().unwrap_or(&self.0);
@@ -217,7 +234,7 @@ impl CatalogFile {
         let lock = durable::create_folder(folder, folder).and_then(|()| File::open(folder)).map_err(unwritable)?;
         lock.lock().map_err(unwritable)?;
         let mut contents = self.read()?.unwrap_or_default();
-        change(&mut contents)?;
+        let outcome = change(&mut contents)?;
         contents.format_version = if contents.databases.is_empty() { first_version() } else { FORMAT_VERSION };
         let temporary = folder.join(format!(".deltasplit-{}.tmp", random_id()));
         let replace = || {
@@ -228,6 +245,6 @@ impl CatalogFile {
             fs::rename(&temporary, &self.0)?;
             durable::flush(&lock)
         };
-        replace().inspect_err(|_| _ = fs::remove_file(&temporary)).map_err(unwritable)
+        replace().inspect_err(|_| _ = fs::remove_file(&temporary)).map(|()| outcome).map_err(unwritable)
     }
 }

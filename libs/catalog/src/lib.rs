@@ -1,7 +1,7 @@
 //! Tables' names: from a Hive metastore, a Unity Catalog or a plain file.
 //!
-//! A catalog only turns a name into a location. Unity can also vend credentials for reading a table, which
-//! each server asks for by itself, so that no secret travels in a split.
+//! A catalog turns a name into a location, and its [`Registry`] changes the names. Unity can also vend credentials for
+//! reading a table, which each server asks for by itself, so that no secret travels in a split.
 //!
 //! ```no_run
 //! use deltasplit_catalog::Catalog;
@@ -17,6 +17,7 @@
 mod file;
 mod hive;
 mod lookup;
+mod registry;
 mod unity;
 mod unity_tables;
 
@@ -29,6 +30,7 @@ pub use file::CatalogFile;
 use hive::Hive;
 pub use lookup::may_be_name;
 use lookup::no_table;
+pub use registry::{Naming, Registry};
 use unity::Unity;
 use url::Url;
 
@@ -76,6 +78,16 @@ impl Catalog {
         };
         tables.sort_unstable();
         Ok(tables)
+    }
+
+    pub fn registry(&self) -> Result<Registry> {
+        match self {
+            Self::File(file) => Ok(Registry::File(file.clone())),
+            Self::Hive(hive) => Ok(Registry::Hive(hive.clone())),
+            Self::Unity(_) => Err(Error::request(
+                "deltasplit only reads Unity Catalog; change its names with its own tools, and give a new table by its path",
+            )),
+        }
     }
 
     /// The catalog as a source of vended credentials. Returns `None` unless it is Unity Catalog.

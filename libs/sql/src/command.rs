@@ -9,21 +9,17 @@ use crate::tables::{Commit, Place};
 pub enum Command {
     /// A key and its value, for the statements that follow.
     Set(String, String),
-    CreateDatabase {
-        name: String,
-        location: Option<Place>,
-        if_not_exists: bool,
-    },
-    DropDatabase {
-        name: String,
-        if_exists: bool,
-        cascades: bool,
-    },
-    DropTable {
-        name: String,
-        if_exists: bool,
-    },
+    OnCatalog(CatalogChange),
     OnTable(Place, Box<Action>),
+}
+
+/// It changes names, and no table.
+#[derive(Clone, Debug, PartialEq)]
+pub enum CatalogChange {
+    CreateDatabase { name: String, location: Option<Place>, if_not_exists: bool },
+    DropDatabase { name: String, if_exists: bool, cascades: bool },
+    DropTable { name: String, if_exists: bool },
+    RenameTable { name: String, new_name: String },
 }
 
 /// A `condition` is as the statement spells it, for the table's history.
@@ -60,7 +56,9 @@ pub enum Action {
     RepairMissing {
         is_dry_run: bool,
     },
-    Analyze,
+    Analyze {
+        counts_distinct: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -132,10 +130,10 @@ impl Command {
     /// Those besides the tables of its queries.
     pub(crate) fn places(&self) -> Vec<Place> {
         match self {
-            Self::CreateDatabase { location, .. } => Vec::from_iter(location.clone()),
+            Self::OnCatalog(CatalogChange::CreateDatabase { location, .. }) => Vec::from_iter(location.clone()),
             Self::OnTable(table, action) if let Action::Create(creation) = &**action => {
                 let source = creation.clone_of.iter().map(|(source, _)| source);
-                // The name is yet to be registered, so only the coordinator looks it up.
+                // The name is yet to be registered, so it is not looked up as the others are.
                 let own = Some(table).filter(|table| matches!(table, Place::Path(_)));
                 own.into_iter().chain(&creation.location).chain(source).cloned().collect()
             }

@@ -50,7 +50,7 @@ mod types;
 mod value;
 mod variant;
 
-pub use command::{Action, Command, Creation, Existing, Insertion, Merging, Rewrite, When};
+pub use command::{Action, CatalogChange, Command, Creation, Existing, Insertion, Merging, Rewrite, When};
 pub use computed::{Computed, conjuncts};
 pub use functions::all_names as function_names;
 pub use parameters::parameter_of;

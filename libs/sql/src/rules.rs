@@ -10,13 +10,14 @@ use datafusion::logical_expr::{Expr, Operator};
 use deltasplit_common::alteration::{DEFAULT, GENERATED, INVARIANT};
 use deltasplit_common::schema::{Field, Schema, Type};
 use deltasplit_common::task::Step;
+use deltasplit_common::terms::REPLACE_WHERE;
 use deltasplit_common::{Error, Result};
 use deltasplit_proto::{Chunk, TableRules};
 
-use crate::bind::{Binder, Named, kind_of};
+use crate::bind::{Binder, Named, Scope, kind_of};
 use crate::errors::bad_value;
 use crate::logic::{Enclosed, compare, condition};
-use crate::syntax::with_deep_stack;
+use crate::syntax::{Quoting, parse, with_deep_stack};
 use crate::tables::TableRequest;
 use crate::typed::Typed;
 use crate::types::Kind;
@@ -119,6 +120,12 @@ impl Rules {
                 title.clone(),
                 binder.declared(&text, &row).and_then(condition).map_err(|error| error.context(title))?,
             ));
+        }
+        if let Some(text) = &rules.replace_where {
+            binder.set_text(text);
+            let test = parse(text, Quoting::Standard, |parser| parser.parse_expr())
+                .and_then(|expr| binder.condition(&expr, &Scope { columns: &row, ..Scope::default() }));
+            tests.push((format!("{REPLACE_WHERE} is {text}"), test.map_err(|error| error.context(REPLACE_WHERE))?));
         }
         let mut checks = Vec::new();
         for (title, test) in &tests {

@@ -57,10 +57,17 @@ def test_a_v2_checkpoint_stands_in_for_earlier_commits(source, out, clickhouse):
     assert_reads_back(out, days(mon=[1], tue=[2]), clickhouse)
 
 
-@pytest.mark.parametrize(("feature", "name"), [("appendOnly", "appendOnly"), ("changeDataFeed", "hange")])
-def test_overwriting_is_refused(source, out, feature, name):
-    write(source(days(mon=[1])), out, *properties(FEATURES[feature]))
-    assert_refused(source(days(tue=[2])), out, *OVERWRITE, naming=name)
+def test_an_append_only_table_is_not_overwritten(source, out):
+    write(source(days(mon=[1])), out, *properties(FEATURES["appendOnly"]))
+    assert_refused(source(days(tue=[2])), out, *OVERWRITE, naming="appendOnly")
+
+
+def test_delta_rs_reads_our_overwrites_from_the_change_feed(source, out):
+    write(source(days(mon=[1])), out, *properties(FEATURES["changeDataFeed"]))
+    write(source(days(tue=[2])), out, *OVERWRITE)
+    changes = pa.table(DeltaTable(out).load_cdf(1).read_all()).select(["id", "_change_type"])
+    assert sorted(tuple(row.values()) for row in changes.to_pylist()) == [(1, "delete"), (2, "insert")]
+    assert_refused(source(days(tue=[2])), out, "--replace-where", "id = 2", naming="REPLACE WHERE")
 
 
 def test_delta_rs_reads_our_appends_from_the_change_feed(source, out):

@@ -36,7 +36,7 @@ def test_a_row_that_breaks_an_invariant(rows, out):
         ([], "--mode"),
         ([*APPEND, "--partition-by", "id"], "day"),
         ([*APPEND, "--columns", "id"], "day"),
-        (["--replace-where", "id = 1"], "id"),
+        (["--replace-where", "id = 1", "--columns", "day"], "id"),
         (["--replace-where", "dya = 'mon'"], "dya"),
         ([*APPEND, "--replace-where", "day = 'mon'"], "--replace-where"),
         ([*APPEND, "--property", "delta.enableDeletionVectors=true"], "delta.enableDeletionVectors"),

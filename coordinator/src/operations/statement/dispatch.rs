@@ -1,86 +1,60 @@
-//! From a command to the code that runs it, and what commands do to the catalog.
+//! From a command to the code that runs it.
 
-use deltasplit_catalog::{Catalog, CatalogFile};
+use deltasplit_catalog::Registry;
 use deltasplit_common::terms::CATALOG;
-use deltasplit_common::{Error, Result, names};
+use deltasplit_common::{Error, Result};
 use deltasplit_delta::commit;
 use deltasplit_delta::table::{AsOf, Table, block_on};
 use deltasplit_sinks::delta::Decision;
-use deltasplit_sql::{Action, Command, Place};
+use deltasplit_sql::{Action, Command, Creation, Place};
 use deltasplit_storage::Object;
 
 use super::edit::Edit;
+use super::names::NameChange;
 use super::run::Run;
-use super::{alter, create, maintain, optimize, rows};
+use super::{alter, analyze, create, maintain, optimize, rows};
 
 pub fn dispatch(run: &Run, command: Command) -> Result<Decision> {
     let request = &run.request;
-    let afterwards: Box<dyn FnOnce() -> Result<()> + Send> = match command {
-        Command::OnTable(Place::Name(name), ref action) if let Action::Create(creation) = &**action => {
-            let (catalog, root) = (catalog_file(run)?, new_location(run, &name, creation.location.as_ref())?);
-            let (url, is_new_name) = (root.url.clone(), catalog.registered(&name)?.is_none());
-            let decision = on_table(run, root, *action.clone(), is_new_name)?;
-            let afterwards = (!request.is_dry_run).then(|| Box::new(move || catalog.add(&name, &url, false)) as _);
-            return Ok(Decision { afterwards, ..decision });
+    match command {
+        Command::OnTable(place @ Place::Name(_), ref action) if let Action::Create(creation) = &**action => {
+            create_by_name(run, &place, creation)
         }
         Command::OnTable(_, action) if matches!(&*action, Action::Create(creation) if creation.location.is_some()) => {
-            return Err(Error::request("the table is given by its path; leave out LOCATION"));
+            Err(Error::request("the table is given by its path; leave out LOCATION"))
         }
-        Command::OnTable(place, action) => return on_table(run, request.for_writing(&place)?, *action, false),
-        Command::Set(..) => {
-            return Err(Error::request("SET lasts for a client's later statements; send its value with those"));
+        Command::OnTable(place, action) => on_table(run, request.for_writing(&place)?, *action, false),
+        Command::Set(..) => Err(Error::request("SET lasts for a client's later statements; send its value with those")),
+        Command::OnCatalog(change) => {
+            let (registry, request) = (registry(run)?, request.clone());
+            let apply = move || {
+                let locate = |place: &Place| Ok(request.for_writing(place)?.url);
+                NameChange { registry, statement: &request.statement, locate: &locate }.apply(&change)
+            };
+            Ok(Decision { afterwards: Some(Box::new(apply)), ..Decision::default() })
         }
-        Command::CreateDatabase { name, location, if_not_exists } => {
-            let (catalog, location) =
-                (catalog_file(run)?, location.map(|place| request.for_writing(&place)).transpose()?);
-            Box::new(move || catalog.add_database(&name, location.as_ref().map(|folder| &folder.url), if_not_exists))
-        }
-        Command::DropDatabase { name, if_exists, cascades } => {
-            let catalog = catalog_file(run)?;
-            Box::new(move || catalog.remove_database(&name, if_exists, cascades))
-        }
-        Command::DropTable { name, if_exists } => {
-            let catalog = catalog_file(run)?;
-            match catalog.registered(&name)? {
-                None if if_exists => return Ok(Decision::default()),
-                // Whoever may not change a table may not take its name away either.
-                found => found.iter().try_for_each(|url| block_on(request.output.open(url)).map(drop))?,
-            }
-            Box::new(move || catalog.remove(&name))
-        }
-    };
-    Ok(Decision { afterwards: (!request.is_dry_run).then_some(afterwards), ..Decision::default() })
-}
-
-fn catalog_file(run: &Run) -> Result<CatalogFile> {
-    match &run.request.tables.catalog {
-        Some(Catalog::File(file)) => Ok(file.clone()),
-        Some(_) => {
-            Err(Error::request("deltasplit changes names only in a catalog file; give the table as delta.`PATH`"))
-        }
-        None => Err(Error::request(format_args!(
-            "a name needs a {CATALOG}, which on a cluster is the coordinator's; give one, or write delta.`PATH`"
-        ))),
     }
 }
 
-fn new_location(run: &Run, name: &str, given: Option<&Place>) -> Result<Object> {
-    let (catalog, request, shown) = (catalog_file(run)?, &run.request, names::excerpt(name));
-    let url = match (catalog.registered(name)?, given.map(|place| request.for_writing(place)).transpose()?) {
-        (Some(known), Some(given)) if known != given.url => {
-            return Err(Error::request(format_args!("{shown} already names another table; drop it first")));
-        }
-        (_, Some(given)) => return Ok(given),
-        (Some(known), None) => Some(known),
-        (None, None) => catalog.default_location(name)?,
-    };
-    let url = url.ok_or_else(|| {
-        Error::request(format_args!("{shown} has no folder; add LOCATION 'PATH', or give its database one"))
-    })?;
-    block_on(request.output.open(&url))
+fn registry(run: &Run) -> Result<Registry> {
+    let none = || Error::request(format_args!("a name needs a {CATALOG}; give one, or write delta.`PATH`"));
+    run.request.tables.catalog.as_ref().ok_or_else(none)?.registry()
 }
 
-fn on_table(run: &Run, root: Object, action: Action, is_new_name: bool) -> Result<Decision> {
+fn create_by_name(run: &Run, place: &Place, creation: &Creation) -> Result<Decision> {
+    let (request, action) = (&run.request, Action::Create(creation.clone()));
+    // The client has found its folder in a catalog of its own, and will register it there.
+    if request.read.query.as_ref().is_some_and(|query| query.locations.contains_key(&place.key())) {
+        return on_table(run, request.for_writing(place)?, action, true);
+    }
+    let given = creation.location.as_ref().map(|folder| request.for_writing(folder)).transpose()?;
+    let naming = block_on(registry(run)?.naming(place.text(), given.map(|folder| folder.url)))?;
+    let decision = on_table(run, block_on(request.output.open(&naming.location))?, action, !naming.is_registered)?;
+    let afterwards = (!request.statement.is_dry_run).then(|| Box::new(move || block_on(naming.register())) as _);
+    Ok(Decision { afterwards, ..decision })
+}
+
+pub fn on_table(run: &Run, root: Object, action: Action, is_new_name: bool) -> Result<Decision> {
     let table = match action {
         Action::Create(_) => commit::open_for_writing(&root)?,
         Action::Convert { .. } if !Table::has_log(&root)? => None,
@@ -107,6 +81,6 @@ fn on_table(run: &Run, root: Object, action: Action, is_new_name: bool) -> Resul
         }
         Action::GenerateManifest => maintain::generate_manifest(edit),
         Action::RepairMissing { is_dry_run } => maintain::repair_missing(edit, is_dry_run),
-        Action::Analyze => maintain::analyze(edit),
+        Action::Analyze { counts_distinct } => analyze::analyze(edit, counts_distinct),
     }
 }

@@ -47,6 +47,7 @@ pub struct Edit<'a> {
     pub may_plan_again: bool,
     /// Even if nothing changes.
     pub always_commits: bool,
+    pub resumed_tasks: usize,
     moves: Vec<Move>,
     scratch: OnceCell<Scratch>,
 }
@@ -103,7 +104,8 @@ impl<'a> Edit<'a> {
             reading,
             spool,
             may_plan_again: true,
-            always_commits: run.request.is_named,
+            always_commits: run.request.statement.is_named,
+            resumed_tasks: 0,
             moves,
             scratch,
         })
@@ -114,7 +116,7 @@ impl<'a> Edit<'a> {
     }
 
     pub fn is_dry_run(&self) -> bool {
-        self.run.request.is_dry_run
+        self.run.request.statement.is_dry_run
     }
 
     pub fn check_removable(&self) -> Result<()> {
@@ -138,7 +140,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Where files are staged and spools are kept.
-    fn scratch(&self) -> Result<&Scratch> {
+    pub fn scratch(&self) -> Result<&Scratch> {
         if self.is_dry_run() {
             return Ok(&self.run.scratch);
         } else if let Some(scratch) = self.scratch.get() {
@@ -172,7 +174,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Runs the query's stages. `end` gives the last one its steps and its sink.
-    fn execute(&self, query: PlannedQuery, end: impl FnOnce(Stage) -> Stage) -> Result<Vec<Chunk>> {
+    pub fn execute(&self, query: PlannedQuery, end: impl FnOnce(Stage) -> Stage) -> Result<Vec<Chunk>> {
         let (query, run_id, mut spools) = (Arc::new(query), random_id(), BTreeMap::new());
         let last = query.plan.stages.len() - 1;
         for number in 0..last {
@@ -316,7 +318,7 @@ impl<'a> Edit<'a> {
             transaction.reads = lock(&self.reading).to_reads(table)?;
         }
         let Transaction { adds, removes, metadata, protocol, .. } = &transaction;
-        if request.is_dry_run {
+        if request.statement.is_dry_run {
             let rows = transaction.metrics.iter().copied().filter(|(name, _)| name.contains("Rows"));
             return Ok(Decision {
                 result: counts(&Vec::from_iter(rows.chain([("numFilesTouched", removes.len() as u64)]))),
@@ -325,7 +327,7 @@ impl<'a> Edit<'a> {
         }
         let is_needed =
             !adds.is_empty() || !removes.is_empty() || metadata.is_some() || protocol.is_some() || self.always_commits;
-        let Self { root, moves, may_plan_again, .. } = self;
+        let Self { root, moves, may_plan_again, resumed_tasks, .. } = self;
         let change = is_needed.then(|| Change {
             root,
             application: request.application.clone(),
@@ -333,6 +335,6 @@ impl<'a> Edit<'a> {
             moves,
             may_plan_again,
         });
-        Ok(Decision { change, result, ..Decision::default() })
+        Ok(Decision { change, result, resumed_tasks, ..Decision::default() })
     }
 }

@@ -1,12 +1,12 @@
-//! `RESTORE`, `VACUUM`, `FSCK REPAIR TABLE`, `ANALYZE TABLE` and `GENERATE`.
+//! `RESTORE`, `VACUUM`, `FSCK REPAIR TABLE` and `GENERATE`.
 
 use std::collections::HashSet;
 
 use deltasplit_common::{Error, FailureKind, Result};
-use deltasplit_delta::commit::{FileSet, Reads};
+use deltasplit_delta::commit::Reads;
 use deltasplit_delta::declaration::Declaration;
 use deltasplit_delta::table::actions::FileAction;
-use deltasplit_delta::table::paths::FileKey;
+
 use deltasplit_delta::table::{Table, block_on};
 use deltasplit_delta::{deletion_vector, symlinks, vacuum};
 use deltasplit_sinks::delta::Decision;
@@ -139,20 +139,6 @@ pub fn repair_missing(mut edit: Edit, is_dry_run: bool) -> Result<Decision> {
     edit.transaction.metrics.push(("numRemovedFiles", missing.len() as u64));
     edit.transaction.removes = missing.into_iter().map(|(file, _)| file).collect();
     edit.decide("FSCK", result)
-}
-
-pub fn analyze(mut edit: Edit) -> Result<Decision> {
-    let mut files = edit.table()?.files(|_| Ok(true))?;
-    files.retain(|file| file.stats.as_ref().is_none_or(|stats| !stats.contains("\"nullCount\"")));
-    let before: Vec<_> = files.iter().map(|file| file.stats.clone()).collect();
-    edit.measure(&mut files)?;
-    let files: Vec<_> =
-        files.into_iter().zip(before).filter(|(file, before)| file.stats != *before).map(|(file, _)| file).collect();
-    let (count, transaction) = (files.len() as u64, &mut edit.transaction);
-    transaction.reads =
-        Reads::Files(FileSet::Only(files.iter().map(|file| FileKey::of_path(&edit.root.url, &file.path)).collect()));
-    (transaction.adds, transaction.changes_data) = (files, false);
-    edit.decide("COMPUTE STATS", counts(&[("num_analyzed_files", count)]))
 }
 
 pub fn generate_manifest(edit: Edit) -> Result<Decision> {

@@ -5,17 +5,23 @@
 //! decision that its sink commits.
 
 mod alter;
+mod analyze;
 mod create;
 mod dispatch;
 mod edit;
 mod maintain;
+mod names;
 mod operation;
 mod optimize;
 mod removal;
+mod replace_where;
+mod rewrite;
 mod rows;
 mod run;
 mod settings;
 mod sources;
 
+pub use names::NameChange;
 pub use operation::StatementOperation;
+pub use replace_where::ReplaceWhere;
 pub use settings::Settings;

@@ -14,7 +14,7 @@ use deltasplit_storage::Storage;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::dispatch::dispatch;
-use super::run::{Message, Request, Run};
+use super::run::{Message, Reply, Request, Run};
 use super::settings::Settings;
 use crate::operations::operation::{Observer, Operation, Plan, Stage};
 use crate::operations::query::Spills;
@@ -33,15 +33,14 @@ impl StatementOperation {
         output: Arc<Storage>,
         handover: Handover,
     ) -> Result<Self> {
-        let (Statement { settings: given, is_dry_run, is_named }, mut settings) = (statement, Settings::default());
-        given.iter().try_for_each(|(key, value)| settings.set(key, value))?;
+        let mut settings = Settings::default();
+        statement.settings.iter().try_for_each(|(key, value)| settings.set(key, value))?;
         Ok(Self(Arc::new(Request {
             tables,
             output,
             read,
             settings,
-            is_dry_run,
-            is_named,
+            statement,
             application: Application::of(job),
             handover,
         })))
@@ -77,13 +76,13 @@ impl Operation for StatementOperation {
 /// Dropping it ends the thread, at its next stage.
 struct StatementPlan {
     request: Arc<Request>,
-    thread: Option<(UnboundedReceiver<Message>, mpsc::Sender<Vec<Chunk>>)>,
+    thread: Option<(UnboundedReceiver<Message>, mpsc::Sender<Reply>)>,
 }
 
-fn start(request: Arc<Request>, scratch: Scratch) -> Result<(UnboundedReceiver<Message>, mpsc::Sender<Vec<Chunk>>)> {
-    let ((messages, received), (sender, results), runtime) =
+fn start(request: Arc<Request>, scratch: Scratch) -> Result<(UnboundedReceiver<Message>, mpsc::Sender<Reply>)> {
+    let ((messages, received), (sender, replies), runtime) =
         (unbounded_channel(), mpsc::channel(), tokio::runtime::Handle::current());
-    let run = Run { request, scratch, messages, results: results.into() };
+    let run = Run { request, scratch, messages, replies: replies.into() };
     let started = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
         let _entered = runtime.enter();
         let decision = catch_bug(|| dispatch(&run, command(&run.request)?));
@@ -117,11 +116,15 @@ impl Plan for StatementPlan {
         Box::new(Spills)
     }
 
+    fn task_done(&mut self, task: u32, result: &Chunk) {
+        self.thread.iter().for_each(|(_, replies)| _ = replies.send(Reply::TaskDone(task, result.staged.clone())));
+    }
+
     async fn next_stage(&mut self, results: Vec<Chunk>, scratch: &mut Scratch) -> Result<Option<Stage>> {
         let (messages, _) = match self.thread.take() {
-            Some(thread) => (_ = thread.1.send(results), self.thread.insert(thread)).1,
+            Some(thread) => (_ = thread.1.send(Reply::StageDone(results)), self.thread.insert(thread)).1,
             None => {
-                if self.request.is_dry_run {
+                if self.request.statement.is_dry_run {
                     scratch.prepare().await?;
                 }
                 self.thread.insert(start(self.request.clone(), scratch.clone())?)

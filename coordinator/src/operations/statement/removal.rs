@@ -29,7 +29,7 @@ pub struct Removal {
     pub vectors: u64,
 }
 
-fn grouped(mut pieces: Vec<Piece>) -> Vec<Vec<Piece>> {
+pub fn grouped(mut pieces: Vec<Piece>) -> Vec<Vec<Piece>> {
     pieces.sort_by(|a, b| a.file.partition_values.cmp(&b.file.partition_values));
     let (mut groups, mut size_bytes) = (Vec::<Vec<Piece>>::new(), 0);
     for piece in pieces {
@@ -72,8 +72,8 @@ impl Edit<'_> {
         if pieces.is_empty() {
             return Ok(0);
         }
-        let query = self.plan(part(PartKind::Rows), Some(&grouped(pieces)))?;
-        let results = self.write(query, self.writing()?, destiny, |task, _, _| task)?;
+        let plan = |edit: &Self, splits: &[Vec<Piece>]| edit.plan(part(PartKind::Rows), Some(splits));
+        let results = self.rewrite(grouped(pieces), "", (self.writing()?, destiny), plan)?;
         self.add(&results)
     }
 

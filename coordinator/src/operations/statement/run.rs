@@ -6,7 +6,7 @@ use deltasplit_aggregate::Scratch;
 use deltasplit_common::split::DEFAULT_MEMORY_BYTES;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_delta::table::block_on;
-use deltasplit_proto::{Chunk, Read, StatementResult};
+use deltasplit_proto::{Chunk, Read, StagedFile, Statement, StatementResult};
 use deltasplit_sinks::delta::{Application, Decision, Handover};
 use deltasplit_sql::Place;
 use deltasplit_storage::{Object, Storage};
@@ -25,8 +25,7 @@ pub struct Request {
     pub output: Arc<Storage>,
     pub read: Read,
     pub settings: Settings,
-    pub is_dry_run: bool,
-    pub is_named: bool,
+    pub statement: Statement,
     pub application: Application,
     pub handover: Handover,
 }
@@ -36,12 +35,18 @@ pub enum Message {
     Done(Result<Box<Decision>>),
 }
 
+/// What the thread is told of the stage that it has asked for.
+pub enum Reply {
+    TaskDone(u32, Vec<StagedFile>),
+    StageDone(Vec<Chunk>),
+}
+
 pub struct Run {
     pub request: Arc<Request>,
     /// The job's own, for a run that may not write to the table.
     pub scratch: Scratch,
     pub messages: UnboundedSender<Message>,
-    pub results: Mutex<mpsc::Receiver<Vec<Chunk>>>,
+    pub replies: Mutex<mpsc::Receiver<Reply>>,
 }
 
 fn stopped() -> Error {
@@ -76,11 +81,21 @@ impl Request {
 impl Run {
     /// Gives each task's last chunk, in order.
     pub fn stage(&self, stage: Stage) -> Result<Vec<Chunk>> {
+        self.stage_with(stage, |_, _| Ok(()))
+    }
+
+    /// `on_done` is given each task's number and files, while the others still run.
+    pub fn stage_with(&self, stage: Stage, on_done: impl Fn(u32, Vec<StagedFile>) -> Result<()>) -> Result<Vec<Chunk>> {
         if stage.tasks == 0 {
             return Ok(Vec::new());
         }
         self.messages.send(Message::Run(stage)).map_err(|_| stopped())?;
-        self.results.lock().map_err(|_| stopped())?.recv().map_err(|_| stopped())
+        loop {
+            match self.replies.lock().map_err(|_| stopped())?.recv().map_err(|_| stopped())? {
+                Reply::TaskDone(task, staged) => self.check_wanted().and_then(|()| on_done(task, staged))?,
+                Reply::StageDone(results) => return Ok(results),
+            }
+        }
     }
 
     /// For long work between stages.

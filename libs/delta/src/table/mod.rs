@@ -7,6 +7,7 @@ mod checkpoints;
 pub mod commits;
 pub mod definition;
 mod diagnose;
+pub mod distinct_counts;
 mod engine;
 pub(crate) mod features;
 pub mod history;

@@ -8,6 +8,7 @@ use deltasplit_common::{Result, text};
 use deltasplit_proto::{Bounds, Estimates};
 use serde_json::{Value as Json, json};
 
+use super::distinct_counts::DistinctCounts;
 use super::properties::{FILE_RETENTION, LOG_CLEANUP, LOG_RETENTION, TRANSACTION_RETENTION};
 use super::statistics::Statistics;
 use super::unsafe_paths::UnsafePaths;
@@ -108,14 +109,18 @@ impl Table {
 
     fn totals(&self, unsafe_paths: &mut UnsafePaths) -> Result<Json> {
         let (files, bytes, rows, columns) = self.add_up(unsafe_paths)?;
+        let analyzed = DistinctCounts::stored(self);
         let column = |column: &Totals| {
             let [min, max] =
                 [0, 1].map(|side| column.bounds[side].as_ref().filter(|_| column.bounded[side]).map(|(_, text)| text));
-            json!({"name": column.name, "min": min, "max": max, "nulls": column.nulls})
+            let mut shown = json!({"name": column.name, "min": min, "max": max, "nulls": column.nulls});
+            analyzed.iter().for_each(|counts| shown["distinct"] = counts.of_column(&column.path).into());
+            shown
         };
-        Ok(
-            json!({"files": files, "bytes": bytes, "rows": rows, "columns": columns.iter().map(column).collect::<Json>()}),
-        )
+        let columns: Json = columns.iter().map(column).collect();
+        let mut totals = json!({"files": files, "bytes": bytes, "rows": rows, "columns": columns});
+        analyzed.iter().for_each(|counts| totals["analyzed_version"] = counts.version.into());
+        Ok(totals)
     }
 
     fn add_leaves<'a>(

@@ -1,6 +1,6 @@
 //! The sink of a statement. Its operation stages the files and decides the commit, and this makes it.
 //!
-//! Nothing is journalled. A statement that was cut short starts over, and its `txn` keeps it from landing twice.
+//! A statement that was cut short is planned anew, and its `txn` keeps it from landing twice.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -29,6 +29,8 @@ pub struct Decision {
     pub result: Option<StatementResult>,
     /// Whether an earlier run has made the commit.
     pub is_repeat: bool,
+    /// How many tasks an earlier run had finished.
+    pub resumed_tasks: usize,
     /// What follows once the table is as it should be, such as giving it a name. It may block.
     pub afterwards: Option<Box<dyn FnOnce() -> Result<()> + Send>>,
 }
@@ -51,6 +53,19 @@ pub struct Left {
     /// Set before anything is staged, so that it is cleared however the job ends.
     pub staging: Option<StagingFolder>,
     pub decision: Option<Decision>,
+    /// A scan's sink sets this as it begins.
+    pub replaced: Replaced,
+}
+
+/// What a scan's `replace_where` selects.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Replaced {
+    /// The sink removes their files itself.
+    #[default]
+    Partitions,
+    /// The operation must decide a `DELETE` of them, which the sink makes part of its commit.
+    Rows,
+    RowsOfNewTable,
 }
 
 impl Handover {
@@ -147,7 +162,7 @@ impl Committer for ChangeSink {
 
     async fn commit(&mut self, _: &Planned, host: &dyn Host) -> Result<Outcome> {
         let decision = self.handover.lock().decision.take();
-        let Decision { change, result, is_repeat, afterwards } =
+        let Decision { change, result, is_repeat, resumed_tasks, afterwards } =
             decision.ok_or_else(|| Error::internal("the statement has decided nothing"))?;
         let mut outcome = Outcome { result, is_repeat, ..Outcome::default() };
         host.confirm_leadership().await?;
@@ -168,6 +183,9 @@ impl Committer for ChangeSink {
         }
         if let Some(afterwards) = afterwards {
             tokio::task::spawn_blocking(afterwards).await??;
+        }
+        if resumed_tasks > 0 {
+            outcome.warnings.push(format!("resumed: an earlier run had finished {resumed_tasks} of the tasks"));
         }
         outcome.warnings.extend(
             (self.plans > 1)

@@ -8,6 +8,7 @@ mod application;
 mod change;
 mod constraints;
 mod create;
+mod finished_tasks;
 mod hits;
 mod output;
 mod properties;
@@ -19,7 +20,7 @@ mod writer;
 mod writing;
 
 pub use application::Application;
-pub use change::{Change, ChangeSink, Decision, Handover};
+pub use change::{Change, ChangeSink, Decision, Handover, Replaced};
 pub use constraints::ConstraintCheck;
 pub use hits::{Hits, NoteHits};
 pub use sink::TableSink;

@@ -14,7 +14,7 @@ pub struct TableOutput {
     pub files: FileOptions,
     pub mode: Mode,
     pub batch: Option<Batch>,
-    /// A condition on partition columns, in SQL. Only those partitions are overwritten.
+    /// A condition in SQL. Only the rows that match it are overwritten.
     pub replace_where: Option<String>,
     /// Whether columns that the table lacks may be added to it.
     pub merge_schema: bool,

@@ -7,12 +7,16 @@ use deltasplit_common::task::Delivery;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_delta::LogPool;
 use deltasplit_proto::{self as proto, Chunk, Constraints, Mode, Output, sink, step};
+use deltasplit_storage::folder::Folder;
 use deltasplit_storage::{self as storage, Object, Storage};
 
+use super::change::Handover;
 use super::output::TableOutput;
 use super::staging_folder::StagingFolder;
 use super::target::{Agreement, Target};
-use crate::committer::{Begun, Committer, Host, JobInfo, Opened, Outcome, Pin, Planned, Preview, Sink, Writing};
+use crate::committer::{
+    Begun, Committer, Host, JobInfo, Opened, Outcome, Pin, Planned, Preview, Sink, Totals, Writing,
+};
 use crate::folder::{Claim, Claimed, OwnedFolder, check_apart};
 use crate::keep_alive::{KeepAlive, while_kept_alive};
 
@@ -20,11 +24,12 @@ pub struct TableSink {
     output: TableOutput,
     storage: Arc<Storage>,
     logs: LogPool,
+    handover: Handover,
 }
 
 impl TableSink {
-    pub fn new(output: &Output, storage: Arc<Storage>, logs: LogPool) -> Result<Self> {
-        Ok(Self { output: TableOutput::of(output)?, storage, logs })
+    pub fn new(output: &Output, storage: Arc<Storage>, logs: LogPool, handover: Handover) -> Result<Self> {
+        Ok(Self { output: TableOutput::of(output)?, storage, logs, handover })
     }
 
     async fn target(&self, job: &JobInfo) -> Result<Target> {
@@ -59,7 +64,8 @@ impl Sink for TableSink {
         let Claimed::Owned(folder) = OwnedFolder::claim(staging.location()?, claim).await? else {
             return Err(Error::output(format_args!("{} holds a _SUCCESS; delete it", staging.location()?)));
         };
-        Ok(Opened::Held(Box::new(TableCommitter { target, staging, folder, logs: self.logs.clone(), agreement: None })))
+        let (logs, handover) = (self.logs.clone(), self.handover.clone());
+        Ok(Opened::Held(Box::new(TableCommitter { target, staging, folder, logs, handover, agreement: None })))
     }
 }
 
@@ -68,6 +74,7 @@ struct TableCommitter {
     staging: StagingFolder,
     folder: Box<OwnedFolder>,
     logs: LogPool,
+    handover: Handover,
     /// Set by `begin`.
     agreement: Option<Agreement>,
 }
@@ -114,6 +121,7 @@ impl Committer for TableCommitter {
         let Some(agreement) = while_kept_alive(self, agreeing).await? else {
             return Ok(Begun::Finished(self.committed_earlier()));
         };
+        self.handover.lock().replaced = agreement.replaced;
         // Files that an earlier run wrote under other rules, such as with other identity values, are of no use.
         let mut planned = planned.clone();
         if let Some(writing) = &agreement.writing {
@@ -150,8 +158,22 @@ impl Committer for TableCommitter {
 
     async fn commit(&mut self, planned: &Planned, host: &dyn Host) -> Result<Outcome> {
         self.folder.journal_winners().await?;
-        let agreement = self.agreement.take().ok_or_else(|| Error::internal("the commit was not begun"))?;
+        let mut agreement = self.agreement.take().ok_or_else(|| Error::internal("the commit was not begun"))?;
+        let (deletion, moves) = {
+            let change = self.handover.lock().decision.take().and_then(|decision| decision.change);
+            change.map(|change| (change.transaction, change.moves)).unzip()
+        };
+        agreement.deletion = deletion;
         let files = self.staging.places(self.folder.files(), &agreement.partition_keys());
+        // The job's own counts include the rows that the deletion has copied.
+        let totals = agreement.deletion.is_some().then(|| Totals {
+            version: planned.id.version,
+            tasks: planned.tasks.into(),
+            rows: files.iter().map(|(_, file)| file.rows).sum(),
+            parts: files.len() as u64,
+            size_bytes: files.iter().map(|(_, file)| file.size_bytes).sum(),
+            counters: host.status().counters,
+        });
         let shared = Arc::new((self.target.clone(), planned.schema.clone(), agreement, files));
 
         // What is refused here leaves no file in the table.
@@ -163,6 +185,11 @@ impl Committer for TableCommitter {
         while_kept_alive(self, checking).await?;
         while_kept_alive(self, host.confirm_leadership()).await?;
         self.staging.move_into_table(&mut self.folder, &shared.3).await?;
+        let rewritten_in = self.handover.lock().staging.clone();
+        if let Some((staging, moves)) = rewritten_in.zip(moves) {
+            let (table, staged_in) = (Folder::new(self.target.root.clone()), Folder::new(staging.location()?));
+            while_kept_alive(self, table.publish(&staged_in, &moves)).await?;
+        }
 
         // The transaction's id guards the commit, so from here the folder's lease does not matter.
         let committing = on_log(self.logs.clone(), host, move || {
@@ -171,13 +198,17 @@ impl Committer for TableCommitter {
         });
         Ok(match committing.await? {
             Some(made) => {
-                Outcome { committed_version: Some(made.version), warnings: made.warnings, ..Outcome::default() }
+                Outcome { totals, committed_version: Some(made.version), warnings: made.warnings, ..Outcome::default() }
             }
             None => self.committed_earlier(),
         })
     }
 
     async fn close(self: Box<Self>, failure: Option<&Error>) {
+        let rewritten_in = self.handover.lock().staging.take();
+        if let Some(staging) = rewritten_in {
+            staging.clear_run(false).await;
+        }
         match failure.map(|error| error.kind) {
             None | Some(FailureKind::Request | FailureKind::Table | FailureKind::Rows) => self.staging.clear().await,
             // The same job can go on from what is staged.

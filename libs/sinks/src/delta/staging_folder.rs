@@ -21,7 +21,7 @@ const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
 
 #[derive(Clone)]
 pub struct StagingFolder {
-    table: Object,
+    pub(super) table: Object,
     name: String,
 }
 
@@ -34,6 +34,11 @@ impl StagingFolder {
     pub fn for_run(table: Object, key: String) -> Self {
         let of_job = Self::new(table, key);
         Self { name: format!("{}.{}", of_job.name, deltasplit_common::random_id()), ..of_job }
+    }
+
+    /// The start of the folders' names of all runs of the job.
+    pub(super) fn job_name(&self) -> &str {
+        self.name.split('.').next().unwrap_or(&self.name)
     }
 
     pub fn location(&self) -> Result<Object> {
@@ -75,7 +80,7 @@ impl StagingFolder {
 
     /// Once the job `is_done`, the folders of its other runs go too.
     pub(super) async fn clear_run(&self, is_done: bool) {
-        self.clear_all(self.name.split('.').next().filter(|_| is_done).unwrap_or(&self.name)).await;
+        self.clear_all(if is_done { self.job_name() } else { &self.name }).await;
         // A table that was never made leaves no folder. Each of these fails unless it is empty.
         if let Some(table) = self.table.local_path().filter(|table| !table.join("_delta_log").exists()) {
             _ = [table.join(PRIVATE), table].iter().try_for_each(std::fs::remove_dir);

@@ -13,7 +13,7 @@ use deltasplit_common::terms::{JOB_ID, MODE_APPEND, MODE_OVERWRITE, REPLACE_WHER
 use deltasplit_common::{Error, FailureKind, Result, names};
 use deltasplit_delta::commit::{self, Committed, PartitionFilter, Reads, Transaction};
 use deltasplit_delta::declaration::Declaration;
-use deltasplit_delta::sql_filter;
+use deltasplit_delta::sql_filter::{self, NotPlain};
 use deltasplit_delta::table::actions::FileAction;
 use deltasplit_delta::table::properties::{APPEND_ONLY, CHANGE_DATA_FEED};
 use deltasplit_delta::table::{Detail, Table, paths};
@@ -22,6 +22,7 @@ use deltasplit_storage::Object;
 use serde_json::json;
 
 use super::application::Application;
+use super::change::Replaced;
 use super::output::TableOutput;
 use super::schema_match::SchemaMatch;
 use super::writing::{TableWriting, check_partition_value, may_index_later_columns};
@@ -53,6 +54,9 @@ pub struct Agreement {
     pub tasks: u32,
     /// The table's version at that time, if it existed.
     pub version: Option<u64>,
+    pub replaced: Replaced,
+    /// For `Replaced::Rows`: the `DELETE` of them, once it has been decided.
+    pub deletion: Option<Transaction>,
 }
 
 impl Agreement {
@@ -67,8 +71,9 @@ struct Draft<'a> {
     matched: SchemaMatch,
     /// The table as it will be, if that has rules, mapped columns or variants.
     declared: Option<(Declaration, TableWriting)>,
-    /// For an overwrite: which partitions.
+    /// For an overwrite of whole partitions: which.
     scope: Option<PartitionFilter>,
+    replaces_rows: bool,
 }
 
 impl Target {
@@ -104,6 +109,12 @@ impl Target {
             writing: draft.declared.as_ref().map(|(_, writing)| writing.clone()),
             tasks: 1,
             version: table.as_ref().map(Table::version),
+            replaced: match (draft.replaces_rows, &table) {
+                (false, _) => Replaced::Partitions,
+                (true, Some(_)) => Replaced::Rows,
+                (true, None) => Replaced::RowsOfNewTable,
+            },
+            deletion: None,
         };
         // This refuses a wrong property before any work is done.
         self.transaction(&draft, &agreement, &[])?;
@@ -124,7 +135,9 @@ impl Target {
         commit::commit(&self.root, |table| {
             let Some(draft) = self.draft(table, rows)? else { return Ok(None) };
             draft.check_files(&self.root, agreement, files)?;
-            Ok(Some(Transaction { removes: draft.overwritten()?, ..self.transaction(&draft, agreement, files)? }))
+            let mut transaction = self.transaction(&draft, agreement, files)?;
+            transaction.removes.extend(draft.overwritten()?);
+            Ok(Some(transaction))
         })
     }
 
@@ -161,17 +174,15 @@ impl Target {
         };
         if let Some(table) = &table {
             table.check_writable()?;
-            let obstacle =
-                [APPEND_ONLY, CHANGE_DATA_FEED].into_iter().find(|property| table.properties.is_enabled(property));
-            match (mode, obstacle) {
-                (Mode::Error, _) => {
+            match mode {
+                Mode::Error => {
                     return Err(Error::request(format_args!(
                         "{root} is a Delta table already; use {MODE_APPEND} or {MODE_OVERWRITE}"
                     )));
                 }
-                (Mode::Overwrite, Some(property)) => {
+                Mode::Overwrite if table.properties.is_enabled(APPEND_ONLY) => {
                     return Err(Error::table(format_args!(
-                        "{root} has {property} set, under which deltasplit cannot overwrite; use {MODE_APPEND}"
+                        "{root} has {APPEND_ONLY} set, under which deltasplit cannot overwrite; use {MODE_APPEND}"
                     )));
                 }
                 _ => {}
@@ -180,7 +191,13 @@ impl Target {
         let matched = SchemaMatch::new(rows, table, output)?;
         let mapping = table.map_or(ColumnMapping::None, |table| table.mapping);
         let scope = (mode == Mode::Overwrite).then(|| self.scope(&matched, mapping)).transpose()?;
-        Ok(Some(Draft { table, declared: self.declared(table, &matched)?, matched, scope }))
+        let (replaces_rows, scope) = (matches!(scope, Some(None)), scope.flatten());
+        if replaces_rows && table.is_some_and(|table| table.properties.is_enabled(CHANGE_DATA_FEED)) {
+            return Err(Error::request(format_args!(
+                "{root} has {CHANGE_DATA_FEED} set, so {REPLACE_WHERE} takes only its partition columns; use INSERT INTO with REPLACE WHERE in SQL"
+            )));
+        }
+        Ok(Some(Draft { table, declared: self.declared(table, &matched)?, matched, scope, replaces_rows }))
     }
 
     fn declared(&self, table: Option<&Table>, matched: &SchemaMatch) -> Result<Option<(Declaration, TableWriting)>> {
@@ -212,20 +229,26 @@ impl Target {
         Ok(table.transaction_version(&application)? == Some(range))
     }
 
-    /// The partitions that an overwrite replaces.
-    fn scope(&self, matched: &SchemaMatch, mapping: ColumnMapping) -> Result<PartitionFilter> {
-        let bind = |condition: &String| sql_filter::bind(condition, &matched.partitions, self.now_micros);
-        let predicate = self.output.replace_where.as_ref().map_or(Ok(Predicate::TRUE), bind).map_err(|error| {
-            let columns = matched.partition_by.join(", ");
-            let error = error.with_kind(FailureKind::Request);
-            error.context(format_args!("{REPLACE_WHERE} takes only the partition columns [{columns}]"))
-        })?;
+    /// The partitions that an overwrite replaces. Nothing if its condition needs more than their values.
+    fn scope(&self, matched: &SchemaMatch, mapping: ColumnMapping) -> Result<Option<PartitionFilter>> {
+        let bind = |schema| {
+            let condition = self.output.replace_where.as_ref();
+            condition.map_or(Ok(Predicate::TRUE), |condition| sql_filter::bind(condition, schema, self.now_micros))
+        };
+        let Ok(predicate) = bind(&matched.partitions) else {
+            return match bind(&matched.rows) {
+                Err(error) if error.cause::<NotPlain>().is_none() => {
+                    Err(error.with_kind(FailureKind::Request).context(REPLACE_WHERE))
+                }
+                _ => Ok(None),
+            };
+        };
         let columns =
             matched.partitions.fields.iter().map(|field| (field.physical_name(mapping).to_owned(), field.kind.clone()));
-        Ok(PartitionFilter::new(predicate, columns.collect()))
+        Ok(Some(PartitionFilter::new(predicate, columns.collect())))
     }
 
-    /// All but its removes.
+    /// All but the removes of whole partitions.
     fn transaction(&self, draft: &Draft, agreement: &Agreement, files: &Files) -> Result<Transaction> {
         let (table, matched, now_ms) = (draft.table, &draft.matched, chrono::Utc::now().timestamp_millis());
         let properties = properties::to_set(&self.output.properties, table)?;
@@ -267,7 +290,7 @@ impl Target {
             }
         };
 
-        let mode = if draft.scope.is_some() {
+        let mode = if draft.scope.is_some() || draft.replaces_rows {
             "Overwrite"
         } else if draft.table.is_some() {
             "Append"
@@ -276,7 +299,11 @@ impl Target {
         };
         let mut parameters = vec![("mode", mode.to_owned()), ("partitionBy", json!(matched.partition_by).to_string())];
         parameters.extend(self.output.replace_where.clone().map(|predicate| ("predicate", predicate)));
+        // Without one, there was no table, and whoever has made one since is in conflict.
+        let deletion =
+            agreement.deletion.clone().unwrap_or(Transaction { reads: Reads::EVERYTHING, ..Transaction::default() });
         let (read_version, reads) = match &draft.scope {
+            _ if agreement.replaced != Replaced::Partitions => (deletion.read_version, deletion.reads),
             Some(scope) => (agreement.version, Reads::Partitions(scope.clone())),
             // An append has just been fitted to this very snapshot, so it outlives a change of the metadata.
             None => (table.map(Table::version), Reads::Nothing),
@@ -296,7 +323,8 @@ impl Target {
             protocol,
             metadata,
             applications: [(self.application.clone(), self.number)].into_iter().chain(self.range()).collect(),
-            adds: files.iter().map(add).collect(),
+            adds: deletion.adds.into_iter().chain(files.iter().map(add)).collect(),
+            removes: deletion.removes,
             changes_data: true,
             ..Transaction::default()
         })
@@ -309,6 +337,7 @@ impl Draft<'_> {
         let (matched, agreed) = (&self.matched, &agreement.constraints);
         let required: BTreeSet<_> = agreed.required.iter().map(|path| &path.names).collect();
         if matched.partition_by != agreement.partition_by
+            || self.replaces_rows != (agreement.replaced != Replaced::Partitions)
             || self.declared.as_ref().map(|(_, writing)| writing) != agreement.writing.as_ref()
             || matched.constraints.required.iter().any(|path| !required.contains(&path.names))
             || matched.constraints.text_lengths != agreed.text_lengths

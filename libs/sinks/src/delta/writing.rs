@@ -27,7 +27,7 @@ pub struct TableWriting {
 }
 
 /// Where a task's rows go.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Destiny {
     Data,
     /// To change files, with this change type.
@@ -103,8 +103,8 @@ impl TableWriting {
                 schema: schema.clone(),
                 checks: declaration.checks(),
                 now_micros,
-                task: 0,
                 tasks: 1,
+                ..TableRules::default()
             }),
             constraints: Constraints {
                 required,

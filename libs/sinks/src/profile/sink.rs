@@ -1,9 +1,9 @@
 //! The profile sink's two halves.
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use deltasplit_common::sample::random_at;
-use deltasplit_common::schema::{Field, Type};
+
 use deltasplit_common::task::Delivery;
 use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_formats::encode::encode_schema;
@@ -13,12 +13,13 @@ use deltasplit_storage::Object;
 use prost::Message;
 use serde::Serialize;
 
+use super::fields::NestedField;
 use super::sketch::Sketch;
 use super::summary::Summary;
 use crate::committer::{Begun, Committer, Host, Opened, Outcome, Planned, Sink, Totals, Writing};
 use crate::keep_alive::KeepAlive;
 use crate::outbox::Outbox;
-use crate::parts::with_nulls_of;
+
 use crate::stream::ClientChannel;
 use crate::writer::SinkWriter;
 
@@ -27,31 +28,16 @@ const MAX_CAPACITY: usize = 4096;
 const TOTAL_CAPACITY: usize = 32 * MAX_CAPACITY;
 const MIN_CAPACITY: usize = 64;
 
-/// A column, or a field of a struct at any depth.
 struct Column {
-    name: String,
-    kind: Type,
-    /// Its position at each depth.
-    path: Vec<usize>,
+    field: NestedField,
     sketch: Sketch,
 }
 
-/// Each struct is followed by its fields. Also returns the capacity of their sketches.
+/// Also returns the capacity of their sketches.
 fn columns_of(schema: &Schema) -> (Vec<Column>, usize) {
-    fn collect(fields: &[Field], prefix: &str, parents: &[usize], found: &mut Vec<(String, Type, Vec<usize>)>) {
-        for (index, field) in fields.iter().enumerate() {
-            let (name, path) = (format!("{prefix}{}", field.name), [parents, &[index]].concat());
-            found.push((name.clone(), field.kind.clone(), path.clone()));
-            if let Type::Struct(children) = &field.kind {
-                collect(children, &format!("{name}."), &path, found);
-            }
-        }
-    }
-    let fields: Vec<_> = schema.fields().iter().map(|field| Field::new(field.name(), Type::of_arrow(field))).collect();
-    let mut found = Vec::new();
-    collect(&fields, "", &[], &mut found);
+    let found = NestedField::all_of(schema);
     let capacity = (TOTAL_CAPACITY / found.len().max(1)).clamp(MIN_CAPACITY, MAX_CAPACITY);
-    let column = |(name, kind, path)| Column { name, kind, path, sketch: Sketch::new(capacity) };
+    let column = |field| Column { field, sketch: Sketch::new(capacity) };
     (found.into_iter().map(column).collect(), capacity)
 }
 
@@ -72,9 +58,8 @@ impl SinkWriter for ProfileWriter {
     }
 
     fn write(&mut self, batch: &RecordBatch, outbox: &mut Outbox) -> Result<()> {
-        for Column { path, sketch, .. } in &mut self.columns {
-            let field = |parent: ArrayRef, index: &usize| with_nulls_of(parent.as_struct().column(*index), &parent);
-            sketch.add(&path[1..].iter().fold(batch.column(path[0]).clone(), field), self.seed);
+        for Column { field, sketch } in &mut self.columns {
+            sketch.add(&field.values_in(batch), self.seed);
         }
         outbox.count_rows(batch.num_rows() as u64);
         Ok(())
@@ -157,10 +142,10 @@ impl Committer for ProfileCommitter {
 
     async fn commit(&mut self, planned: &Planned, _: &dyn Host) -> Result<Outcome> {
         let (version, mut rows, mut columns) = (planned.id.version, 0, Vec::new());
-        for Column { name, kind, sketch, .. } in self.columns.drain(..) {
+        for Column { field, sketch } in self.columns.drain(..) {
             let sketch = sketch.finish();
             rows = sketch.nulls + sketch.values;
-            columns.push(Summary::of(name, &kind, sketch, self.capacity));
+            columns.push(Summary::of(field.name, &field.kind, sketch, self.capacity));
         }
         let document = serde_json::to_vec_pretty(&Profile { version, rows, columns }).fail_as(FailureKind::Internal)?;
         self.sink.client.send(Event::Rows(Rows { data: vec![document.into()], ..Rows::default() })).await?;

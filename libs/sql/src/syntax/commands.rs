@@ -7,7 +7,7 @@ use sqlparser::tokenizer::Token;
 use super::changes::{Body, Change};
 use super::places::place_of;
 use super::reader::{Parsed, Reader};
-use crate::command::{Action, Command, Creation, Existing, Rewrite};
+use crate::command::{Action, CatalogChange, Command, Creation, Existing, Rewrite};
 use crate::tables::{Commit, FileFormat, Place};
 
 /// Nothing, with no token taken, if it is a query or a report.
@@ -37,18 +37,16 @@ impl Reader<'_, '_> {
             () if self.eat("set") => self.setting()?,
             () if self.eat("create database") || self.eat("create schema") => {
                 let (if_not_exists, name) = (self.eat("if not exists"), self.name()?);
-                Command::CreateDatabase {
-                    name,
-                    location: self.after("location", Self::string)?.map(Place::Path),
-                    if_not_exists,
-                }
+                let location = self.after("location", Self::string)?.map(Place::Path);
+                Command::OnCatalog(CatalogChange::CreateDatabase { name, location, if_not_exists })
             }
             () if self.eat("drop database") || self.eat("drop schema") => {
                 let (if_exists, name) = (self.eat("if exists"), self.name()?);
-                Command::DropDatabase { name, if_exists, cascades: !self.eat("restrict") && self.eat("cascade") }
+                let cascades = !self.eat("restrict") && self.eat("cascade");
+                Command::OnCatalog(CatalogChange::DropDatabase { name, if_exists, cascades })
             }
             () if self.eat("drop table") => match (self.eat("if exists"), self.table()?.0) {
-                (if_exists, Place::Name(name)) => Command::DropTable { name, if_exists },
+                (if_exists, Place::Name(name)) => Command::OnCatalog(CatalogChange::DropTable { name, if_exists }),
                 _ => return self.refuse("DROP TABLE only takes a name out of the catalog; delete the folder yourself"),
             },
             () if self.eat("create table") => self.create(Existing::Refused, body)?,
@@ -78,6 +76,7 @@ impl Reader<'_, '_> {
         let place;
         (place, body.qualifier) = self.table()?;
         let action = match start.split(' ').next().unwrap_or_default() {
+            "alter" if self.eat("rename to") => return self.renaming(place).map(Some),
             "alter" => self.alter()?,
             "comment" if self.eat("is null") => Action::Alter(vec![Alteration::Describe(None)]),
             "comment" => {
@@ -108,14 +107,25 @@ impl Reader<'_, '_> {
             "vacuum" => self.vacuum()?,
             "generate" => Action::GenerateManifest,
             "fsck" => Action::RepairMissing { is_dry_run: self.eat("dry run") },
+            _ if self.eat("compute delta statistics") => Action::Analyze { counts_distinct: false },
             _ => {
-                if !self.eat("compute delta statistics") {
-                    self.expect("compute statistics")?;
+                self.expect("compute statistics")?;
+                if self.sees("for columns") {
+                    return self.refuse("all columns are counted in one pass; write FOR ALL COLUMNS");
                 }
-                Action::Analyze
+                Action::Analyze { counts_distinct: self.eat("for all columns") || !self.eat("noscan") }
             }
         };
         Ok(Some(Command::OnTable(place, action.into())))
+    }
+
+    fn renaming(&mut self, table: Place) -> Parsed<Command> {
+        match (table, self.table()?.0) {
+            (Place::Name(name), Place::Name(new_name)) => {
+                Ok(Command::OnCatalog(CatalogChange::RenameTable { name, new_name }))
+            }
+            _ => self.refuse("RENAME TO only changes a name in the catalog; move the folder yourself"),
+        }
     }
 
     /// The commit stands in for the one that binding finds.

@@ -1,0 +1,1 @@
+"""The memory that statements take on a large table."""
