@@ -30,6 +30,8 @@ class Metastore:
 
     def __enter__(self):
         settings = {
+            # Dropping a database needs a pool, and pyspark lacks the default one.
+            "datanucleus.connectionPoolingType": "DBCP",
             "datanucleus.schema.autoCreateAll": "true",
             "hive.metastore.schema.verification": "false",
             "hive.metastore.thrift.framed.transport.enabled": str(self._framed).lower(),

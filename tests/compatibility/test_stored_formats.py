@@ -122,15 +122,15 @@ def test_a_state_goes_on_with_its_pending_batch(sample, minio):
     assert batches == ["b24492c2e89b8f8c-2", "JP", "b24492c2e89b8f8c-3", "NO", "US"]
 
 
-def make_newer(folder, pattern):
+def make_newer(folder, pattern, version=2):
     """Nothing but the version can be relied on in a later format."""
     [path] = folder.glob(pattern)
-    path.write_text(json.dumps({"format_version": 2, "novelty": 1}))
+    path.write_text(json.dumps({"format_version": version, "novelty": 1}))
     return path
 
 
-def assert_asks_for_an_upgrade(result, path):
-    assert all(words in result.stderr for words in (str(path), "format version 2", "upgrade")), result.stderr
+def assert_asks_for_an_upgrade(result, path, version=2):
+    assert all(words in result.stderr for words in (str(path), f"format version {version}", "upgrade")), result.stderr
 
 
 @pytest.mark.parametrize(("name", "pattern"), [("folder-1", "_SUCCESS"), ("journal-1", "_deltasplit/_journal/*")])
@@ -162,10 +162,10 @@ def test_a_catalog_file_s_locations_are_relative_to_it(tmp_path):
 
 def test_a_newer_catalog_file(tmp_path):
     shutil.copy(SAMPLES / "catalog-1.json", tmp_path)
-    path = make_newer(tmp_path, "*.json")
+    path = make_newer(tmp_path, "*.json", version=3)
     before = path.read_bytes()
     for command in (["scan", "sales.orders"], ["catalog", "list"], ["catalog", "add", "more", ORDERS]):
-        assert_asks_for_an_upgrade(run(*command, "--catalog", path, code=2), path)
+        assert_asks_for_an_upgrade(run(*command, "--catalog", path, code=2), path, version=3)
     assert path.read_bytes() == before
 
 

@@ -50,7 +50,7 @@ def test_counts_that_are_damaged_or_of_another_table_count_as_none(tmp_path):
 
 
 def test_stored_counts_of_format_1_are_merged_with_new_ones(tmp_path):
-    path = shutil.copytree(Path(__file__).parents[1] / "samples/distinct-counts-v1", tmp_path / "t")
+    path = shutil.copytree(Path(__file__).parents[1] / "samples/distinct-counts-1", tmp_path / "t")
     sql(f"INSERT INTO delta.`{path}` VALUES (2, 'b'), (9, 'a')")
     assert analyze(path) == 1
     assert distinct(path) == (1, {"k": 4, "s": 2})
