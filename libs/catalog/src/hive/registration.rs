@@ -102,14 +102,18 @@ impl Hive {
     }
 
     /// As the metastore spells it, which may be with a scheme that we do not know.
-    async fn folder_of(&self, database: &str) -> Result<String> {
+    async fn find_folder(&self, database: &str) -> Result<Option<String>> {
         let arguments = vec![database.into()];
         let found = self.with_connection(move |hive| match hive.call("get_database", arguments)?.pop_first() {
             Some((0, found)) => Ok(Some(found.field(3).text().unwrap_or_default().trim_end_matches('/').to_owned())),
             None | Some((1, _)) => Ok(None),
             Some((_, exception)) => Err(exception.field(1).text().unwrap_or("it gave no reason").into()),
         });
-        found.await?.ok_or_else(|| {
+        found.await
+    }
+
+    async fn folder_of(&self, database: &str) -> Result<String> {
+        self.find_folder(database).await?.ok_or_else(|| {
             Error::request(format_args!("the metastore has no database {database}; make it with CREATE DATABASE"))
         })
     }
@@ -162,6 +166,10 @@ impl Hive {
 
     /// It must be empty.
     pub(crate) async fn remove_database(&self, name: &str) -> Result<bool> {
+        // Hive 2 would answer with a NullPointerException.
+        if self.find_folder(name).await?.is_none() {
+            return Ok(false);
+        }
         let (deletes_data, cascades) = (Value::Bool(false), Value::Bool(false));
         self.change("drop_database", vec![name.into(), deletes_data, cascades]).await
     }
