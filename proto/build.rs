@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .with_config(|config| {
             config.bytes(["."]).btree_map(["."]).boxed(path("ScanFile.deletion_vector"));
             config.boxed(path("StreamEvent.event.status")).boxed(path("ScanFile.only_rows"));
+            config.boxed(path("Chunk.differences")).boxed(path("Output.sync")).boxed(path("SyncsRequest.call.add"));
             config.boxed(path("Chunk.hits")).boxed(path("JobStatus.result"));
             config.boxed(path("ScanState.computation")).boxed(path("Source.kind.query"));
             for message in [

@@ -7,7 +7,7 @@ use deltasplit_catalog::Catalog;
 use deltasplit_client::Client;
 use deltasplit_common::{Error, Result, random_id};
 use deltasplit_coordinator::Settings;
-use deltasplit_storage::{self as storage, Allowed, Object, Options, Storage, Stores};
+use deltasplit_storage::{self as storage, Allowed, Connections, Object, Options, Storage, Stores};
 
 use crate::args::Connection;
 use crate::process::cores;
@@ -18,6 +18,7 @@ pub struct Embedded<'a> {
     pub slots: u32,
     pub may_spill: bool,
     pub scratch: Option<&'a str>,
+    pub connections: Connections,
 }
 
 /// With an object store, a slot spends much of its time waiting.
@@ -33,6 +34,7 @@ pub async fn client(connection: &Connection, engine: Embedded<'_>) -> Result<Cli
     if urls.is_empty() {
         let stores =
             stores(&connection.storage_option, &connection.output_option, Allowed::default(), catalog.as_ref())?;
+        let stores = Stores { connections: Arc::new(engine.connections), ..stores };
         let scratch = if engine.may_spill { Some(scratch(&stores, engine.scratch).await?) } else { None };
         Ok(Client::embedded(Settings { catalog, scratch, ..Settings::new(stores) }, engine.slots))
     } else if connection.storage_option.is_empty() && connection.output_option.is_empty() && engine.scratch.is_none() {
@@ -69,7 +71,17 @@ pub fn stores(
     let is_shared = output_options.is_empty() && vendor.is_none() && allowed.read_only.is_empty();
     let tables = storage(table_options, allowed.for_reading(), vendor)?;
     let output_options = if output_options.is_empty() { table_options } else { output_options };
-    Ok(Stores { output: if is_shared { tables.clone() } else { storage(output_options, allowed, None)? }, tables })
+    Ok(Stores {
+        output: if is_shared { tables.clone() } else { storage(output_options, allowed, None)? },
+        tables,
+        connections: Arc::default(),
+    })
+}
+
+pub fn connections(file: Option<&std::path::Path>) -> Result<Connections> {
+    let Some(file) = file else { return Ok(Connections::default()) };
+    let connections = Connections::parse(&crate::input::text(file)?, file.parent().unwrap_or(file));
+    connections.map_err(|error| error.context(format_args!("the connections file {}", file.display())))
 }
 
 /// Without a location, a private temporary folder that goes when the process ends.

@@ -22,6 +22,8 @@ pub enum Stop {
     Interrupted(i32),
     /// Whoever reads our output has had enough.
     PipeClosed,
+    /// A comparison has found differences, and shown them.
+    Differs,
 }
 
 pub type Outcome<T = ()> = Result<T, Stop>;
@@ -68,6 +70,7 @@ pub fn finish(outcome: Outcome) -> ! {
     std::process::exit(match outcome {
         Ok(()) | Err(Stop::PipeClosed) => 0,
         Err(Stop::Interrupted(signal)) => 128 + signal,
+        Err(Stop::Differs) => 3,
         Err(Stop::Failed(error)) => {
             say_error(&error);
             match error.kind {

@@ -38,6 +38,7 @@ mod reports;
 mod rows;
 mod series;
 pub mod state;
+mod syncs;
 
 pub use client::Client;
 pub use direct::DirectRead;

@@ -14,6 +14,7 @@
 //! ```
 
 pub mod alteration;
+pub mod clock;
 pub mod digest;
 pub mod error;
 mod ids;

@@ -85,6 +85,12 @@ terms! {
         PROPERTY = "property",
         REPLACE = "replace",
         REPLACE_WHERE = "replace_where",
+        // What a sync copies, and where to.
+        INTO = "into",
+        KEY = "key",
+        NULL_BYTES_STRIP = "null_bytes": "strip",
+        ON_SCHEMA_CHANGE_EVOLVE = "on_schema_change": "evolve",
+        RESYNC = "resync",
         // How the job runs.
         JOB_ID = "job_id",
         MEMORY = "memory",
@@ -94,6 +100,7 @@ terms! {
         ALLOW_READ = "allow_read",
         CATALOG = "catalog",
         CATALOG_TOKEN = "catalog_token",
+        CONNECTIONS = "connections",
         ETCD = "etcd",
         ETCD_PASSWORD = "etcd_password",
         ETCD_USER = "etcd_user",
@@ -121,12 +128,14 @@ terms! {
         EXPORT = "scan": "output",
         LIST_CATALOG = "catalog list",
         LIST_JOBS = "jobs list",
+        LIST_SYNCS = "syncs list",
         PLAN = "plan",
         REPAIR = "repair",
         RESET_STATE = "state reset",
         RETRY_JOB = "jobs retry",
         SCAN_CHANGES = "scan": "changes",
         SET_STATE = "state set",
+        SYNC = "sync",
     }
 }
 

@@ -10,6 +10,7 @@ use crate::messages::{
 };
 
 pub const REPAIR: &str = "repair";
+pub const SYNC: &str = "sync";
 const SAMPLE: &str = "sample";
 const CSV_OPTIONS: &str = "csv_options";
 const REPLACE_IN_FOLDER: &str = "replace_where_in_folder";
@@ -20,7 +21,7 @@ const STATEMENT: &str = "statement";
 
 /// What this release's coordinators announce.
 pub const OF_COORDINATOR: &[&str] =
-    &[REPAIR, SAMPLE, CSV_OPTIONS, REPLACE_IN_FOLDER, PROFILE, COMPUTATION, QUERY, STATEMENT];
+    &[REPAIR, SAMPLE, CSV_OPTIONS, REPLACE_IN_FOLDER, PROFILE, COMPUTATION, QUERY, STATEMENT, SYNC];
 
 /// What this release's workers announce.
 pub const OF_WORKER: &[&str] = &[
@@ -46,6 +47,7 @@ pub const OF_WORKER: &[&str] = &[
     "sink.profile",
     "sink.spool",
     "sink.distinct",
+    SYNC,
     SAMPLE,
     COMPUTATION,
     CSV_OPTIONS,
@@ -83,6 +85,17 @@ fn of_source(source: &source::Kind) -> (&'static str, Option<&ScanState>) {
         }
         source::Kind::Query(_) => ("source.query", None),
         source::Kind::Spool(Spool { schema: _, segments: _ }) => ("source.spool", None),
+        source::Kind::KeyedChanges(crate::KeyedBucket { layout, merge: _ }) => (of_layout(layout), None),
+        source::Kind::Database(crate::DatabaseRows {
+            connection: _,
+            schema: _,
+            table: _,
+            layout,
+            columns: _,
+            start: _,
+            end: _,
+            snapshot: _,
+        }) => (of_layout(layout), None),
     }
 }
 
@@ -101,6 +114,11 @@ fn of_state(state: &ScanState) -> Vec<&'static str> {
 
 fn of_sample(Sample { fraction: _, seed: _ }: &Sample) -> &'static str {
     SAMPLE
+}
+
+fn of_layout(layout: &Option<crate::CopyLayout>) -> &'static str {
+    let (None | Some(crate::CopyLayout { schema: _, key: _, target: _, strips_null_bytes: _ })) = layout;
+    SYNC
 }
 
 fn of_csv(CsvOptions { delimiter: _, has_header: _, null_text: _ }: &CsvOptions) -> &'static str {
@@ -122,6 +140,8 @@ fn of_step(step: &step::Kind) -> &'static str {
             replace_where: _,
         }) => "step.rules",
         step::Kind::NoteHits(crate::NoteHits {}) => "step.note_hits",
+        step::Kind::Conform(crate::Conform { layout, columns: _ }) => of_layout(layout),
+        step::Kind::Weigh(crate::Weigh { conform: _, weight: _, detail: _ }) | step::Kind::CountChanges(_) => SYNC,
     }
 }
 
@@ -155,6 +175,16 @@ fn of_sink(sink: &sink::Kind) -> (&'static str, Option<&CsvOptions>) {
         sink::Kind::Profile(ProfileSink { seed: _ }) => ("sink.profile", None),
         sink::Kind::Spool(_) => ("sink.spool", None),
         sink::Kind::Distinct(crate::DistinctSink {}) => ("sink.distinct", None),
+        sink::Kind::Database(crate::DatabaseSink {
+            connection: _,
+            schema: _,
+            table: _,
+            layout,
+            task: _,
+            version_columns: _,
+            row_version: _,
+            only_checks: _,
+        }) => (of_layout(layout), None),
     }
 }
 
@@ -212,10 +242,11 @@ fn of_output(output: &Output) -> Vec<&'static str> {
         format: _, folder: _, mode: _, compression: _, partition_by: _, keep_partition_columns: _, file_size_bytes: _,
         merge_schema: _, user_metadata: _, properties: _,
         batch: None | Some(Batch { state_id: _, number: _, range_hash: _ }),
-        replace_where, csv, profile, statement,
+        replace_where, csv, profile, statement, sync,
     } = output;
     let replaces_in_folder = replace_where.is_some() && output.format() != Format::Delta;
     let needs = [replaces_in_folder.then_some(REPLACE_IN_FOLDER), csv.as_ref().map(of_csv), profile.map(|Profile {}| PROFILE)];
     let statement = statement.as_ref().map(|crate::Statement { settings: _, is_dry_run: _, is_named: _ }| STATEMENT);
-    needs.into_iter().flatten().chain(statement).collect()
+    let of_sync = |crate::SyncJob { target: _, mode: _, key: _, refuses_schema_changes: _, strips_null_bytes: _ }: &_| SYNC;
+    needs.into_iter().flatten().chain(statement).chain(sync.as_deref().map(of_sync)).collect()
 }

@@ -79,14 +79,14 @@ impl TaskV2 {
                 flat.set_bucket(bucket?);
                 flat.set_spec(spec?);
             }
-            source::Kind::Query(_) | source::Kind::Spool(_) => return None,
+            _ => return None,
         }
         for step in self.steps.iter().cloned() {
             match step.kind? {
                 step::Kind::Shape(spec) | step::Kind::ShapeForRollup(spec) => flat.set_spec(spec),
                 step::Kind::Constraints(constraints) => flat.required = constraints.required,
                 step::Kind::WarnOfLineBreaks(_) => {}
-                step::Kind::Rules(_) | step::Kind::NoteHits(_) => return None,
+                _ => return None,
             }
         }
         match self.sink.clone()?.kind? {
@@ -99,7 +99,7 @@ impl TaskV2 {
             sink::Kind::Delta(sink) if sink.layout.is_some() => return None,
             sink::Kind::Delta(sink) => flat.set_files(sink.files?, Format::Delta.into(), false),
             sink::Kind::Runs(runs) => flat.rollup = Some(Rollup::Aggregate(runs)),
-            sink::Kind::Distinct(_) | sink::Kind::Profile(_) | sink::Kind::Spool(_) => return None,
+            _ => return None,
         }
         // Whatever was lost above, now or by a field that is added later, shows on the way back.
         (Self::from(flat.clone()) == *self).then_some(flat)

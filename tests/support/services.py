@@ -28,6 +28,7 @@ _CONDA_PACKAGES = {
     "docker-compose": "docker-compose",
     "kustomize": "kustomize",
     "java": "openjdk=17",
+    "postgres": "postgresql=17",
     "strace": "strace",
     "actionlint": "actionlint=1.7",
     "cargo-deny": "cargo-deny=0.19",

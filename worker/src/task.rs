@@ -50,7 +50,13 @@ pub fn run(task: Task, resources: &Resources, sender: &Sender<Result<Chunk>>) ->
         schema = step.schema();
         steps.push(step);
     }
-    let context = WriterContext { schema, storage: &stores.output, budget_bytes, pulse: outbox.pulse() };
+    let context = WriterContext {
+        schema,
+        storage: &stores.output,
+        connections: &stores.connections,
+        budget_bytes,
+        pulse: outbox.pulse(),
+    };
     let mut writer = (resources.open_writer)(known(sink.and_then(|sink| sink.kind), "sink")?, context)?;
     outbox.delivery = writer.delivery();
     // Rows that no step has to see, and that no limit can cut, need not be decoded.

@@ -38,6 +38,12 @@ pub struct Connection {
     pub catalog: CatalogArgs,
 }
 
+impl Connection {
+    pub fn is_cluster(&self) -> bool {
+        self.coordinator.iter().any(|url| !url.trim().is_empty())
+    }
+}
+
 #[derive(Args)]
 pub struct CatalogArgs {
     /// Where tables' names are: thrift://HOST for Hive, https://HOST for Unity Catalog, or a catalog file

@@ -6,6 +6,7 @@ mod output;
 mod read;
 mod server;
 mod sql;
+mod sync;
 mod values;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ pub use output::{Destination, OutputArgs};
 pub use read::{ReadArgs, Snapshot, Tuning, read_of};
 pub use server::{CoordinatorArgs, LogFormat, ServerArgs, WorkerArgs};
 pub use sql::SqlArgs;
+pub use sync::{CopyArgs, DefinitionArgs, SyncArgs, SyncsCommand, VerifyArgs};
 use values::duration;
 
 /// Gets rows out of Delta Lake, exactly and fast, on one machine or many.
@@ -46,6 +48,16 @@ pub enum Command {
         sql: SqlArgs,
         #[command(flatten)]
         job: JobArgs,
+    },
+    /// Bring a copy in PostgreSQL, ClickHouse or Delta up to a table's latest version
+    #[command(after_help = "Example:\n  deltasplit sync ./orders --to postgresql://me@localhost/shop --key order_id")]
+    Sync(SyncArgs),
+    /// Compare such a copy with its table: exit status 0 if they agree, 3 if not
+    Verify(VerifyArgs),
+    /// Keep syncs running on a cluster
+    Syncs {
+        #[command(subcommand)]
+        command: SyncsCommand,
     },
     /// Run a Druid ingestion spec whose input source is `delta`
     #[command(mut_arg("table", |arg| arg.value_name("SPEC.json").help("The spec; `-` is standard input")))]

@@ -62,6 +62,28 @@ pub struct OutputArgs {
     new_name: Option<Naming>,
 }
 
+/// Puts a table's location in the place of its name. Gives that name if it is still to be registered.
+pub async fn locate_table(catalog: &Catalog, name: &mut String, flag: &str) -> Result<Option<Naming>> {
+    if !may_be_name(name) {
+        return Ok(None);
+    }
+    let registry = catalog.registry();
+    let found = if let Ok(registry) = &registry { registry.find(name).await? } else { catalog.find(name).await? };
+    if found.is_some() || Path::new(name).is_dir() {
+        found.into_iter().for_each(|url| *name = url.into());
+        return Ok(None);
+    }
+    let naming = async { registry?.naming(name, None).await }.await.map_err(|why| {
+        let unknown = catalog.unknown(name);
+        Error::new(
+            why.kind,
+            format_args!("{flag}: {unknown}. It cannot be made: {why}. For a new folder, write ./{name}"),
+        )
+    })?;
+    *name = naming.location.to_string();
+    Ok(Some(naming))
+}
+
 fn property(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
     pair.map(|(key, value)| (key.trim().to_owned(), value.to_owned())).ok_or("give KEY=VALUE".to_owned())
@@ -94,28 +116,8 @@ pub enum Destination {
 impl OutputArgs {
     /// A Delta table may be given by its name.
     pub async fn locate(&mut self, catalog: Option<Catalog>) -> Result<()> {
-        if let (Some(catalog), Some(name), Some(RowFormat::Delta)) = (catalog, &mut self.output, self.format)
-            && may_be_name(name)
-        {
-            let registry = catalog.registry();
-            let found =
-                if let Ok(registry) = &registry { registry.find(name).await? } else { catalog.find(name).await? };
-            match found {
-                Some(url) => *name = url.into(),
-                None if Path::new(name).is_dir() => {}
-                None => {
-                    let naming = async { registry?.naming(name, None).await }.await.map_err(|why| {
-                        let unknown = catalog.unknown(name);
-                        Error::new(
-                            why.kind,
-                            format_args!(
-                                "--output: {unknown}. It cannot be made: {why}. For a new folder, write ./{name}"
-                            ),
-                        )
-                    })?;
-                    *name = self.new_name.insert(naming).location.to_string();
-                }
-            }
+        if let (Some(catalog), Some(name), Some(RowFormat::Delta)) = (catalog, &mut self.output, self.format) {
+            self.new_name = locate_table(&catalog, name, "--output").await?;
         }
         Ok(())
     }
@@ -168,6 +170,7 @@ impl OutputArgs {
         Ok(Destination::Folder(
             Box::new(Output {
                 statement: None,
+                sync: None,
                 format: self.format.unwrap_or(RowFormat::Parquet).stored_as().into(),
                 folder: storage::parse_location(folder)?.into(),
                 mode: mode.into(),

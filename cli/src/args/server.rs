@@ -153,6 +153,9 @@ pub struct ServerArgs {
     )]
     tls_client_ca: Option<PathBuf>,
 
+    /// The databases that syncs may write, as JSON; the same on all servers
+    #[arg(long, value_name = "FILE", env = "DELTASPLIT_CONNECTIONS", help_heading = "Storage")]
+    pub connections: Option<PathBuf>,
     /// A setting for the tables' object stores; in the environment, one to a line
     #[arg(long, value_name = "KEY=VALUE", env = "DELTASPLIT_STORAGE_OPTION", hide_env_values = true)]
     #[arg(value_delimiter = '\n', help_heading = "Storage")]

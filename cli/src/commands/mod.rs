@@ -13,6 +13,7 @@ mod scan;
 mod shell;
 mod sql;
 mod state;
+mod sync;
 
 use std::time::Duration;
 
@@ -34,6 +35,9 @@ pub async fn run(command: Command) -> Outcome {
     match command {
         Command::Scan(args) => run_read(args.read.to_read()?, args, Launch::Foreground).await,
         Command::Sql { sql, job } => sql::run(sql, job).await,
+        Command::Sync(args) => sync::sync(args).await,
+        Command::Verify(args) => sync::verify(args).await,
+        Command::Syncs { command } => guarded(sync::syncs(command)).await,
         Command::Run(args) => run_spec(args, Launch::Foreground).await,
         Command::Submit { scan, detach } if scan.read.names_spec() => run_spec(scan, Launch::Submit { detach }).await,
         Command::Submit { scan, detach } => run_read(scan.read.to_read()?, scan, Launch::Submit { detach }).await,

@@ -123,7 +123,11 @@ pub async fn connect_to_read(
 ) -> Result<Client, Error> {
     let slots = tuning.threads.unwrap_or(embedded_slots(writes_locally && reads_locally(read)));
     let may_spill = read.spec_json.is_some() || read.changes || read.query.is_some();
-    connect::client(&args.connection, Embedded { slots, may_spill, scratch: args.scratch.as_deref() }).await
+    connect::client(
+        &args.connection,
+        Embedded { slots, may_spill, scratch: args.scratch.as_deref(), ..Embedded::default() },
+    )
+    .await
 }
 
 pub fn write_report(report: Target, json: &serde_json::Value) -> Outcome {
@@ -135,7 +139,7 @@ fn table_of(read: &Read) -> &str {
     read.splits.first().and_then(|split| split.state.as_ref()).map_or(&read.table, |state| &state.table_root)
 }
 
-fn reads_locally(read: &Read) -> bool {
+pub fn reads_locally(read: &Read) -> bool {
     if let Some(query) = &read.query {
         return !query.text.contains("://");
     }

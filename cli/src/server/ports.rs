@@ -42,6 +42,7 @@ impl Ports {
         let may_be_public = security.token.is_set() && allowed.folders.len() + allowed.read_only.len() > 0;
         let catalog = args.catalog.to_catalog()?;
         let stores = connect::stores(&args.storage_option, &args.output_option, allowed, catalog.as_ref())?;
+        let stores = Stores { connections: connect::connections(args.connections.as_deref())?.into(), ..stores };
         let grpc = bind("--listen", listen, may_be_public).await?;
         let http = match &args.http {
             Some(address) => Some(bind("--http", address, may_be_public).await?),

@@ -4,7 +4,7 @@ use deltasplit_common::{RELEASE, Result};
 use deltasplit_proto::coordinator_server::{Coordinator, CoordinatorServer};
 use deltasplit_proto::{
     CoordinatorInfo, DescribeCoordinatorRequest, Documents, InspectRequest, Job, JobList, JobRef, JobStatus,
-    ListRequest, RepairRequest, StreamEvent, StreamRequest, Timeline, WorkerList, capabilities,
+    ListRequest, RepairRequest, StreamEvent, StreamRequest, SyncList, SyncsRequest, Timeline, WorkerList, capabilities,
 };
 use deltasplit_rpc::{MAX_REQUEST_BYTES, Replies, rows};
 use futures::stream::BoxStream;
@@ -79,6 +79,11 @@ impl Coordinator for LeaderRoute {
         Ok(Response::new(
             self.on_leader(request, |leader, job| async move { leader.get_timeline(job.id).await }).await?.0,
         ))
+    }
+
+    async fn syncs(&self, request: Request<SyncsRequest>) -> Reply<SyncList> {
+        let (syncs, _) = self.on_leader(request, |leader, request| async move { leader.syncs(request).await }).await?;
+        Ok(Response::new(SyncList { syncs }))
     }
 
     async fn repair(&self, request: Request<RepairRequest>) -> Reply<Self::RepairStream> {

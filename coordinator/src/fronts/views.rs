@@ -1,7 +1,7 @@
-//! Jobs and workers as JSON, the same for the command line, the console and Flight.
+//! Jobs, syncs and workers as JSON, the same for the command line, the console and Flight.
 
 use deltasplit_common::text;
-use deltasplit_proto::{JobStatus, WorkerStatus};
+use deltasplit_proto::{JobStatus, SyncStatus, WorkerStatus};
 use serde_json::{Value as Json, json};
 
 pub fn job(status: &JobStatus) -> Json {
@@ -37,6 +37,22 @@ pub fn job(status: &JobStatus) -> Json {
         "counters": status.counters,
         "parse_errors": status.parse_errors.iter().map(|error| json!({"input": error.input, "message": error.message})).collect::<Json>(),
         "spilled_bytes": status.spilled_bytes,
+    })
+}
+
+pub fn sync(status: &SyncStatus) -> Json {
+    json!({
+        "name": status.name,
+        "state": status.state,
+        "table": status.table,
+        "target": status.target,
+        "version": status.version,
+        "lag_versions": status.lag_versions,
+        "lag_seconds": status.lag_seconds,
+        "error": status.error.as_ref().map(|error| &error.message),
+        "failures": status.failures,
+        "warnings": status.warnings,
+        "every_seconds": status.every_ms as f64 / 1000.0,
     })
 }
 

@@ -9,7 +9,6 @@ use deltasplit_proto::{
 use deltasplit_rpc::{CoordinatorApi, Replies};
 use deltasplit_sinks::stream::status_event;
 use futures::StreamExt;
-use tokio_stream::wrappers::WatchStream;
 
 use super::host::job_info;
 use super::leader::{Leader, stepped_down};
@@ -20,20 +19,6 @@ use crate::operations::reports;
 const DOCUMENTS_BYTES: usize = 1 << 20;
 
 impl Leader {
-    /// Ends with the status that ends the job.
-    fn statuses(&self, id: &str) -> Result<Replies<JobStatus>> {
-        let changes = WatchStream::new(self.0.registry.find(id)?.record.subscribe());
-        let changes = changes.take_until(self.0.stepping_down.clone().cancelled_owned()).boxed();
-        Ok(futures::stream::unfold(Some(changes), |changes| async move {
-            let mut changes = changes?;
-            let Some(record) = changes.next().await else { return Some((Err(stepped_down()), None)) };
-            let status = record.status.unwrap_or_default();
-            let more = (!status.state().has_ended()).then_some(changes);
-            Some((Ok(status), more))
-        })
-        .boxed())
-    }
-
     /// Checks the job's id, and finds its table if that is given by name.
     async fn located(&self, mut job: Job) -> Result<Job> {
         check_job_id(&job.id)?;
@@ -130,6 +115,10 @@ impl CoordinatorApi for Leader {
     async fn get_timeline(&self, id: String) -> Result<Timeline> {
         self.0.registry.find(&id)?;
         Ok(self.0.dispatcher.timeline(&id))
+    }
+
+    async fn syncs(&self, request: deltasplit_proto::SyncsRequest) -> Result<Vec<deltasplit_proto::SyncStatus>> {
+        self.call_on_syncs(request).await
     }
 
     async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>> {

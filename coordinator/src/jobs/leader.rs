@@ -60,6 +60,7 @@ pub(super) struct Shared {
     pub dispatcher: Dispatcher,
     pub resources: Resources,
     pub registry: Registry,
+    pub syncs: super::standing::StandingSyncs,
     pub records: Records,
     /// Held by the jobs of earlier leaders while they plan or commit, and by a suspect one alone.
     pub resumed_turns: tokio::sync::RwLock<()>,
@@ -80,9 +81,11 @@ impl Leader {
             resources: Resources {
                 tables: Tables::new(settings.stores.tables.clone(), settings.catalog.clone()),
                 output: settings.stores.output.clone(),
+                connections: settings.stores.connections.clone(),
                 scratch: settings.scratch.clone(),
             },
             registry: Registry::default(),
+            syncs: Default::default(),
             records,
             resumed_turns: Default::default(),
             settings,
@@ -107,6 +110,7 @@ impl Leader {
     /// Stops all work, and returns when the jobs have let go of their folders.
     pub async fn step_down(&self) {
         self.0.stepping_down.cancel();
+        self.0.settings.metrics.show_syncs(&[]);
         self.0.tasks.close();
         self.0.tasks.wait().await;
     }

@@ -85,7 +85,11 @@ impl Run {
                     Schedule::into_sink(stage, writing, sink.delivery(), &planned)
                 }
             };
-            results = run_stage(schedule, &mut *plan, committer, &mut progress, host).await?;
+            let role = schedule.stage.role;
+            results = match run_stage(schedule, &mut *plan, committer, &mut progress, host).await {
+                Err(error) if role == Role::Intermediate => plan.stage_failed(error).map(|()| Vec::new())?,
+                results => results?,
+            };
         }
         // This reports the final counts, which the committer may want to record.
         drop(progress);

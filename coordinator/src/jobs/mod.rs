@@ -17,7 +17,9 @@ mod records;
 mod recovery;
 mod registry;
 mod resumed;
+mod standing;
 mod status;
+mod syncs;
 
 pub use leader::{Leader, Settings};
 pub use metrics::Metrics;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use deltasplit_common::{Error, FailAs, FailureKind, RELEASE, Result};
-use deltasplit_proto::{Job, JobRecord};
+use deltasplit_proto::{Job, JobRecord, SyncRecord};
 use deltasplit_rpc::etcd::{self, Etcd};
 use deltasplit_rpc::etcd_keys;
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
@@ -37,8 +37,12 @@ pub struct Fence {
 pub enum Stored {
     /// With its request, if it has one.
     Job(Box<JobRecord>, Option<Bytes>),
+    Sync(Box<SyncRecord>),
     /// It is left alone, and its id is refused, since the job may have run.
-    Unreadable { id: String, why: Error },
+    Unreadable {
+        id: String,
+        why: Error,
+    },
 }
 
 #[derive(Clone)]
@@ -61,8 +65,35 @@ pub fn format_version(needs: &[String]) -> u32 {
 
 /// A leader that lacks a capability would drop part of the stored request, and run another job than was asked for.
 fn is_understood(record: &JobRecord) -> bool {
-    record.format_version <= format_version(&record.needs)
-        && record.needs.iter().all(|need| deltasplit_proto::capabilities::OF_COORDINATOR.contains(&need.as_str()))
+    record.format_version <= format_version(&record.needs) && are_offered(&record.needs)
+}
+
+fn are_offered(needs: &[String]) -> bool {
+    needs.iter().all(|need| deltasplit_proto::capabilities::OF_COORDINATOR.contains(&need.as_str()))
+}
+
+/// The id of the job that is a standing sync's latest batch.
+pub fn batch_id(name: &str) -> String {
+    format!("sync:{name}")
+}
+
+async fn load_syncs(etcd: &Etcd) -> Vec<Stored> {
+    let prefix = etcd.key("syncs/");
+    let (stored, _) = etcd::retry_forever("read the syncs", || etcd_keys::read_all(etcd, &prefix)).await;
+    let load = |stored: &etcd_client::KeyValue| {
+        let name = stored.key_str().ok()?.strip_prefix(&prefix)?.strip_suffix("/record")?;
+        let record = SyncRecord::decode(stored.value()).ok();
+        if let Some(record) = record.filter(|record| record.format_version == 1 && are_offered(&record.needs)) {
+            return Some(Stored::Sync(Box::new(record)));
+        }
+        let why = Error::request(format_args!(
+            "the record of sync {name} is damaged, or from a later release than {RELEASE}; upgrade the coordinator, or \
+             delete {prefix}{name}/record in etcd and restart the leader"
+        ));
+        tracing::error!(error = %why, "a sync is not run");
+        Some(Stored::Unreadable { id: batch_id(name), why })
+    };
+    stored.iter().filter_map(load).collect()
 }
 
 pub fn unpack(packed: &[u8]) -> Result<Job> {
@@ -127,7 +158,18 @@ impl Records {
             let packed_job = stored.get(format!("{job}/request").as_str()).map(|packed| Bytes::copy_from_slice(packed));
             Some(Stored::Job(Box::new(record), packed_job))
         };
-        stored.iter().filter_map(load).collect()
+        // The syncs come last, so that each finds the batch that it had under way.
+        let jobs = Vec::from_iter(stored.iter().filter_map(load));
+        jobs.into_iter().chain(load_syncs(&durable.fence.etcd).await).collect()
+    }
+
+    /// Without a record, the sync is removed.
+    pub fn save_sync(&self, name: &str, record: Option<&SyncRecord>) {
+        if let Some(durable) = &self.0 {
+            let (key, value) =
+                (durable.fence.etcd.key(&format!("syncs/{name}/record")), record.map(Message::encode_to_vec));
+            durable.unsaved.lock().expect("not poisoned").insert(key, value.map(Bytes::from));
+        }
     }
 
     pub fn save(&self, id: &str, record: &JobRecord, packed_job: Option<Bytes>) {

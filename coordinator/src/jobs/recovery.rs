@@ -10,6 +10,10 @@ impl Leader {
         for stored in stored {
             let handle = match stored {
                 Stored::Job(record, packed_job) => Handle::new(*record, packed_job, true),
+                Stored::Sync(record) => {
+                    self.start_sync(*record);
+                    continue;
+                }
                 Stored::Unreadable { id, why } => {
                     self.0.registry.unreadable.lock().expect("not poisoned").insert(id, why);
                     continue;

@@ -8,7 +8,9 @@ use deltasplit_common::terms::TIMEOUT;
 use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_proto::{JobState, JobStatus};
 use deltasplit_sinks::stream::client_left;
+use futures::StreamExt;
 use tokio::time::{Instant, sleep};
+use tokio_stream::wrappers::WatchStream;
 
 use super::leader::{Leader, stepped_down};
 use super::registry::Handle;
@@ -51,6 +53,20 @@ impl Leader {
             }
             true
         });
+    }
+
+    /// Ends with the status that ends the job.
+    pub(super) fn statuses(&self, id: &str) -> Result<deltasplit_rpc::Replies<JobStatus>> {
+        let changes = WatchStream::new(self.0.registry.find(id)?.record.subscribe());
+        let changes = changes.take_until(self.0.stepping_down.clone().cancelled_owned()).boxed();
+        Ok(futures::stream::unfold(Some(changes), |changes| async move {
+            let mut changes = changes?;
+            let Some(record) = changes.next().await else { return Some((Err(stepped_down()), None)) };
+            let status = record.status.unwrap_or_default();
+            let more = (!status.state().has_ended()).then_some(changes);
+            Some((Ok(status), more))
+        })
+        .boxed())
     }
 
     /// Queues a job's end for etcd, without showing it to anyone yet.
@@ -128,6 +144,7 @@ impl Leader {
 
     /// Expires old records, and counts the rest.
     pub(super) fn keep_house(&self) {
+        self.0.settings.metrics.show_syncs(&self.0.syncs.statuses(true));
         let mut jobs = self.0.registry.jobs.lock().expect("not poisoned");
         let mut ended: Vec<_> =
             jobs.values().filter_map(|handle| Some((handle.finished_ms()?, handle.id.clone()))).collect();

@@ -16,6 +16,7 @@ use super::operation::Operation;
 use super::query::QueryOperation;
 use super::scan::ScanOperation;
 use super::statement::{ReplaceWhere, StatementOperation};
+use super::sync::SyncOperation;
 use super::tables::Tables;
 
 /// What operations and sinks are given of their coordinator.
@@ -23,6 +24,7 @@ pub struct Resources {
     pub tables: Tables,
     /// With the credentials for output.
     pub output: Arc<Storage>,
+    pub connections: Arc<deltasplit_storage::Connections>,
     /// Where a job may spill if its sink has no place for that.
     pub scratch: Option<Object>,
 }
@@ -41,15 +43,19 @@ pub fn assemble(job: &Job, client: Option<ClientChannel>, resources: &Resources)
     let (tables, handover, now_micros, memory_bytes) =
         (resources.tables.clone(), Handover::default(), read.now_micros, read.memory_bytes);
     let info = || JobInfo { id: job.id.clone(), fingerprint: fingerprint(job), now_micros };
-    if let Some(statement) = output.statement.clone() {
+    if output.statement.is_some() || output.sync.is_some() {
         if client.is_some() {
-            return Err(Error::request("a statement gives no stream of rows; submit it"));
+            return Err(Error::request("a statement or a sync gives no stream of rows; submit it"));
         }
-
         let sink = Box::new(ChangeSink::new(handover.clone(), tables.log_pool.clone(), resources.scratch.clone()));
-
-        let operation = StatementOperation::new(read, statement, &info(), tables, resources.output.clone(), handover)?;
-        return Ok(Assembly { operation: Box::new(operation), sink });
+        let (storage, connections) = (resources.output.clone(), resources.connections.clone());
+        let operation: Box<dyn Operation> = match (output.sync, output.statement.unwrap_or_default()) {
+            (Some(sync), _) => Box::new(SyncOperation::new(read, *sync, tables, storage, connections, handover)?),
+            (None, statement) => {
+                Box::new(StatementOperation::new(read, statement, &info(), tables, storage, handover)?)
+            }
+        };
+        return Ok(Assembly { operation, sink });
     }
     let sink: Box<dyn Sink> = match (client, read.count) {
         (Some(client), false) if output.profile.is_some() => {

@@ -25,7 +25,15 @@ pub struct BoundRead {
 impl BoundRead {
     pub fn open(root: Object, read: &Read) -> Result<Self> {
         let spec = ingest::spec_of(read)?;
-        let snapshot = ScanBuilder::open(root, read)?;
+        Self::bind(spec, ScanBuilder::open(root, read)?, read)
+    }
+
+    /// For a read without a spec, of a table that is open at its version.
+    pub fn of(table: deltasplit_delta::table::Table, read: &Read) -> Result<Self> {
+        Self::bind(None, ScanBuilder::of(table, read)?, read)
+    }
+
+    fn bind(spec: Option<deltasplit_druid::Spec>, snapshot: ScanBuilder, read: &Read) -> Result<Self> {
         let schema = snapshot.schema();
         let ingest = spec.map(|spec| Ingest::new(spec, read, schema).map(Arc::new)).transpose()?;
         let (predicate, condition) = predicate_of(read, schema)?;

@@ -9,10 +9,12 @@ pub(crate) mod reports;
 mod rollup;
 mod scan;
 mod statement;
+mod sync;
 mod tables;
 
 pub use assemble::{Assemble, Assembly, Resources, assemble, fingerprint};
 pub use operation::{Observer, Operation, Plan, Role, Stage};
 pub use scan::ScanOperation;
 pub use statement::{NameChange, Settings as SqlSettings};
+pub use sync::{SyncReport, check_sync, target_of};
 pub use tables::Tables;

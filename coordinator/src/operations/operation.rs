@@ -35,6 +35,11 @@ pub trait Plan: Send {
     /// Sees each result of an intermediate stage as it comes.
     fn task_done(&mut self, _task: u32, _result: &Chunk) {}
 
+    /// Hears that an intermediate stage has failed. Unless this fails too, `next_stage` is called without results.
+    fn stage_failed(&mut self, error: deltasplit_common::Error) -> Result<()> {
+        Err(error)
+    }
+
     /// Nothing once it is time to commit.
     ///
     /// `results` are those of the stage before, if that was intermediate: each task's last chunk, in order.

@@ -11,6 +11,7 @@ use deltasplit_common::{Error, Result};
 const AGGREGATIONS: &str = "deltasplit.aggregations";
 /// Present in that metadata unless the grouping `repeats_keys`.
 const DISTINCT_KEYS: &str = "deltasplit.distinct_keys";
+const BUCKET_KEYS: &str = "deltasplit.bucket_keys";
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Aggregation {
@@ -38,11 +39,13 @@ pub struct Grouping {
     pub aggregations: Vec<Aggregation>,
     /// False if nearly every row has a key of its own, so that looking for known keys first would only cost memory.
     pub repeats_keys: bool,
+    /// If set, only this many of the first keys choose a group's bucket.
+    pub bucket_keys: Option<usize>,
 }
 
 impl Grouping {
     pub fn new(schema: SchemaRef, aggregations: Vec<Aggregation>) -> Self {
-        Self { schema, aggregations, repeats_keys: true }
+        Self { schema, aggregations, repeats_keys: true, bucket_keys: None }
     }
 
     /// The schema of the rows that go in: that of the results, and then a time for each first and last.
@@ -55,7 +58,11 @@ impl Grouping {
         let fields: Vec<_> = self.schema.fields().iter().cloned().chain(times).collect();
         let listed = serde_json::json!(self.aggregations).to_string();
         let distinct = (!self.repeats_keys).then(|| (DISTINCT_KEYS.to_owned(), String::new()));
-        let metadata: HashMap<_, _> = distinct.into_iter().chain([(AGGREGATIONS.to_owned(), listed)]).collect();
+        let metadata: HashMap<_, _> = distinct
+            .into_iter()
+            .chain(self.bucket_keys.map(|count| (BUCKET_KEYS.to_owned(), count.to_string())))
+            .chain([(AGGREGATIONS.to_owned(), listed)])
+            .collect();
         Arc::new(Schema::new(fields).with_metadata(metadata))
     }
 
@@ -67,7 +74,8 @@ impl Grouping {
         let times = aggregations.iter().filter(|aggregation| aggregation.picks()).count();
         let fields = input.fields()[..input.fields().len() - times].to_vec();
         let repeats_keys = !input.metadata().contains_key(DISTINCT_KEYS);
-        Ok(Self { schema: Arc::new(Schema::new(fields)), aggregations, repeats_keys })
+        let bucket_keys = input.metadata().get(BUCKET_KEYS).and_then(|count| count.parse().ok());
+        Ok(Self { schema: Arc::new(Schema::new(fields)), aggregations, repeats_keys, bucket_keys })
     }
 
     pub(crate) fn keys_and_metrics(&self) -> (&[FieldRef], &[FieldRef]) {
@@ -75,7 +83,11 @@ impl Grouping {
     }
 
     pub(crate) fn key_converter(&self) -> Result<RowConverter> {
-        let keys = self.keys_and_metrics().0.iter();
+        self.converter_of_first(usize::MAX)
+    }
+
+    pub(crate) fn converter_of_first(&self, count: usize) -> Result<RowConverter> {
+        let keys = self.keys_and_metrics().0.iter().take(count);
         Ok(RowConverter::new(keys.map(|field| SortField::new(field.data_type().clone())).collect())?)
     }
 }

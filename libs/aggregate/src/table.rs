@@ -25,6 +25,8 @@ pub struct GroupTable {
     keys: Keys,
     index: HashTable<u32>,
     key_cache: Option<KeyCache>,
+    /// If only the first keys choose the bucket: how many, their converter, and each group's hash of them.
+    bucketing: Option<(usize, RowConverter, Vec<u64>)>,
     accumulators: Vec<Accumulator>,
 }
 
@@ -45,7 +47,9 @@ impl Keys {
 
 impl GroupTable {
     pub fn new(grouping: &Grouping) -> Result<Self> {
+        let bucketing = |count| grouping.converter_of_first(count).map(|converter| (count, converter, Vec::new()));
         Ok(Self {
+            bucketing: grouping.bucket_keys.map(bucketing).transpose()?,
             key_count: grouping.keys_and_metrics().0.len(),
             converter: grouping.key_converter()?,
             hasher: RandomState::default(),
@@ -83,6 +87,12 @@ impl GroupTable {
                 groups
             }
         };
+        if let Some((count, converter, hashes)) = &mut self.bucketing {
+            hashes.resize(self.keys.ends.len(), 0);
+            for (first_keys, group) in converter.convert_columns(&keys[..*count])?.iter().zip(&groups) {
+                hashes[*group as usize] = XxHash3_64::oneshot(first_keys.data());
+            }
+        }
         let mut times = times.iter().map(AsArray::as_primitive);
         for (accumulator, values) in self.accumulators.iter_mut().zip(metrics) {
             let times = if accumulator.needs_times() { times.next() } else { None };
@@ -114,7 +124,9 @@ impl GroupTable {
         let place = |group: u32| {
             let key = self.keys.get(group);
             // This hash must be the same on every worker.
-            ((XxHash3_64::oneshot(key) % u64::from(buckets)) as u32, head(key), group)
+            let hash =
+                self.bucketing.as_ref().map_or_else(|| XxHash3_64::oneshot(key), |(.., all)| all[group as usize]);
+            ((hash % u64::from(buckets)) as u32, head(key), group)
         };
         let mut order: Vec<_> = (0..self.keys.ends.len() as u32).map(place).collect();
         // Most of the order is settled by the keys' first bytes, without a jump into `keys`.

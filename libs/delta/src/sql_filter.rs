@@ -45,7 +45,7 @@ pub fn bind(text: &str, schema: &Schema, now_micros: i64) -> Result<Predicate> {
 }
 
 fn bind_here(text: &str, schema: &Schema, now_micros: i64) -> Result<Predicate> {
-    Binder { schema, now: Literal::Timestamp(i128::from(now_micros) * 1000) }.when(&parse(text)?, true, 0)
+    Binder { schema, now_micros }.when(&parse(text)?, true, 0)
 }
 
 pub fn tokenize(text: &str, unescape: bool) -> Result<Vec<TokenWithSpan>, String> {
@@ -106,7 +106,7 @@ enum Operand {
 
 struct Binder<'a> {
     schema: &'a Schema,
-    now: Literal,
+    now_micros: i64,
 }
 
 impl Binder<'_> {
@@ -240,8 +240,8 @@ impl Binder<'_> {
             Expr::Function(function) => {
                 let (name, arguments) = call(function).ok_or_else(|| unsupported(expr))?;
                 match (name.as_str(), &arguments[..]) {
-                    ("now" | "current_timestamp" | "localtimestamp", []) => self.now.clone(),
-                    ("current_date", []) => self.now.cast(&Type::Date)?,
+                    ("now" | "current_timestamp" | "localtimestamp", []) => self.now()?,
+                    ("current_date", []) => self.now()?.cast(&Type::Date)?,
                     ("date" | "to_date", [inner]) => return period(inner, Period::Day),
                     ("year", [inner]) => return period(inner, Period::Year),
                     ("timestamp" | "to_timestamp", [inner]) => constant(inner)?.cast(&Type::Timestamp)?,
@@ -254,14 +254,18 @@ impl Binder<'_> {
         }))
     }
 
+    fn now(&self) -> Result<Literal> {
+        Ok(Literal::Timestamp(i128::from(deltasplit_common::clock::now(self.now_micros)?) * 1000))
+    }
+
     fn column(&self, path: &[&str], expr: &Expr) -> Result<Operand> {
         match (self.schema.column(path), expr) {
             (Ok(column), _) => Ok(Operand::Column(Arc::new(column))),
             (Err(_), Expr::Identifier(name)) if name.value.eq_ignore_ascii_case("current_date") => {
-                self.now.cast(&Type::Date).map(Operand::Literal)
+                self.now()?.cast(&Type::Date).map(Operand::Literal)
             }
             (Err(_), Expr::Identifier(name)) if name.value.eq_ignore_ascii_case("current_timestamp") => {
-                Ok(Operand::Literal(self.now.clone()))
+                Ok(Operand::Literal(self.now()?))
             }
             (Err(error), Expr::Identifier(name)) if name.quote_style == Some('"') => {
                 Err(Error::request(format_args!("{error} (double quotes name a column; text goes in single quotes)")))

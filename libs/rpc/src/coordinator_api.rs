@@ -2,7 +2,8 @@
 
 use deltasplit_common::Result;
 use deltasplit_proto::{
-    Documents, InspectRequest, Job, JobStatus, RepairRequest, StreamEvent, StreamRequest, Timeline, WorkerStatus,
+    Documents, InspectRequest, Job, JobStatus, RepairRequest, StreamEvent, StreamRequest, SyncStatus, SyncsRequest,
+    Timeline, WorkerStatus,
 };
 use futures::TryStreamExt;
 
@@ -22,6 +23,8 @@ pub trait CoordinatorApi: Send + Sync {
     async fn get_timeline(&self, id: String) -> Result<Timeline>;
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>>;
     async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>>;
+
+    async fn syncs(&self, request: SyncsRequest) -> Result<Vec<SyncStatus>>;
 
     /// Collects all of a report's documents, or fails, so that part of a report is never taken for the whole.
     async fn whole_report(&self, request: InspectRequest) -> Result<Vec<String>> {

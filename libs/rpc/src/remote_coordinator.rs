@@ -4,7 +4,7 @@ use deltasplit_common::{Error, Result};
 use deltasplit_proto::coordinator_client::CoordinatorClient;
 use deltasplit_proto::{
     DescribeCoordinatorRequest, Documents, InspectRequest, Job, JobRef, JobStatus, ListRequest, RepairRequest,
-    StreamEvent, StreamRequest, Timeline, WorkerStatus, capabilities,
+    StreamEvent, StreamRequest, SyncStatus, SyncsRequest, Timeline, WorkerStatus, capabilities, syncs_request,
 };
 use futures::{StreamExt, TryStreamExt};
 use tonic::metadata::MetadataValue;
@@ -147,6 +147,12 @@ impl CoordinatorApi for RemoteCoordinator {
     async fn repair(&self, request: RepairRequest) -> Result<Replies<Documents>> {
         self.require(&[capabilities::REPAIR]).await?;
         Ok(replies(self.client().repair(self.request(request)).await.map_err(|status| self.failure(status))?))
+    }
+
+    async fn syncs(&self, request: SyncsRequest) -> Result<Vec<SyncStatus>> {
+        let job = if let Some(syncs_request::Call::Add(sync)) = &request.call { sync.job.as_ref() } else { None };
+        self.require(&job.map_or(vec![capabilities::SYNC], Job::needs)).await?;
+        Ok(self.client().syncs(self.request(request)).await.map_err(|status| self.failure(status))?.into_inner().syncs)
     }
 
     async fn inspect(&self, request: InspectRequest) -> Result<Replies<Documents>> {

@@ -9,7 +9,7 @@ use deltasplit_storage::Storage;
 
 use crate::committer::Sink;
 use crate::writer::{SinkWriter, WriterContext};
-use crate::{delta, folder, profile, runs, spool, stream};
+use crate::{delta, folder, profile, runs, spool, stream, sync};
 
 /// The writer that a task's message asks for.
 pub fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn SinkWriter>> {
@@ -18,6 +18,7 @@ pub fn open_writer(sink: sink::Kind, context: WriterContext) -> Result<Box<dyn S
         sink::Kind::Count(_) => Box::new(stream::CountWriter),
         sink::Kind::Folder(sink) => Box::new(folder::writer(sink, context)?),
         sink::Kind::Delta(sink) => delta::writer(sink, context)?,
+        sink::Kind::Database(sink) => sync::writer(sink, context)?,
         sink::Kind::Profile(sink) => Box::new(profile::ProfileWriter::new(sink, &context.schema)),
         sink::Kind::Distinct(_) => Box::new(profile::DistinctWriter::new(&context.schema)),
         sink::Kind::Runs(sink) => Box::new(runs::RunsWriter::new(&sink, context)?),

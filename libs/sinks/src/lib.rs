@@ -11,6 +11,7 @@
 //! | [`folder`] | stages parts | journals the winners, and then publishes them with a `_SUCCESS` |
 //! | [`delta`] | stages data files | moves the winners into the table, and commits them |
 //! | [`profile`] | sketches each column | merges the sketches, and sends its client what they say |
+//! | [`sync`] | writes changes to a database | moves its position with them |
 //! | [`runs`] | aggregates rows into sorted runs | is a collector that divides them into the next stage's buckets |
 //!
 //! ```
@@ -44,6 +45,7 @@ pub mod profile;
 pub mod runs;
 mod spool;
 pub mod stream;
+pub mod sync;
 mod writer;
 
 pub use committer::{

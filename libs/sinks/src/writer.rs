@@ -6,7 +6,7 @@ use deltasplit_common::task::Delivery;
 use deltasplit_common::{Error, Result};
 use deltasplit_formats::read::{ColumnChunks, CopyTarget};
 use deltasplit_proto::sink;
-use deltasplit_storage::Storage;
+use deltasplit_storage::{Connections, Storage};
 
 use crate::outbox::{Outbox, Pulse};
 
@@ -45,6 +45,7 @@ pub struct WriterContext<'a> {
     pub schema: SchemaRef,
     /// With the credentials for output.
     pub storage: &'a Storage,
+    pub connections: &'a Connections,
     /// What the writer may hold in memory.
     pub budget_bytes: u64,
     pub pulse: Pulse,

@@ -22,6 +22,7 @@ mod attempt_files;
 mod aws;
 mod blob_batch;
 mod cloud;
+mod connections;
 mod download;
 pub mod durable;
 pub mod folder;
@@ -37,6 +38,7 @@ mod vended_credentials;
 
 pub use allow::{Allowed, contains};
 pub use attempt_files::AttemptFiles;
+pub use connections::{Connection, Connections, DatabaseKind, without_secrets};
 pub use download::download;
 pub use location::{
     append, canonical_path, display, display_folder, parse_folder_url, parse_listed, parse_location, resolve,

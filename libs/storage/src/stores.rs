@@ -44,6 +44,7 @@ pub struct Storage {
 pub struct Stores {
     pub tables: Arc<Storage>,
     pub output: Arc<Storage>,
+    pub connections: Arc<crate::connections::Connections>,
 }
 
 /// A file or folder that has passed the list of allowed locations.

@@ -15,6 +15,7 @@ use deltasplit_common::split::ScanState;
 use deltasplit_druid::Ingestion;
 use deltasplit_proto::source::Kind;
 use deltasplit_proto::{Bucket, RollupBucket};
+use deltasplit_sinks::sync::{KeyedChanges, Layout, read_rows};
 pub use source::{Source, SourceContext};
 
 pub fn open_source(kind: Kind, context: &SourceContext) -> Result<Box<dyn Source>> {
@@ -26,6 +27,17 @@ pub fn open_source(kind: Kind, context: &SourceContext) -> Result<Box<dyn Source
         Kind::NetChanges(bucket) => {
             let computed = bucket.state.as_ref().map(computed::bind).transpose()?.flatten();
             computed::wrap(Box::new(changes::net_changes(bucket, context)?), computed)
+        }
+        Kind::KeyedChanges(bucket) => {
+            let layout = Layout::of(bucket.layout.as_ref())?;
+            let merger = bucket::merge(&layout.grouping(), bucket.merge.unwrap_or_default(), context)?;
+            let (schema, mut changes) = (layout.schema_of_changes(), KeyedChanges::new(merger, layout));
+            Box::new(BucketSource::new(schema, context.cursor, move || changes.next_batch()))
+        }
+        Kind::Database(rows) => {
+            let schema = Layout::of(rows.layout.as_ref())?.schema();
+            let batches = read_rows(rows, &context.stores.connections, context.pulse.clone())?;
+            Box::new(BucketSource::new(schema, context.cursor, batches))
         }
         Kind::Rollup(rollup) => Box::new(rolled_up(rollup, context)?),
     })

@@ -14,6 +14,9 @@ const FAILURES_SHOWN = 5;
 const state = {
   workers: null,
   jobs: null,
+  syncs: [],
+  // For each sync's name, its lag at each poll.
+  lags: new Map(),
   limit: JOBS_PER_PAGE,
   updated: null,
   // The coordinator's clock less ours.
@@ -49,6 +52,8 @@ function duration(ms) {
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
   return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
 }
+
+const ago = (ms) => (ms < 120_000 ? `${Math.round(ms / 1000)} s ago` : `${Math.round(ms / 60_000)} min ago`);
 
 function moment(date) {
   const isToday = date.toDateString() === new Date().toDateString();
@@ -205,7 +210,7 @@ function drawThroughput() {
   fill(root, {
     top: peak ? label(top) : "",
     middle: peak ? label(top / 2) : "",
-    start: span < 120_000 ? `${Math.round(span / 1000)} s ago` : `${Math.round(span / 60_000)} min ago`,
+    start: ago(span),
     idle: peak ? "" : "Nothing has moved lately.",
   });
 }
@@ -242,6 +247,40 @@ function drawWorkers() {
     setBar(field(row, "load"), worker.running / (worker.slots || 1));
   });
   fill($("#workers"), { empty: workers.length ? "" : "No workers. Start one with “deltasplit worker”." });
+}
+
+function recordLags(syncs) {
+  const at = performance.now();
+  const recent = (name) => (state.lags.get(name) ?? []).filter((sample) => sample.at > at - CHART_MS.most);
+  state.lags = new Map(syncs.map(({ name, lag_seconds }) => [name, [...recent(name), { at, lag: lag_seconds ?? 0 }]]));
+}
+
+function drawSyncs() {
+  $("#syncs").hidden = !state.syncs.length;
+  sync($("#syncs ul"), "#sync-row", state.syncs, ({ name }) => name, (row, standing) => {
+    const { name, table, target, version, lag_versions, lag_seconds, error, warnings } = standing;
+    const samples = state.lags.get(name);
+    const now = samples.at(-1).at;
+    const span = Math.max(now - samples[0].at, CHART_MS.least);
+    const peak = Math.max(...samples.map(({ lag }) => lag));
+    const top = roundUp(peak, 1000);
+    const points = samples.map(({ at, lag }) => [1000 - ((now - at) / span) * 1000, 100 - (lag / top) * 100]);
+    $(".line", row).setAttribute("d", `M${points.join("L")}`);
+    $(".area", row).setAttribute("d", `M${points[0][0]},100L${points.join("L")}V100Z`);
+    $("svg", row).setAttribute("aria-label", `Lag, with a peak of ${duration(peak * 1000)}`);
+    const place = version == null ? "Not loaded yet" : `At version ${version}`;
+    const behind = lag_versions ? `, ${counted(lag_versions, "version")} and ${duration(lag_seconds * 1000)} behind` : "";
+    fill(row, {
+      name,
+      route: `${lastSegments(table)} → ${target}`,
+      lag: place + (lag_versions === 0 ? ", up to date" : behind),
+      top: duration(top * 1000),
+      start: `Lag, from ${ago(span)}`,
+      error,
+      warning: warnings.join("\n"),
+    });
+    setBadge(row, standing.state);
+  });
 }
 
 function drawJobs() {
@@ -483,8 +522,9 @@ function showOutage(error) {
 
 async function poll() {
   try {
-    const [workers, jobs] = await Promise.all([api("workers"), api(`jobs?limit=${state.limit}`)]);
-    Object.assign(state, { workers, jobs, updated: Date.now() });
+    const [workers, syncs, jobs] = await Promise.all(["workers", "syncs", `jobs?limit=${state.limit}`].map((path) => api(path)));
+    Object.assign(state, { workers, syncs, jobs, updated: Date.now() });
+    recordLags(syncs);
     state.selectedId ??= jobs[0]?.id ?? null;
     throughput.record(jobs);
     await loadJob();
@@ -497,7 +537,7 @@ async function poll() {
   }
   setTimeout(poll, POLL_MS);
   showConnection("live", "Live", "");
-  for (const draw of [drawSummary, drawThroughput, drawWorkers, drawJobs, drawJob]) draw();
+  for (const draw of [drawSummary, drawThroughput, drawWorkers, drawSyncs, drawJobs, drawJob]) draw();
 }
 
 addEventListener("hashchange", select);

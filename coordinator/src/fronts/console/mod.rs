@@ -9,7 +9,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json as Reply, Router};
 use deltasplit_common::{Error, FailureKind};
-use deltasplit_proto::Attempt;
+use deltasplit_proto::{Attempt, ListRequest, SyncsRequest, syncs_request};
 use serde_json::json;
 
 use crate::cluster::LeaderRoute;
@@ -28,6 +28,7 @@ pub fn router(route: LeaderRoute) -> Router {
         .route("/console/app.js", file("text/javascript; charset=utf-8", include_str!("app.js")))
         .route("/console/style.css", file("text/css; charset=utf-8", include_str!("style.css")))
         .route("/api/v1/workers", get(workers))
+        .route("/api/v1/syncs", get(syncs))
         .route("/api/v1/jobs", get(jobs))
         .route("/api/v1/jobs/{id}", get(job))
         .route("/api/v1/jobs/{id}/cancel", post(cancel))
@@ -69,6 +70,16 @@ async fn workers(State(route): State<LeaderRoute>) -> Answer {
     Ok(Reply(
         route.call(|leader| async move { leader.list_workers().await }).await?.iter().map(views::worker).collect(),
     ))
+}
+
+async fn syncs(State(route): State<LeaderRoute>) -> Answer {
+    let request = &SyncsRequest { call: Some(syncs_request::Call::List(ListRequest {})) };
+    let syncs = match route.call(|leader| async move { leader.syncs(request.clone()).await }).await {
+        // A leader of an earlier release has none.
+        Err(error) if error.cause::<deltasplit_rpc::NeedsUpgrade>().is_some() => Vec::new(),
+        syncs => syncs?,
+    };
+    Ok(Reply(syncs.iter().map(views::sync).collect()))
 }
 
 async fn jobs(State(route): State<LeaderRoute>, Query(parameters): Query<HashMap<String, String>>) -> Answer {

@@ -240,6 +240,9 @@ pub struct Spills;
 impl Observer for Spills {
     fn observe(&mut self, chunk: &Chunk, counts: &mut JobStatus) -> Result<()> {
         counts.spilled_bytes += runs::spilled_bytes(chunk);
+        // The rows in staged files have been counted.
+        let written = chunk.differences.iter().filter(|_| chunk.staged.is_empty() && chunk.runs.is_empty());
+        counts.rows += written.map(|found| found.inserts + found.updates + found.deletes).sum::<u64>();
         Ok(())
     }
 }

@@ -42,6 +42,8 @@ pub struct Edit<'a> {
     /// The table as it is to be.
     pub declaration: Declaration,
     pub transaction: Transaction,
+    /// The statement that its queries are parts of.
+    pub query: Option<deltasplit_proto::Query>,
     pub reading: Mutex<Reading>,
     pub spool: Option<Spool>,
     pub may_plan_again: bool,
@@ -101,6 +103,7 @@ impl<'a> Edit<'a> {
             before,
             declaration,
             transaction,
+            query: run.request.read.query.clone(),
             reading,
             spool,
             may_plan_again: true,
@@ -146,7 +149,9 @@ impl<'a> Edit<'a> {
         } else if let Some(scratch) = self.scratch.get() {
             return Ok(scratch);
         }
-        let staging = StagingFolder::for_run(self.root.clone(), self.run.request.application.key());
+        let earlier = self.run.request.handover.lock().staging.clone();
+        let staging =
+            earlier.unwrap_or_else(|| StagingFolder::for_run(self.root.clone(), self.run.request.application.key()));
         let mut scratch = Scratch::new(Some(Folder::new(staging.location()?).staging()?), "", false);
         self.run.request.handover.lock().staging = Some(staging);
         self.run.check_wanted()?;
@@ -159,7 +164,7 @@ impl<'a> Edit<'a> {
         let (request, read) = (&self.run.request, &self.run.request.read);
         let (table, spool) = (self.table.as_ref(), self.spool.as_ref());
         let sources = Sources { table, declaration: &self.declaration, read, reading: &self.reading, splits, spool };
-        let (query, memory_bytes) = (read.query.clone(), request.memory_bytes());
+        let (query, memory_bytes) = (self.query.clone(), request.memory_bytes());
         let query = QueryRequest {
             query,
             now_micros: read.now_micros,
@@ -200,6 +205,12 @@ impl<'a> Edit<'a> {
         self.segments(
             self.execute(query, |stage| stage.ending_in(move |_, task| task.with_sink(sink::Kind::Spool(spool()))))?,
         )
+    }
+
+    /// The same for the rows of a stage. Also gives its results.
+    pub fn spool_stage(&self, stage: Stage) -> Result<(Merge, Vec<Chunk>)> {
+        let results = self.run.stage(self.spooling(stage, SPOOL_MEMORY_BYTES)?)?;
+        Ok((self.segments(results.clone())?, results))
     }
 
     /// The rows of a query with a small result, as Arrow streams.
@@ -247,11 +258,16 @@ impl<'a> Edit<'a> {
         let (writing, checks) = (self.writing()?, self.writing()?);
         let results = self
             .write(query, writing, destiny, move |task, number, tasks| task.with_steps(checks.checks(number, tasks)))?;
+        self.add_new(&results)
+    }
+
+    /// Like `add`, for all the tasks of a stage whose rows have been given identity values.
+    pub fn add_new(&mut self, results: &[Chunk]) -> Result<u64> {
         let last_drawn = |(task, chunk): (usize, &Chunk)| {
             Some(rows_in(chunk).checked_sub(1)? * results.len() as u64 + task as u64 + 1)
         };
         self.declaration.use_identities(results.iter().enumerate().filter_map(last_drawn).max().unwrap_or(0))?;
-        self.add(&results)
+        self.add(results)
     }
 
     /// Stages a file that the coordinator has made.
@@ -330,7 +346,7 @@ impl<'a> Edit<'a> {
         let Self { root, moves, may_plan_again, resumed_tasks, .. } = self;
         let change = is_needed.then(|| Change {
             root,
-            application: request.application.clone(),
+            application: Some(request.application.clone()).filter(|_| !transaction.keeps_applications),
             transaction,
             moves,
             may_plan_again,

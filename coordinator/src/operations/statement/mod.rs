@@ -20,8 +20,14 @@ mod rows;
 mod run;
 mod settings;
 mod sources;
+mod thread;
 
+pub use edit::Edit;
 pub use names::NameChange;
 pub use operation::StatementOperation;
 pub use replace_where::ReplaceWhere;
+pub use rows::merge_spooled;
+pub use run::{Request, Run, result};
 pub use settings::Settings;
+pub use sources::Spool;
+pub use thread::ThreadPlan;

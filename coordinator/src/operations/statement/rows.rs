@@ -102,7 +102,7 @@ impl Edit<'_> {
     }
 
     /// The columns with these `names`, of the row at `position`, as JSON.
-    fn shown(&self, position: u64, names: &[String]) -> Result<String> {
+    pub fn shown(&self, position: u64, names: &[String]) -> Result<String> {
         let piece = |(file, rows)| Piece { file, only_rows: Some(inline_of(&rows)) };
         let pieces = self.by_file(&RoaringTreemap::from([position]))?.into_iter().map(piece).collect();
         let row = first_batch(&self.gather(self.plan(part(PartKind::Rows), Some(&[pieces]))?)?)?;
@@ -186,7 +186,6 @@ pub fn update(mut edit: Edit, condition: Option<String>) -> Result<Decision> {
 }
 
 pub fn merge(mut edit: Edit, merging: Merging) -> Result<Decision> {
-    let clauses = |wanted: When| merging.clauses.iter().filter(move |(when, ..)| *when == wanted);
     let does = |wanted: &str| merging.clauses.iter().any(|(_, action, _)| *action == wanted);
     if does("update") || does("delete") {
         edit.check_removable()?;
@@ -205,11 +204,30 @@ pub fn merge(mut edit: Edit, merging: Merging) -> Result<Decision> {
     }
     let segments = edit.spool(source)?;
     edit.spool = edit.spool.take().map(|spool| Spool { segments, ..spool });
+    let (Hits { updated, deleted, .. }, inserted) = merge_spooled(&mut edit, &merging, evolves)?;
+    let (updated, deleted) = (updated.len(), deleted.len());
+    let affected = ("num_affected_rows", updated + deleted + inserted);
+    edit.decide(
+        "MERGE",
+        counts(&[
+            affected,
+            ("num_updated_rows", updated),
+            ("num_deleted_rows", deleted),
+            ("num_inserted_rows", inserted),
+        ]),
+    )
+}
+
+/// All of a `MERGE` that follows the spooling of its source. Also gives the number of inserted rows.
+pub fn merge_spooled(edit: &mut Edit, merging: &Merging, evolves: bool) -> Result<(Hits, u64)> {
+    let clauses = |wanted: When| merging.clauses.iter().filter(move |(when, ..)| *when == wanted);
+    let does = |wanted: &str| merging.clauses.iter().any(|(_, action, _)| *action == wanted);
+    let part = |kind| StatementPart { evolves, ..part(kind) };
     let bounds = edit.gather(edit.plan(part(PartKind::KeyBounds), None)?)?;
     let source_rows = first_batch(&bounds)?.column(0).as_primitive::<Int64Type>().value(0) as u64;
     edit.spool.iter_mut().for_each(|spool| spool.rows = source_rows);
 
-    let hits = edit.find_hits(StatementPart { gathered: bounds, ..part(PartKind::Hits) }, does("update"))?;
+    let mut hits = edit.find_hits(StatementPart { gathered: bounds, ..part(PartKind::Hits) }, does("update"))?;
     let is_harmless = clauses(When::Matched).all(|(_, action, condition)| *action == "delete" && condition.is_none());
     if let Some(position) = hits.repeated.filter(|_| !is_harmless) {
         return Err(Error::new(
@@ -223,7 +241,7 @@ pub fn merge(mut edit: Edit, merging: Merging) -> Result<Decision> {
     let removal = edit.remove(&hits)?;
     let (updated, deleted, mut inserted) = (hits.updated.len(), hits.deleted.len(), 0);
     if does("insert") && hits.sources.len() < source_rows {
-        edit.spool = edit.spool.take().map(|spool| Spool { skipped: hits.sources, ..spool });
+        edit.spool = edit.spool.take().map(|spool| Spool { skipped: std::mem::take(&mut hits.sources), ..spool });
         let query = edit.plan(part(PartKind::Inserts), None)?;
         inserted =
             edit.insert(query, if removal.has_change_files { Destiny::Both("insert") } else { Destiny::Data })?;
@@ -252,14 +270,5 @@ pub fn merge(mut edit: Edit, merging: Merging) -> Result<Decision> {
         ("numTargetDeletionVectorsAdded", removal.vectors),
         ("numTargetChangeFilesAdded", transaction.change_files.len() as u64),
     ]);
-    let affected = ("num_affected_rows", updated + deleted + inserted);
-    edit.decide(
-        "MERGE",
-        counts(&[
-            affected,
-            ("num_updated_rows", updated),
-            ("num_deleted_rows", deleted),
-            ("num_inserted_rows", inserted),
-        ]),
-    )
+    Ok((hits, inserted))
 }

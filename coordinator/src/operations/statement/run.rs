@@ -38,7 +38,7 @@ pub enum Message {
 /// What the thread is told of the stage that it has asked for.
 pub enum Reply {
     TaskDone(u32, Vec<StagedFile>),
-    StageDone(Vec<Chunk>),
+    StageDone(Result<Vec<Chunk>>),
 }
 
 pub struct Run {
@@ -85,15 +85,23 @@ impl Run {
     }
 
     /// `on_done` is given each task's number and files, while the others still run.
-    pub fn stage_with(&self, stage: Stage, on_done: impl Fn(u32, Vec<StagedFile>) -> Result<()>) -> Result<Vec<Chunk>> {
+    pub fn stage_with(
+        &self,
+        stage: Stage,
+        mut on_done: impl FnMut(u32, Vec<StagedFile>) -> Result<()>,
+    ) -> Result<Vec<Chunk>> {
         if stage.tasks == 0 {
             return Ok(Vec::new());
         }
         self.messages.send(Message::Run(stage)).map_err(|_| stopped())?;
+        // Even after a fault the stage is waited for, so that no later one is given its replies.
+        let mut noted = Ok(());
         loop {
             match self.replies.lock().map_err(|_| stopped())?.recv().map_err(|_| stopped())? {
-                Reply::TaskDone(task, staged) => self.check_wanted().and_then(|()| on_done(task, staged))?,
-                Reply::StageDone(results) => return Ok(results),
+                Reply::TaskDone(task, staged) => {
+                    noted = noted.and_then(|()| self.check_wanted()).and_then(|()| on_done(task, staged))
+                }
+                Reply::StageDone(results) => return noted.and(results),
             }
         }
     }

@@ -14,6 +14,8 @@ use crate::table::properties::{IN_COMMIT_TIMESTAMPS, Properties, ROW_TRACKING, R
 use crate::table::statistics::Statistics;
 use crate::table::{Table, block_on};
 
+const END_OF_9999_MS: i64 = 253_402_300_799_999;
+
 /// Writes `version` on top of `table`, or as the first of a new one. Returns false if that version was taken.
 pub fn create(root: &Object, table: Option<&Table>, version: u64, transaction: &Transaction) -> Result<bool> {
     let (file, mut bytes) = (commit_file(root, version)?, Vec::new());
@@ -65,8 +67,10 @@ impl Transaction {
         }
         let definition = [("protocol", self.protocol.clone()), ("metaData", metadata)].into_iter();
         let definition = definition.filter_map(|(name, action)| Some(json!({name: without_nulls(action?)})));
+        // Spark takes a `txn` without a time for expired.
+        let updated = if self.keeps_applications { END_OF_9999_MS } else { now };
         let applications = (self.applications.iter())
-            .map(move |(id, version)| json!({"txn": {"appId": id, "version": version, "lastUpdated": now}}));
+            .map(move |(id, version)| json!({"txn": {"appId": id, "version": version, "lastUpdated": updated}}));
         let domain = high_water_mark.map(|mark| {
             let configuration = json!({"rowIdHighWaterMark": mark}).to_string();
             json!({"domainMetadata": {"domain": "delta.rowTracking", "configuration": configuration, "removed": false}})

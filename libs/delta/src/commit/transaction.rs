@@ -37,6 +37,8 @@ pub struct Transaction {
     pub adopts_folder: bool,
     /// The `txn` actions: each application's id, and the version to record for it.
     pub applications: Vec<(String, i64)>,
+    /// Whether those must outlast `delta.setTransactionRetentionDuration`.
+    pub keeps_applications: bool,
     pub domains: Vec<Domain>,
 
     /// These four go into `commitInfo`, for the table's history.

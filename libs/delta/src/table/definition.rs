@@ -1,5 +1,6 @@
 //! A `metaData` action, and whether rows written under one can be read under the next.
 
+use deltasplit_common::digest::Digest;
 use deltasplit_common::schema::{ColumnMapping, Field, Schema, Type};
 use deltasplit_common::{Error, Result, names};
 use serde_json::Value as Json;
@@ -43,6 +44,24 @@ impl Definition {
             partition_fields,
             mapping,
         })
+    }
+
+    /// The same as long as the names, the types and the partition columns are. Targets of syncs store it.
+    pub fn shape(&self) -> String {
+        fn add(kind: &Type, mapping: ColumnMapping, digest: &mut Digest) {
+            digest.add(&kind.to_string());
+            match kind {
+                Type::Struct(fields) => fields.iter().for_each(|field| {
+                    add(&field.kind, mapping, digest.add(&field.physical_name(mapping).to_owned()));
+                }),
+                Type::Array(element) => add(element, mapping, digest),
+                Type::Map(key, value) => [key, value].into_iter().for_each(|part| add(part, mapping, digest)),
+                _ => {}
+            }
+        }
+        let mut digest = Digest::default();
+        add(&Type::Struct(self.schema.fields.clone()), self.mapping, &mut digest);
+        digest.add(&self.partition_keys.join("\0")).finish()
     }
 
     /// Describes the change in `later`, if any, that keeps rows written under this definition from being read. Only
@@ -90,7 +109,7 @@ impl Definition {
     }
 }
 
-pub(crate) fn is_widening(from: &Type, to: &Type) -> bool {
+pub fn is_widening(from: &Type, to: &Type) -> bool {
     use Type::*;
     match (from, to) {
         (Byte, Short | Integer | Long) | (Short, Integer | Long) | (Integer, Long) => true,

@@ -13,6 +13,12 @@ use super::properties::{LOG_CLEANUP, LOG_RETENTION};
 const DEFAULT_RETENTION_DAYS: i64 = 30;
 
 impl Table {
+    /// How long a commit stays in the log, and the files that it has removed in storage.
+    pub fn history_retention_ms(&self) -> i64 {
+        let log_ms = self.properties.retention_ms(LOG_RETENTION, DEFAULT_RETENTION_DAYS);
+        log_ms.min(self.properties.retention_ms(super::properties::FILE_RETENTION, 7))
+    }
+
     /// Does nothing unless this version has a checkpoint.
     pub fn clean_log(&self) -> Result<()> {
         let has_checkpoint = self.snapshot.log_segment().checkpoint_version == Some(self.version());

@@ -37,7 +37,8 @@ pub struct Decision {
 
 pub struct Change {
     pub root: Object,
-    pub application: Application,
+    /// Nothing if the transaction has a `txn` of its own, which its planner looks at.
+    pub application: Option<Application>,
     pub transaction: Transaction,
     pub moves: Vec<Move>,
     /// Not if a second try would erase the other writer's rows.
@@ -97,9 +98,10 @@ impl Change {
     /// Nothing if it has been made already. It can be repeated. Blocks.
     fn commit(&self, staging: Option<&StagingFolder>) -> Result<Option<Committed>> {
         let Self { root, application, transaction, moves, .. } = self;
+        let is_made = |table: &Table| application.as_ref().map_or(Ok(false), |application| application.is_in(table));
         // What is refused here leaves no file in the table.
         if let Some(table) = (!moves.is_empty()).then(|| commit::open_for_writing(root)).transpose()?.flatten() {
-            if application.is_in(&table)? {
+            if is_made(&table)? {
                 return commit::flush_log(root).map(|()| None);
             }
             commit::check(&table, transaction)?;
@@ -108,14 +110,18 @@ impl Change {
         if let Some(staging) = staging.filter(|_| !moves.is_empty()) {
             block_on(folder.publish(&Folder::new(staging.location()?), moves))?;
         }
-        let draft = |latest: Option<&Table>| match latest.map_or(Ok(false), |table| application.is_in(table))? {
-            true => Ok(None),
-            false => Ok(Some(Transaction { applications: vec![application.to_action()], ..transaction.clone() })),
-        };
+        let mut whole = transaction.clone();
+        whole.applications.extend(application.as_ref().map(Application::to_action));
+        let draft = |latest: Option<&Table>| Ok((!latest.map_or(Ok(false), is_made)?).then(|| whole.clone()));
         let committed =
             if transaction.adopts_folder { commit::adopt(root, draft) } else { commit::commit(root, draft) };
         // After any other fault the commit may have landed, and then it needs the files.
-        if committed.as_ref().is_err_and(|error| error.cause::<Conflict>().is_some()) {
+        let is_a_rivals = |conflict: &Conflict| {
+            let table = Table::open(root.clone(), AsOf::Latest).ok()?;
+            let theirs = table.commits(conflict.version..=conflict.version).next()?.ok()?;
+            Some(theirs.info["txnId"] != transaction.id)
+        };
+        if committed.as_ref().is_err_and(|error| error.cause().and_then(is_a_rivals) == Some(true)) {
             _ = block_on(folder.delete_all(moves.iter().map(|file| file.path.clone())));
         }
         Ok(committed?.map(|mut made| {

@@ -15,7 +15,8 @@ use roaring::RoaringTreemap;
 pub struct Hits {
     pub deleted: RoaringTreemap,
     pub updated: RoaringTreemap,
-    kept: RoaringTreemap,
+    /// The rows that are matched, and that no clause applies to.
+    pub kept: RoaringTreemap,
     /// The source's rows that match any.
     pub sources: RoaringTreemap,
     /// A row that was hit more than once.

@@ -85,7 +85,8 @@ fn relabelled(data: ArrayData, layout: &DataType) -> Result<ArrayData> {
 
 impl TableWriter {
     fn new(mut files: StagedFiles, layout: TableLayout, context: WriterContext) -> Result<Self> {
-        let (table, WriterContext { schema, storage, budget_bytes, pulse }) = (Schema::parse(&layout.schema)?, context);
+        let (table, WriterContext { schema, storage, connections, budget_bytes, pulse }) =
+            (Schema::parse(&layout.schema)?, context);
         let mapping = serde_json::from_value(layout.column_mapping.into()).fail_as(FailureKind::Request)?;
         let declared = |name: &String| table.fields.iter().find(|field| field.name == *name);
         let fields: Vec<_> =
@@ -100,7 +101,7 @@ impl TableWriter {
             PartsWriter::new(
                 Some(files),
                 Layout::Table,
-                WriterContext { schema: schema.clone(), storage, budget_bytes, pulse: pulse.clone() },
+                WriterContext { schema: schema.clone(), storage, connections, budget_bytes, pulse: pulse.clone() },
             )
         };
         let stored = Arc::new(ArrowSchema::new(fields.clone()));

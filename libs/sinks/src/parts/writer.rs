@@ -95,7 +95,7 @@ impl SinkWriter for PartsWriter {
 
 impl PartsWriter {
     pub fn new(files: Option<StagedFiles>, layout: Layout, context: WriterContext) -> Result<Self> {
-        let (files, WriterContext { schema, storage, budget_bytes, pulse }) = (files.unwrap_or_default(), context);
+        let (files, WriterContext { schema, storage, budget_bytes, pulse, .. }) = (files.unwrap_or_default(), context);
         let options = PartOptions::new(&files, layout);
         let partitioner =
             (!options.partition_by.is_empty()).then(|| Partitioner::new(&options, &schema)).transpose()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{Date32Type, Int32Type};
 use chrono::{Datelike, NaiveDate, Weekday};
+use deltasplit_common::clock::now;
 use deltasplit_common::value::MICROS_PER_DAY;
 use deltasplit_common::{Result, names};
 
@@ -20,9 +21,9 @@ use crate::value::Value;
 const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
 
 pub const FUNCTIONS: &[Definition] = &[
-    ("now current_timestamp", |c| Typed::literal(c.takes(&[])?.now_micros, Timestamp)),
-    ("localtimestamp", |c| Typed::literal(c.takes(&[])?.now_micros, TimestampNtz)),
-    ("current_date curdate", |c| Typed::literal(c.takes(&[])?.now_micros.div_euclid(MICROS_PER_DAY), Date)),
+    ("now current_timestamp", |c| Typed::literal(now(c.takes(&[])?.now_micros)?, Timestamp)),
+    ("localtimestamp", |c| Typed::literal(now(c.takes(&[])?.now_micros)?, TimestampNtz)),
+    ("current_date curdate", |c| Typed::literal(now(c.takes(&[])?.now_micros)?.div_euclid(MICROS_PER_DAY), Date)),
     ("current_timezone", |c| c.takes(&[]).and_then(|_| Typed::literal("UTC", Text))),
     ("year quarter month weekofyear day dayofmonth dayofweek weekday dayofyear hour minute second", part),
     ("date_part datepart", extract),
@@ -315,7 +316,7 @@ fn parsed(call: Call, kind: &Kind) -> Result<Typed> {
 
 fn unix_timestamp(call: Call) -> Result<Typed> {
     if call.arguments.is_empty() {
-        return Typed::literal(call.now_micros / MICROS_PER_SECOND, Long);
+        return Typed::literal(now(call.now_micros)? / MICROS_PER_SECOND, Long);
     }
     let time = parsed(with_default_pattern(call)?, &Timestamp)?;
     Ok(Typed::by_row("unix_timestamp", vec![time], Long, |a| Ok((a[0].int() / MICROS_PER_SECOND).into())))
