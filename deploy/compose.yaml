@@ -32,6 +32,8 @@ x-server: &server
     DELTASPLIT_ETCD: http://etcd:2379
     DELTASPLIT_TOKEN_FILE: /secrets/token
     DELTASPLIT_ALLOW: /tables,/output,s3://lake
+    DELTASPLIT_SCRATCH: /output/.scratch
+    DELTASPLIT_CONNECTIONS: /secrets/connections.json
     AWS_ENDPOINT_URL: http://s3:9000
     AWS_REGION: us-east-1
     AWS_SHARED_CREDENTIALS_FILE: /secrets/s3-credentials
@@ -54,6 +56,7 @@ services:
       - secrets:/secrets
       - output:/output
       - s3:/s3
+      - postgres:/postgres
 
   etcd:
     image: ${ETCD_IMAGE:-quay.io/coreos/etcd:v3.5.21}
@@ -91,6 +94,26 @@ services:
     depends_on:
       init: { condition: service_completed_successfully }
 
+  # A database to sync to. See docs/sync.md.
+  postgres:
+    profiles: [postgres]
+    image: ${POSTGRES_IMAGE:-postgres:17}
+    restart: unless-stopped
+    user: "65532:65532"
+    environment:
+      POSTGRES_USER: deltasplit
+      POSTGRES_DB: shop
+      POSTGRES_PASSWORD_FILE: /secrets/postgres-password
+    volumes:
+      - secrets:/secrets:ro
+      - postgres:/var/lib/postgresql/data
+    ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
+    healthcheck:
+      <<: *health
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=deltasplit, --dbname=shop]
+    depends_on:
+      init: { condition: service_completed_successfully }
+
   # Only this service builds the image. The others would race it for the same tag.
   coordinator-1:
     <<: *server
@@ -123,5 +146,6 @@ services:
 volumes:
   etcd:
   output:
+  postgres:
   s3:
   secrets:

@@ -14,9 +14,15 @@ make_secret() {
 cd /secrets
 make_secret token
 make_secret s3-secret-key
+make_secret postgres-password
+if [ ! -s connections.json ]; then
+    shop='{"url": "postgresql://deltasplit@postgres/shop", "password_file": "postgres-password"}'
+    printf '{"format_version": 1, "connections": {"shop": %s}}\n' "$shop" >connections.new
+    mv connections.new connections.json
+fi
 printf '[default]\naws_access_key_id = deltasplit\naws_secret_access_key = %s\n' "$(cat s3-secret-key)" >s3-credentials.new
 mv s3-credentials.new s3-credentials
 
 # MinIO takes each folder at the top of its drive for a bucket.
 mkdir -p /s3/lake
-chown 65532:65532 /secrets/* /output /s3 /s3/lake
+chown 65532:65532 /secrets/* /output /postgres /s3 /s3/lake

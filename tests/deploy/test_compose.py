@@ -1,6 +1,8 @@
 """deploy/'s own Compose file and Dockerfile, on stand-in images."""
 
 import json
+import re
+import shlex
 import subprocess
 import uuid
 from contextlib import ExitStack
@@ -70,7 +72,7 @@ def compose(tmp_path_factory):
     if not engine_runs():
         pytest.skip("no Docker engine is running")
     project = f"deltasplit-test-{uuid.uuid4().hex[:8]}"
-    variables = {name: free_port() for name in ["COORDINATOR_1_PORT", "COORDINATOR_2_PORT", "S3_PORT"]}
+    variables = {name: free_port() for name in ["COORDINATOR_1_PORT", "COORDINATOR_2_PORT", "S3_PORT", "POSTGRES_PORT"]}
     # The classic builder asks no registry about an image that it has.
     variables |= {"DELTASPLIT_IMAGE": project, "DOCKER_BUILDKIT": 0, "WORKER_SLOTS": 1, "TABLES": None}
     patterns = ["Cargo.*", "*/Cargo.toml", "*/src/*.rs", "libs/*/Cargo.toml", "libs/*/src/*.rs"]
@@ -81,7 +83,7 @@ def compose(tmp_path_factory):
             variables[variable] = image
         cleanup.callback(remove_image, project)
         compose = Compose(project, variables)
-        cleanup.callback(compose, "down", "--volumes", "--timeout", 0)
+        cleanup.callback(compose, "--profile", "postgres", "down", "--volumes", "--timeout", 0)
         cleanup.callback(lambda: print(compose("logs", "--tail", 30).decode()))
         compose("up", "--build", "--detach", "--scale", "worker=1")
         compose.wait_until_healthy()
@@ -120,6 +122,16 @@ def test_the_sample_table_is_exported_to_s3(compose):
 def test_the_sample_table_is_streamed(compose):
     stream = compose.cli("scan", "/tables/orders", "--format", "arrow")
     assert by_order(pa.ipc.open_stream(stream).read_all()) == sample()
+
+
+def test_the_guide_leads_to_a_live_copy_in_postgres(compose):
+    compose("up", "--detach", "--wait", "postgres")
+    guide = (ROOT / "docs/sync.md").read_text()
+    *commands, query = (shlex.split(line) for line in re.findall("^docker compose ((?:run|exec) .*)", guide, re.M))
+    for command in commands:
+        compose(command[0], "-T", *command[1:])
+    wait_until(lambda: compose.report("syncs", "status", "orders")["version"] == 1, "the batch")
+    assert b"returned" in compose(query[0], "-T", *query[1:])
 
 
 def test_the_cluster_is_closed_to_strangers(compose):

@@ -21,6 +21,17 @@ ln -s /prebuilt target/dist/deltasplit
 """
 
 
+# What the official image's entry point does with the same variables.
+_POSTGRES = """#!/bin/sh
+set -eu
+export PGDATA=/var/lib/postgresql/data
+{programs}/initdb --username="$POSTGRES_USER" --pwfile="$POSTGRES_PASSWORD_FILE" --no-locale --no-sync -EUTF8
+echo "host all all all scram-sha-256" >>$PGDATA/pg_hba.conf
+echo "CREATE DATABASE $POSTGRES_DB" | {programs}/postgres --single postgres
+exec {programs}/postgres --listen_addresses='*' --unix_socket_directories=/tmp
+"""
+
+
 def docker(*args, **options):
     done = subprocess.run(["docker", *map(str, args)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
@@ -48,6 +59,7 @@ def stand_ins(prefix, folder, sources):
         "SHELL_IMAGE": (_programs("sh", "cat", "chown", "mkdir", "mv", "od", "tr"), []),
         "ETCD_IMAGE": (_programs("sh", "curl", etcd, etcdctl), []),
         "S3_IMAGE": (_programs("curl", find("minio")), ["--change", 'ENTRYPOINT ["minio"]']),
+        "POSTGRES_IMAGE": (_postgres(folder), ["--change", 'ENTRYPOINT ["start"]', "--change", "ENV PGHOST=/tmp"]),
     }
     for variable, (files, changes) in recipes.items():
         name, archive = f"{prefix}-{variable.lower()}", folder / "image.tar"
@@ -60,6 +72,20 @@ def stand_ins(prefix, folder, sources):
         docker("import", "--change", "ENV PATH=/usr/local/bin:/bin", *changes, archive, name)
         archive.unlink()
         yield variable, name
+
+
+def _postgres(folder):
+    programs = find("postgres").resolve().parent
+    ask = subprocess.run([programs / "pg_config", "--sharedir", "--pkglibdir"], capture_output=True, text=True)
+    shared, modules = map(Path, ask.stdout.split())
+    (folder / "start").write_text(_POSTGRES.format(programs=programs))
+    (folder / "start").chmod(0o755)
+    (folder / "passwd").write_text("postgres:x:65532:65532::/tmp:/bin/sh\n")
+    files = _programs("sh", programs / "psql", programs / "pg_isready")
+    for path in [programs / "initdb", programs / "postgres", modules / "plpgsql.so", modules / "dict_snowball.so"]:
+        files |= {str(path)[1:]: path} | _libraries(path)
+    files |= {str(path)[1:]: path for path in shared.rglob("*") if path.is_file()}
+    return files | {"bin/start": folder / "start", "etc/passwd": folder / "passwd"}
 
 
 def _programs(*programs):

@@ -154,6 +154,22 @@ def test_users_text_is_shown_as_text(page, servers, tmp_path):
     assert page.texts("#jobs .name") == ["wrong"]
 
 
+def test_a_syncs_lag_and_its_error(page, servers, tmp_path):
+    cluster, table = servers.cluster(workers=1, http=True), Table(tmp_path / MARKUP, {"k": pa.string()})
+    table.append({"k": [MARKUP]})
+    page.open(cluster.coordinator.http)
+    page.wait_for("#jobs", "No jobs yet")
+    assert page.texts("#syncs") == []
+    run("syncs", "add", "copy", table.path, "--to", tmp_path / "copy", "--key", "k", "--every", "100ms", *cluster.flags)
+    page.wait_for("#syncs", "up to date")
+    table.append({"k": [MARKUP]})
+    page.wait_for("#syncs .error", MARKUP)
+    page.wait_for("#syncs", "1 version and")
+    wait_until(lambda: page.each("#syncs .line", "e.getBBox().height")[0] > 20, "the chart to rise")
+    assert (page.texts("#syncs .badge"), page.texts("img")) == (["failing"], [])
+    assert_fits_wide_and_narrow(page, tmp_path)
+
+
 def test_losing_the_coordinator_and_finding_it_again(page, servers, tmp_path):
     table = numbered_table(tmp_path / "table", files=1, rows_per_file=1)
     with dead_url() as nobody:
