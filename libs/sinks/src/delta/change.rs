@@ -15,7 +15,7 @@ use deltasplit_storage::Object;
 use deltasplit_storage::folder::{Folder, Move};
 
 use super::application::Application;
-use super::sink::on_log;
+use super::log_work::on_log;
 use super::staging_folder::StagingFolder;
 use crate::committer::{Begun, Committer, Host, Opened, Outcome, Planned, Sink, Writing};
 use crate::keep_alive::KeepAlive;

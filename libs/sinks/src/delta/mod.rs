@@ -10,6 +10,7 @@ mod constraints;
 mod create;
 mod finished_tasks;
 mod hits;
+mod log_work;
 mod output;
 mod properties;
 mod schema_match;

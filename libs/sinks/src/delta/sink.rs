@@ -11,6 +11,7 @@ use deltasplit_storage::folder::Folder;
 use deltasplit_storage::{self as storage, Object, Storage};
 
 use super::change::Handover;
+use super::log_work::on_log;
 use super::output::TableOutput;
 use super::staging_folder::StagingFolder;
 use super::target::{Agreement, Target};
@@ -77,17 +78,6 @@ struct TableCommitter {
     handover: Handover,
     /// Set by `begin`.
     agreement: Option<Agreement>,
-}
-
-/// Runs `work` on the table's log, which can take more memory than the leader has.
-pub(super) async fn on_log<T: Send + 'static>(
-    logs: LogPool,
-    host: &dyn Host,
-    work: impl Fn() -> Result<T> + Send + Sync + 'static,
-) -> Result<T> {
-    let mut outcome = None;
-    host.counting_leader_deaths(Box::pin(async { outcome = Some(logs.run(work).await) })).await;
-    outcome.unwrap_or_else(|| Err(Error::internal("the work on the log was not run")))
 }
 
 impl TableCommitter {
