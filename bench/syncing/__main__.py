@@ -1,6 +1,6 @@
 """Syncs TPC-H's lineitem into a PostgreSQL with its default settings.
 
-load: the first load, beside deltalake with ADBC, Polars and psql's \\copy of a ready CSV file. All end with one primary key.
+load: the first load, beside deltalake with ADBC, Polars and psql's \\copy of a CSV file. All make the same key.
 change: then a scattered 1% of the rows is updated, with the change data feed and without it.
 latency: how long a commit of one row takes to be visible, under --follow --poll-interval 200ms.
 memory: the peak of a load and of a 1% change, at a tenth of the rows and at all of them.
@@ -96,7 +96,9 @@ class Bench:
             self.server.sql("postgres", script)
             seconds = time.perf_counter() - started
         else:
-            seconds = float(subprocess.check_output([sys.executable, "-m", "syncing.peers", name, self.table, self.url], env=ENV))
+            seconds = float(
+                subprocess.check_output([sys.executable, "-m", "syncing.peers", name, self.table, self.url], env=ENV)
+            )
         self.check()
         return seconds
 
@@ -115,7 +117,9 @@ class Bench:
         return ours <= 0.8 * min(theirs)
 
     def scatter(self, turn: int) -> None:
-        self.sql(f"UPDATE $t SET l_quantity = l_quantity + 1 WHERE pmod(xxhash64(l_orderkey, l_linenumber), 100) = {turn}")
+        self.sql(
+            f"UPDATE $t SET l_quantity = l_quantity + 1 WHERE pmod(xxhash64(l_orderkey, l_linenumber), 100) = {turn}"
+        )
 
     def change(self) -> bool:
         shares = {}
@@ -127,7 +131,7 @@ class Bench:
                 times.append(self.sync()[0])
             shares[has_feed] = statistics.median(times) / load
             shown = ", ".join(f"{seconds:.2f}" for seconds in times)
-            print(f"1% {'with' if has_feed else 'without'} the feed: {shown} s; {shares[has_feed]:.2f} of a load in {load:.1f} s")
+            print(f"1% {'with' if has_feed else 'without'} the feed: {shown} s; {shares[has_feed]:.2f} of {load:.1f} s")
         return shares[True] <= 0.1
 
     def latency(self) -> bool:
@@ -153,7 +157,9 @@ class Bench:
             finally:
                 follower.terminate()
         self.check()
-        print(f"One row is visible after {statistics.median(delays):.2f} s at the median, and {max(delays):.2f} s at most")
+        print(
+            f"One row is visible after {statistics.median(delays):.2f} s at the median, and {max(delays):.2f} s at most"
+        )
         return statistics.median(delays) < 1
 
     def memory(self) -> bool:

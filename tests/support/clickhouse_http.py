@@ -1,7 +1,7 @@
 """ClickHouse's own engine, from chdb, behind as much of the server's HTTP interface as a sync uses.
 
-Run it with a port, a folder and a password. Queries take turns. A POST to /lose/N makes it carry out the Nth INSERT from
-then on and hang up without a reply.
+Run it with a port, a folder and a password. Queries take turns. A POST to /lose/N makes it carry out the Nth INSERT
+from then on and hang up without a reply.
 """
 
 import base64

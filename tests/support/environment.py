@@ -4,7 +4,17 @@ import json
 import os
 from pathlib import Path
 
-_INHERITED_PREFIXES = ("DELTASPLIT_", "AWS_", "AZURE_", "GOOGLE_", "PG", "CLICKHOUSE_", "RUST_LOG", "NO_COLOR", "CLICOLOR")
+_INHERITED_PREFIXES = (
+    "DELTASPLIT_",
+    "AWS_",
+    "AZURE_",
+    "GOOGLE_",
+    "PG",
+    "CLICKHOUSE_",
+    "RUST_LOG",
+    "NO_COLOR",
+    "CLICOLOR",
+)
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 
 # With a key for every cloud, no client goes looking for a metadata service.

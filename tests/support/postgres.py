@@ -35,7 +35,9 @@ class Postgres:
         for path in [self._folder, *self._folder.iterdir()] if _ACCOUNT else []:
             os.chown(path, _ACCOUNT["user"], _ACCOUNT["group"])
         options = ["--username=app", "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "--no-locale", "-EUTF8"]
-        subprocess.run([self._programs / "initdb", *options, "data"], check=True, capture_output=True, **self._as_owner())
+        subprocess.run(
+            [self._programs / "initdb", *options, "data"], check=True, capture_output=True, **self._as_owner()
+        )
         self.start()
         return self
 

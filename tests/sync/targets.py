@@ -169,10 +169,14 @@ class ClickHouseTarget(Target):
             }
             return next((forms[word] for word in forms if word in kind), ("{}", lambda same: same))
 
-        columns = self.query(f"SELECT name, type FROM system.columns WHERE database = '{self.database}' AND table = 'copy'")
+        columns = self.query(
+            f"SELECT name, type FROM system.columns WHERE database = '{self.database}' AND table = 'copy'"
+        )
         columns = [(name, *form(name, kind)) for name, kind in columns if not name.startswith("_deltasplit")]
         quoted = lambda name: "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"  # noqa: E731
-        return _spelt(self.query(f"SELECT {', '.join(form.format(quoted(name)) for name, form, _ in columns)} FROM $t"), columns)
+        return _spelt(
+            self.query(f"SELECT {', '.join(form.format(quoted(name)) for name, form, _ in columns)} FROM $t"), columns
+        )
 
 
 class DeltaTarget(Target):
@@ -184,7 +188,9 @@ class DeltaTarget(Target):
         return sql(script.replace("$t", self.name))
 
     def _read(self, query):
-        return pa.table(QueryBuilder().register("t", DeltaTable(self.path)).execute(query.replace("$t", "t")).read_all())
+        return pa.table(
+            QueryBuilder().register("t", DeltaTable(self.path)).execute(query.replace("$t", "t")).read_all()
+        )
 
     def query(self, query):
         return [list(row.values()) for row in self._read(query).to_pylist()]

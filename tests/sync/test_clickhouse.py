@@ -23,8 +23,15 @@ def test_it_needs_a_key_and_the_password(source, in_clickhouse):
 
 def test_an_existing_table_is_used_if_it_fits(source, in_clickhouse):
     source.sql(f"CREATE TABLE $t TBLPROPERTIES ({MAPPED}) AS SELECT int(id) AS id, 'a' AS v FROM range(5)")
-    columns = "(id Int64, v LowCardinality(String), own UInt8 DEFAULT 3, ver UInt64, gone UInt8, INDEX by_v v TYPE set(9))"
-    for engine in ["MergeTree ORDER BY id", "ReplacingMergeTree(ver) ORDER BY id", "ReplacingMergeTree(ver, gone) ORDER BY (id, v)", "ReplacingMergeTree(ver, gone) ORDER BY abs(id)"]:
+    columns = (
+        "(id Int64, v LowCardinality(String), own UInt8 DEFAULT 3, ver UInt64, gone UInt8, INDEX by_v v TYPE set(9))"
+    )
+    for engine in [
+        "MergeTree ORDER BY id",
+        "ReplacingMergeTree(ver) ORDER BY id",
+        "ReplacingMergeTree(ver, gone) ORDER BY (id, v)",
+        "ReplacingMergeTree(ver, gone) ORDER BY abs(id)",
+    ]:
         in_clickhouse.sql(f"CREATE OR REPLACE TABLE $t {columns} ENGINE = {engine}")
         assert "--into" in in_clickhouse.refusal(code=2)
     in_clickhouse.sql(f"CREATE OR REPLACE TABLE $t {columns} ENGINE = ReplacingMergeTree(ver, gone) ORDER BY id")

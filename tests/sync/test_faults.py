@@ -37,7 +37,8 @@ class Accounts:
     def change(self):
         amount, rest = self.random.randint(1, 99), self.random.randrange(3)
         self.source.sql(
-            f"UPDATE $t SET id = id + {ROWS} * if(id % 50 < 2, 1, 0), balance = balance + if(p < 2, {amount}, -{amount}) "
+            f"UPDATE $t SET id = id + {ROWS} * if(id % 50 < 2, 1, 0), "
+            f"balance = balance + if(p < 2, {amount}, -{amount}) "
             f"WHERE id % 3 = {rest}"
         )
 

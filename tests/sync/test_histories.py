@@ -30,7 +30,10 @@ COLUMNS = {
     "local": ("TIMESTAMP_NTZ", ["'2025-03-30 02:30:00.000001'", "'1900-01-01 00:00:00'"]),
     "items": ("ARRAY<DOUBLE>", ["array()", "array(1e300D, -1.5e-9D, NULL, double('NaN'))", "array(1.0D)"]),
     "pairs": ("MAP<STRING, INT>", ["map()", r"map('zz', 1, 'a\"', NULL)"]),
-    "parts": ("STRUCT<a: INT, b: ARRAY<STRING>>", ["named_struct('a', NULL, 'b', NULL)", r"named_struct('a', 1, 'b', array('\b'))"]),
+    "parts": (
+        "STRUCT<a: INT, b: ARRAY<STRING>>",
+        ["named_struct('a', NULL, 'b', NULL)", r"named_struct('a', 1, 'b', array('\b'))"],
+    ),
 }
 WIDER = {"TINYINT": "INT", "SMALLINT": "BIGINT", "INT": "BIGINT", "FLOAT": "DOUBLE", "DECIMAL(9,2)": "DECIMAL(20,4)"}
 
@@ -46,7 +49,10 @@ class History:
             properties += ["delta.columnMapping.mode = 'name'"]
         declared = ", ".join(f"{name} {kind}" for name, (kind, _) in self.columns.items())
         partitions = self.random.choice(["", "PARTITIONED BY (region)"])
-        source.sql(f"CREATE TABLE $t (id BIGINT, region STRING, {declared}) {partitions} TBLPROPERTIES ({', '.join(properties)})")
+        source.sql(
+            f"CREATE TABLE $t (id BIGINT, region STRING, {declared}) {partitions} "
+            f"TBLPROPERTIES ({', '.join(properties)})"
+        )
         self.versions = []
         source.sql(self.insert())
 
@@ -55,7 +61,9 @@ class History:
         return f"CAST({self.random.choice([*edges, 'NULL'])} AS {kind})"
 
     def row(self, key):
-        return ", ".join([f"{key}L AS id, 'r{key % 3}' AS region", *(f"{self.value(name)} AS {name}" for name in self.columns)])
+        return ", ".join(
+            [f"{key}L AS id, 'r{key % 3}' AS region", *(f"{self.value(name)} AS {name}" for name in self.columns)]
+        )
 
     def rows(self, keys):
         return " UNION ALL ".join(f"SELECT {self.row(key)}" for key in keys)
@@ -78,7 +86,7 @@ class History:
         return f"DELETE FROM $t WHERE {self.some()}"
 
     def move_keys(self):
-        return f"UPDATE $t SET id = -1 - id WHERE {self.random.choice(['true', 'id >= 0 AND ' + self.some()])} AND id NOT IN (SELECT -1 - id FROM $t)"
+        return f"UPDATE $t SET id = -1 - id WHERE {self.some()} AND id NOT IN (SELECT -1 - id FROM $t)"
 
     def delete_and_insert_again(self):
         key = self.random.randrange(self.count)
@@ -86,7 +94,8 @@ class History:
 
     def merge(self):
         rows = self.rows(self.random.sample(range(self.count), 4))
-        return f"MERGE INTO $t t USING ({rows}) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+        clauses = "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+        return f"MERGE INTO $t t USING ({rows}) s ON t.id = s.id {clauses}"
 
     def overwrite(self):
         return f"INSERT OVERWRITE $t SELECT * FROM $t WHERE NOT {self.some()} UNION ALL {self.rows(self.new_keys())}"

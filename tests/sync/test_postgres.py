@@ -15,7 +15,9 @@ DESCRIPTION = """SELECT relname, relowner::regrole, relacl, reloptions, obj_desc
 
 def test_an_existing_table_keeps_its_indexes_grants_and_views(source, in_postgres):
     target, reader = in_postgres, f"reader_{in_postgres.database}"
-    source.sql(f"CREATE TABLE $t TBLPROPERTIES ({MAPPED}) AS SELECT int(id) AS ID, int(id) AS n, 'v' AS v FROM range(5)")
+    source.sql(
+        f"CREATE TABLE $t TBLPROPERTIES ({MAPPED}) AS SELECT int(id) AS ID, int(id) AS n, 'v' AS v FROM range(5)"
+    )
     target.sql(
         f"""CREATE TABLE $t (own date DEFAULT '2000-01-01', id bigint PRIMARY KEY, v varchar(9), n integer);
         INSERT INTO $t (id) VALUES (1), (77); CREATE INDEX by_n ON $t (n); CREATE ROLE {reader};
@@ -24,7 +26,8 @@ def test_an_existing_table_keeps_its_indexes_grants_and_views(source, in_postgre
         ALTER VIEW inner_view OWNER TO {reader}; GRANT SELECT ON $t, outer_view TO {reader};
         GRANT SELECT (n) ON inner_view TO PUBLIC; ALTER DEFAULT PRIVILEGES GRANT INSERT ON TABLES TO PUBLIC"""
     )
-    grants = "SELECT table_name, grantee, privilege_type FROM information_schema.table_privileges WHERE table_name ~ 'view$|copy'"
+    grants = "SELECT table_name, grantee, privilege_type FROM information_schema.table_privileges"
+    grants += " WHERE table_name ~ 'view$|copy'"
     describe = lambda: (target.query(DESCRIPTION.replace("relacl, ", "")), sorted(target.query(grants)))  # noqa: E731
     before = describe()
     assert "--resync" in target.refusal(code=2)
@@ -106,7 +109,10 @@ def test_a_dropped_target_is_made_again_and_a_renamed_one_goes_on(source, in_pos
     in_postgres.sync()
     in_postgres.sql("ALTER TABLE $t RENAME TO moved")
     assert in_postgres.sync()["work"] == "load"
-    assert "up to date" in run("sync", source.path, *in_postgres.where[:2], "--into", "moved", "--key", "id", env=ENV).stderr
+    assert (
+        "up to date"
+        in run("sync", source.path, *in_postgres.where[:2], "--into", "moved", "--key", "id", env=ENV).stderr
+    )
 
 
 def test_ways_to_log_in_and_none_shows_the_password(source, in_postgres, postgres, tmp_path):
@@ -116,7 +122,12 @@ def test_ways_to_log_in_and_none_shows_the_password(source, in_postgres, postgre
     run("sync", source.path, "--to", "postgresql://", env=place | {"PGPASSFILE": tmp_path / "pgpass"})
     url = postgres.url(in_postgres.database)
     assert "s3cret" not in run("sync", source.path, "--to", url.replace("@", ":pg-s3cret%3A%40%2F%3F@")).stderr
-    for wrong in [url.replace("@", ":s3cret@"), f"{url}?password=s3cret&x=1", "mysql://a:s3cret@b/c", "host=a password=s3cret"]:
+    for wrong in [
+        url.replace("@", ":s3cret@"),
+        f"{url}?password=s3cret&x=1",
+        "mysql://a:s3cret@b/c",
+        "host=a password=s3cret",
+    ]:
         result = run("sync", source.path, "--to", wrong, "--report", tmp_path / "report", code=None)
         assert result.code in (1, 2)
         assert "s3cret" not in result.stderr + (tmp_path / "report").read_text()

@@ -20,7 +20,8 @@ def test_only_the_net_changes_of_the_selected_rows_are_written(source, target):
         "version": 0, "since_version": None, "work": "load", "inserted": 10, "updated": 0, "deleted": 0
     }  # fmt: skip
     source.sql(
-        """UPDATE $t SET v = 'gone' WHERE id = 1; UPDATE $t SET v = 'V2' WHERE id = 2; UPDATE $t SET v = 'x' WHERE id = 3;
+        """UPDATE $t SET v = 'gone' WHERE id = 1; UPDATE $t SET v = 'V2' WHERE id = 2;
+           UPDATE $t SET v = 'x' WHERE id = 3;
            DELETE FROM $t WHERE id = 4; INSERT INTO $t VALUES (4, 'v4'), (20, 'new'), (NULL, 'brief'), (5, 'twice');
            DELETE FROM $t WHERE id IS NULL OR v = 'twice'"""
     )
@@ -67,11 +68,16 @@ def test_verify_finds_what_was_planted_and_resync_writes_only_that(source, targe
         "different_keys": [{"id": rows - 1}],
     }
     assert target.counts("--resync", *tuning) == (1, 1, 1)
-    assert target.query(f"SELECT id, v FROM $t WHERE id IN (-5, 7, {rows - 1}) ORDER BY id") == [[7, "v7"], [rows - 1, f"v{rows - 1}"]]
+    assert target.query(f"SELECT id, v FROM $t WHERE id IN (-5, 7, {rows - 1}) ORDER BY id") == [
+        [7, "v7"],
+        [rows - 1, f"v{rows - 1}"],
+    ]
     target.verify(*tuning)
 
 
-@pytest.mark.parametrize("change", ["UPDATE $t SET v = 'x' WHERE id = 7", "DELETE FROM $t WHERE id = 7", "INSERT INTO $t VALUES (-5, '')"])
+@pytest.mark.parametrize(
+    "change", ["UPDATE $t SET v = 'x' WHERE id = 7", "DELETE FROM $t WHERE id = 7", "INSERT INTO $t VALUES (-5, '')"]
+)
 def test_a_change_that_meets_an_edit_stops_it(source, target, change):
     source.create()
     target.sync()
@@ -114,7 +120,10 @@ def test_lost_history_needs_a_resync(source, target, loss):
 
 
 def test_added_widened_and_renamed_columns_are_followed_and_others_are_not(source, target):
-    source.sql(f"CREATE TABLE $t TBLPROPERTIES ({MAPPED}) AS SELECT id, int(id) AS n, 'a' AS a, struct(1 AS x) AS s FROM range(3)")
+    source.sql(
+        f"CREATE TABLE $t TBLPROPERTIES ({MAPPED}) "
+        "AS SELECT id, int(id) AS n, 'a' AS a, struct(1 AS x) AS s FROM range(3)"
+    )
     target.sync()
     for change in [
         "ADD COLUMN added DATE",

@@ -43,11 +43,20 @@ def gauge(server, name, sync):
     return found and float(found[1])
 
 
-def test_they_survive_failover_and_one_that_fails_holds_up_no_other(source, in_postgres, in_clickhouse, in_delta, servers, tmp_path):
+def test_they_survive_failover_and_one_that_fails_holds_up_no_other(
+    source, in_postgres, in_clickhouse, in_delta, servers, tmp_path
+):
     source.create()
     targets = {"pg": in_postgres, "ch": in_clickhouse, "lake": in_delta}
     with Etcd(tmp_path / "etcd") as etcd:
-        settings = ["--etcd", etcd.url, "--lease-ttl", "2s", "--connections", connections_file(tmp_path, *targets.values())]
+        settings = [
+            "--etcd",
+            etcd.url,
+            "--lease-ttl",
+            "2s",
+            "--connections",
+            connections_file(tmp_path, *targets.values()),
+        ]
         leader, _ = servers.coordinator(*settings, http=True), servers.worker(*settings)
         leader.wait_for_event("became leader")
         standby = servers.coordinator(*settings, http=True)
@@ -59,7 +68,9 @@ def test_they_survive_failover_and_one_that_fails_holds_up_no_other(source, in_p
         source.sql(r"INSERT INTO $t VALUES (20, 'a\0')")
         syncs.wait_for("ch", version=1)
         assert "--null-bytes" in syncs.wait_for("pg", state="failing", version=0, lag_versions=1)["error"]
-        wait_until(lambda: gauge(leader, "lag_versions", "pg") == 1 and gauge(leader, "lag_seconds", "pg") > 0, "the lag")
+        wait_until(
+            lambda: gauge(leader, "lag_versions", "pg") == 1 and gauge(leader, "lag_seconds", "pg") > 0, "the lag"
+        )
 
         leader.kill()
         source.sql("DELETE FROM $t WHERE id >= 9")
@@ -79,7 +90,9 @@ def test_they_survive_failover_and_one_that_fails_holds_up_no_other(source, in_p
         assert [sync["name"] for sync in syncs("list", "--json").json()] == ["ch", "lake"]
         wait_until(lambda: gauge(standby, "lag_versions", "pg") is None, "the gauge to go")
         stored = etcd.contents()
-        assert [key for key in stored if b"/syncs/" in key] == [b"/deltasplit/syncs/%s/record" % name for name in (b"ch", b"lake")]
+        assert [key for key in stored if b"/syncs/" in key] == [
+            b"/deltasplit/syncs/%s/record" % name for name in (b"ch", b"lake")
+        ]
         assert not any(b"s3cret" in value for value in stored.values())
     assert not any("s3cret" in server.log for server in servers.started)
 

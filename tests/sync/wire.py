@@ -6,7 +6,7 @@ from contextlib import suppress
 
 
 class Relay:
-    """Acts on the `nth` message with these bytes. It `holds` that for ever, or else passes it on and loses the reply."""
+    """Acts on the `nth` message with these bytes. It `holds` that for ever, or passes it on and loses the reply."""
 
     def __init__(self, port, marker, nth, holds=False):
         self._port, self._marker, self._left, self._holds = port, marker, nth, holds

@@ -174,18 +174,16 @@ impl Database for Target {
             return Err(Error::request(format_args!("ClickHouse tells rows apart only by a key; give {KEY}")));
         }
         let Some(Existing { key, sorting_key, .. }) = &self.existing else { return Ok(true) };
-        let is_plain = key
-            .iter()
-            .fold(sorting_key.clone(), |rest, name| rest.replace(&quoted(name), ""))
-            .find(['(', '+', '%', '*', '/', '-'])
-            .is_none();
+        let unquoted = key.iter().fold(sorting_key.clone(), |rest, name| rest.replace(&quoted(name), ""));
+        let mut parts = unquoted.split(',').map(|part| part.trim_matches(['(', ')', ' ']));
+        let is_plain = parts.all(|part| part.is_empty() || key.iter().any(|name| name == part));
         if !is_plain
             || key.len() != batch.layout.key.len()
             || !batch.layout.key_names().all(|name| key.iter().any(|own| own == name))
         {
             let wanted = Vec::from_iter(batch.layout.key_names()).join(", ");
             return Err(self.misfit(format_args!(
-                "is ordered by ({sorting_key}), which ClickHouse cannot change to the key ({wanted})"
+                "is ordered by {sorting_key}, which ClickHouse cannot change to the key ({wanted})"
             )));
         }
         let is_of_key = |alteration: &Alteration| matches!(alteration, Alteration::Widen(field) | Alteration::Retype(field) if key.contains(&field.name));
