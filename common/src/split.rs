@@ -32,6 +32,8 @@ pub const DEFAULT_MEMORY_BYTES: u64 = 256 << 20;
 pub const CHANGE_TYPE: &str = "_change_type";
 pub const COMMIT_VERSION: &str = "_commit_version";
 pub const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+/// In the metadata of a computation's column that is passed on, and that its texts cannot see, not even through `*`.
+pub const IS_HIDDEN: &str = "deltasplit.hidden";
 pub const INSERT: &str = "insert";
 pub const DELETE: &str = "delete";
 

@@ -7,6 +7,7 @@ from then on and hang up without a reply.
 import base64
 import re
 import sys
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -30,9 +31,11 @@ class Engine:
                 if statement is None:
                     return self.session.query(body.decode(), "TabSeparated").bytes()
                 insert, layout = statement.rsplit(" FORMAT ", 1)
-                with self.session.send_insert(insert, layout) as rows:
-                    rows.append(body)
-                    rows.finish()
+                # chdb's own streaming insert does not report every failure.
+                with tempfile.NamedTemporaryFile() as rows:
+                    rows.write(body)
+                    rows.flush()
+                    self.session.query(f"{insert} FROM INFILE '{rows.name}' FORMAT {layout}")
                 self.until_loss -= 1
                 return None if self.until_loss == 0 else b""
             finally:

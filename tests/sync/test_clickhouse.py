@@ -3,6 +3,7 @@
 import pytest
 
 from support.cli import run
+from sync.targets import ENV
 from sync.test_rules import MAPPED
 
 
@@ -31,6 +32,7 @@ def test_an_existing_table_is_used_if_it_fits(source, in_clickhouse):
         "ReplacingMergeTree(ver) ORDER BY id",
         "ReplacingMergeTree(ver, gone) ORDER BY (id, v)",
         "ReplacingMergeTree(ver, gone) ORDER BY abs(id)",
+        "ReplacingMergeTree(ver, gone) ORDER BY (id, ver)",
     ]:
         in_clickhouse.sql(f"CREATE OR REPLACE TABLE $t {columns} ENGINE = {engine}")
         assert "--into" in in_clickhouse.refusal(code=2)
@@ -43,3 +45,25 @@ def test_an_existing_table_is_used_if_it_fits(source, in_clickhouse):
     assert '"v" of the row {"id":0}' in in_clickhouse.refusal()
     source.sql("ALTER TABLE $t RENAME COLUMN id TO ident")
     assert "cannot change" in in_clickhouse.refusal(code=2)
+
+
+def test_a_batch_whose_insert_is_refused_stays_pending(source, in_clickhouse):
+    source.create()
+    in_clickhouse.sync()
+    in_clickhouse.sql("ALTER TABLE $t ADD CONSTRAINT low CHECK id < 100")
+    source.sql("INSERT INTO $t VALUES (100, 'high')")
+    assert "low" in in_clickhouse.refusal()
+    assert "being written" in run("verify", source.path, *in_clickhouse.where, env=ENV, code=75).stderr
+    in_clickhouse.sql("ALTER TABLE $t DROP CONSTRAINT low")
+    source.sql("UPDATE $t SET v = 'higher' WHERE id = 100")
+    assert in_clickhouse.counts() == (1, 1, 0)
+    in_clickhouse.assert_equals_source()
+
+
+def test_a_table_without_a_uuid_does_not_inherit_a_position(source, in_clickhouse):
+    source.create()
+    in_clickhouse.sql(f"DROP DATABASE {in_clickhouse.database}")
+    in_clickhouse.sql(f"CREATE DATABASE {in_clickhouse.database} ENGINE = Memory")
+    for _ in range(2):
+        assert in_clickhouse.counts() == (10, 0, 0)
+        in_clickhouse.drop()

@@ -1,5 +1,6 @@
 """What is particular to a Delta target: where its position is, and its own rules."""
 
+import shutil
 import time
 
 from deltalake import DeltaTable
@@ -64,3 +65,34 @@ def test_a_target_by_name_and_one_that_is_the_source(source, tmp_path):
     run("sync", source.path, "--to", "db.copy", *catalog)
     assert ids("db.copy", *catalog) == [0, 1, 2]
     assert "one table" in run("sync", source.path, "--to", source.path, "--resync", code=2).stderr
+
+
+def test_a_star_means_the_same_in_changes_as_in_a_snapshot(source, in_delta):
+    source.create()
+    definition = ["--select", "id, to_json(struct(*)) AS whole", "--where", "hash(*) % 2 = 0"]
+    in_delta.sync(*definition)
+    source.sql("INSERT INTO $t SELECT id, 'new' FROM range(10, 30); DELETE FROM $t WHERE id < 5")
+    assert in_delta.sync(*definition)["work"] == "changes"
+    in_delta.assert_equals_source(*definition)
+
+
+def test_a_source_that_was_given_another_history_needs_a_resync(source, in_delta, tmp_path):
+    source.create()
+    shutil.copytree(source.path, tmp_path / "backup")
+    source.sql("DELETE FROM $t WHERE id = 1")
+    in_delta.sync()
+    shutil.rmtree(source.path)
+    (tmp_path / "backup").rename(source.path)
+    for key in (2, 3):
+        source.sql(f"DELETE FROM $t WHERE id = {key}")
+        assert "--resync" in in_delta.refusal()
+
+
+def test_an_empty_partition_value_does_not_fit(source, in_delta):
+    source.create()
+    in_delta.sql("CREATE TABLE $t (id BIGINT, v STRING) PARTITIONED BY (v)")
+    for _ in ("load", "changes"):
+        source.sql("UPDATE $t SET v = '' WHERE id = 7")
+        assert '"v" of the row {"id":7}' in in_delta.refusal()
+        source.sql("UPDATE $t SET v = 'full' WHERE id = 7")
+        in_delta.sync()

@@ -57,6 +57,19 @@ def test_a_table_without_a_unique_key_is_given_one(source, in_postgres):
     assert "(id)" in in_postgres.sql("SELECT pg_get_indexdef('copy_pkey'::regclass)")
 
 
+def test_a_resync_spares_other_columns_and_the_rows_that_refer_to_the_target(source, in_postgres):
+    source.create(3)
+    in_postgres.sync()
+    in_postgres.sql(
+        """ALTER TABLE $t ADD note text; UPDATE $t SET note = 'mine';
+           CREATE TABLE child (id bigint REFERENCES $t ON DELETE CASCADE); INSERT INTO child VALUES (1)"""
+    )
+    source.sql("REPLACE TABLE $t AS SELECT id, id AS v FROM $t")
+    assert in_postgres.counts("--resync") == (0, 3, 0)
+    assert "child" in in_postgres.refusal("--resync", "--select", "id + 1 AS other, id, v", key="other")
+    assert in_postgres.query("SELECT v, note FROM $t JOIN child USING (id)") == [[1, "mine"]]
+
+
 @pytest.mark.parametrize(
     ("value", "column", "named"),
     [
@@ -125,6 +138,8 @@ def test_ways_to_log_in_and_none_shows_the_password(source, in_postgres, postgre
     for wrong in [
         url.replace("@", ":s3cret@"),
         f"{url}?password=s3cret&x=1",
+        f"{url}&password=s3cret",
+        "postgresql:/app:s3cret@b/c",
         "mysql://a:s3cret@b/c",
         "host=a password=s3cret",
     ]:

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use deltasplit_common::predicate::Predicate;
 use deltasplit_common::schema::{Column, Schema};
-use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
+use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION, IS_HIDDEN};
 use deltasplit_common::terms::{COLUMNS, FILTER, ORDER_BY, SELECT, WHERE};
 use deltasplit_common::{Error, Result};
 use deltasplit_delta::plan::{LimitBy, Packing, Scan, ScanBuilder, SplitPlan, StepInput};
@@ -25,21 +25,26 @@ pub struct BoundRead {
 impl BoundRead {
     pub fn open(root: Object, read: &Read) -> Result<Self> {
         let spec = ingest::spec_of(read)?;
-        Self::bind(spec, ScanBuilder::open(root, read)?, read)
+        Self::bind(spec, ScanBuilder::open(root, read)?, read, false)
     }
 
-    /// For a read without a spec, of a table that is open at its version.
+    /// For a table that is open at the read's version. A changed row gives the same values as it does in a snapshot.
     pub fn of(table: deltasplit_delta::table::Table, read: &Read) -> Result<Self> {
-        Self::bind(None, ScanBuilder::of(table, read)?, read)
+        Self::bind(None, ScanBuilder::of(table, read)?, read, true)
     }
 
-    fn bind(spec: Option<deltasplit_druid::Spec>, snapshot: ScanBuilder, read: &Read) -> Result<Self> {
+    fn bind(
+        spec: Option<deltasplit_druid::Spec>,
+        snapshot: ScanBuilder,
+        read: &Read,
+        hides_changes: bool,
+    ) -> Result<Self> {
         let schema = snapshot.schema();
         let ingest = spec.map(|spec| Ingest::new(spec, read, schema).map(Arc::new)).transpose()?;
         let (predicate, condition) = predicate_of(read, schema)?;
         let mut steps = ingest.as_ref().map(|ingest| ingest.input(schema));
         if read.select.is_some() || read.order_by.is_some() || condition.is_some() {
-            steps = Some(computation_of(read, &snapshot, condition, steps)?);
+            steps = Some(computation_of(read, &snapshot, condition, steps, hides_changes)?);
         }
         Ok(Self { scan: snapshot.build(predicate, steps)?, ingest })
     }
@@ -84,6 +89,7 @@ fn computation_of(
     snapshot: &ScanBuilder,
     condition: Option<String>,
     spec: Option<StepInput>,
+    hides_changes: bool,
 ) -> Result<StepInput> {
     if spec.is_some() && (read.select.is_some() || read.order_by.is_some()) {
         return Err(Error::request(format_args!(
@@ -95,12 +101,14 @@ fn computation_of(
     let (passed, pruning) =
         spec.map_or((snapshot.projection().to_vec(), Predicate::TRUE), |spec| (spec.columns, spec.pruning));
     // Without these, a row of changes would say nothing.
-    let tells_change = |column: &&Column| {
-        read.changes && [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP].contains(&column.label().as_str())
-    };
+    let is_of_change = |name: &str| read.changes && [CHANGE_TYPE, COMMIT_VERSION, COMMIT_TIMESTAMP].contains(&name);
+    let (tells_change, mut schema) = (|column: &&Column| is_of_change(&column.label()), snapshot.schema().clone());
+    for field in schema.fields.iter_mut().filter(|field| hides_changes && is_of_change(&field.name)) {
+        field.metadata.insert(IS_HIDDEN.to_owned(), true.into());
+    }
     let passed = passed.iter().filter(|column| read.select.is_none() || tells_change(column));
     let mut computation = Computation {
-        table_schema: snapshot.schema().to_json().to_string(),
+        table_schema: schema.to_json().to_string(),
         select: read.select.clone(),
         columns: passed.map(|column| ColumnPath { names: column.names.clone() }).collect(),
         condition,

@@ -56,7 +56,10 @@ impl Computed {
         };
         let source = Source::of(&scan.source).ok_or_else(|| Error::internal("a scan has no source"))?;
 
-        let mut items = Vec::new();
+        let (mut items, mut hidden) = (Vec::new(), deltasplit_common::schema::Schema::parse(table_schema)?.fields);
+        hidden.retain(|field| field.metadata.contains_key(deltasplit_common::split::IS_HIDDEN));
+        let passable = table.columns.clone();
+        table.columns.retain(|column| !hidden.iter().any(|field| column.is_called(&field.name)));
         if let Some(text) = select {
             binder.set_text(text);
             let bound = parse(text, Quoting::Standard, |parser| parser.parse_projection())
@@ -67,7 +70,7 @@ impl Computed {
                 .and_then(|items| check(items.iter().map(|item| &item.value.expr)).map(|()| items));
             items = checked.map_err(|error| error.context(SELECT))?;
         }
-        let scope = Scope { columns: &table.columns, ..Scope::default() };
+        let scope = Scope { columns: &passable, ..Scope::default() };
         for path in columns {
             let name = path.names.join(".");
             let path: Vec<_> = path.names.iter().map(String::as_str).collect();
@@ -81,7 +84,7 @@ impl Computed {
                 None => items.push(Named::new(name, value)),
             }
         }
-        let mut test = lit(true);
+        let (mut test, scope) = (lit(true), Scope { columns: &table.columns, ..Scope::default() });
         if let Some(text) = condition {
             binder.set_text(text);
             let bound = parse(text, Quoting::Standard, |parser| parser.parse_expr())

@@ -7,7 +7,7 @@ use deltasplit_delta::table::AsOf;
 use deltasplit_proto::{SyncJob, SyncMode, TargetKind};
 use deltasplit_sinks::sync::{Batch, CopiedColumn, Definition, Found, Layout, Pending, Policy, Position, Work, fit};
 
-use super::source::{Source, open_table};
+use super::source::{Source, commit_digest, open_table};
 use crate::operations::statement::Run;
 
 /// The columns' own spellings of the names in `given`.
@@ -49,6 +49,8 @@ fn check_same(earlier: &Position, source: &Source, wanted: &Definition, has_same
             table.root,
             table.version()
         )
+    } else if commit_digest(table, earlier.version)?.zip(earlier.commit_digest).is_some_and(|(now, then)| now != then) {
+        format!("version {} of {} is not the one that was copied, so it was replaced", earlier.version, table.root)
     } else if !has_same_key || *wanted != (Definition { key: wanted.key.clone(), ..recorded.clone() }) {
         let why = format_args!(
             "the definition has changed: the target was made with {:.600}; give the same again, or {RESYNC}",
@@ -144,7 +146,8 @@ pub fn next(run: &Run, sync: &SyncJob, found: &Found, target: TargetKind) -> Res
     };
     let (source_id, source_shape, columns) =
         (table.id().to_owned(), table.definition()?.shape(), source.columns.clone());
-    let to = Position { source_id, version: table.version(), definition, source_shape, columns, key };
+    let (version, commit_digest) = (table.version(), commit_digest(table, table.version())?);
+    let to = Position { source_id, version, commit_digest, definition, source_shape, columns, key };
     let policy = match (is_resync, sync.refuses_schema_changes) {
         (true, _) => Policy::Force,
         (_, true) => Policy::Fail,

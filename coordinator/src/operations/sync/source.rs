@@ -1,6 +1,7 @@
 //! A sync's source at one version, bound to its definition. All of it blocks.
 
 use deltasplit_common::clock::NO_CLOCK;
+use deltasplit_common::digest::Digest;
 use deltasplit_common::schema::Schema;
 use deltasplit_common::split::{CHANGE_TYPE, COMMIT_TIMESTAMP, COMMIT_VERSION};
 use deltasplit_common::terms::RESYNC;
@@ -26,6 +27,25 @@ pub fn open_table(run: &Run, as_of: AsOf) -> Result<Table> {
     let url = parse_folder_url(&read.table)?;
     block_on(storage.use_vended_credentials(&read.table_name, &url))?;
     Table::open(block_on(storage.open(&url))?, as_of)
+}
+
+/// Nothing if that commit has left the log. Targets store it.
+pub fn commit_digest(table: &Table, version: u64) -> Result<Option<i64>> {
+    let commit = match table.commits(version..=version).next().transpose() {
+        Err(_) if table.oldest_commit()?.is_none_or(|oldest| oldest > version) => None,
+        commit => commit?,
+    };
+    Ok(commit.and_then(|commit| {
+        let mut digest = Digest::default();
+        for text in ["timestamp", "txnId"]
+            .map(|key| commit.info[key].to_string())
+            .iter()
+            .chain(commit.files.iter().map(|change| &change.file.path))
+        {
+            digest.add(text);
+        }
+        i64::from_str_radix(&digest.finish()[..12], 16).ok()
+    }))
 }
 
 /// For a fault in reading the commits since the position.

@@ -104,7 +104,10 @@ impl StagingFolder {
                 name.starts_with(prefix) || files.iter().all(|(_, written)| Utc::now() - *written > ABANDONED_AFTER)
             });
             // A listing has no folder that is empty.
-            folders.entry(self.name.clone()).or_default();
+            let local = store.local_path(PRIVATE)?.and_then(|private| std::fs::read_dir(private).ok());
+            for name in local.into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok()) {
+                name.starts_with(prefix).then(|| folders.entry(name).or_default());
+            }
             for (name, files) in folders {
                 match store.local_path(&format!("{PRIVATE}/{name}"))? {
                     Some(path) => _ = std::fs::remove_dir_all(path),

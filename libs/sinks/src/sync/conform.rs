@@ -75,6 +75,17 @@ impl Step for Conform {
     }
 
     fn apply(&mut self, batch: RecordBatch, _: &mut Chunk) -> Result<RecordBatch> {
+        let rows = self.rows(&batch)?;
+        // A database's writer checks for itself.
+        if self.layout.target == TargetKind::Delta {
+            check_fit(&self.layout, &rows)?;
+        }
+        Ok(rows)
+    }
+}
+
+impl Conform {
+    fn rows(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let column = |(at, source): (usize, &Option<usize>)| match *source {
             Some(source) => self.column(at, batch.schema_ref().field(source), batch.column(source)),
             None => Ok(new_null_array(self.schema.field(at).data_type(), batch.num_rows())),
@@ -129,8 +140,8 @@ impl Step for Weigh {
         true
     }
 
-    fn apply(&mut self, batch: RecordBatch, notes: &mut Chunk) -> Result<RecordBatch> {
-        let (weights, rows) = (self.weights(&batch), self.conform.apply(batch, notes)?);
+    fn apply(&mut self, batch: RecordBatch, _: &mut Chunk) -> Result<RecordBatch> {
+        let (weights, rows) = (self.weights(&batch), self.conform.rows(&batch)?);
         let (layout, mut columns) = (&self.conform.layout, rows.columns().to_vec());
         for (field, values) in layout.fields.iter().zip(&mut columns) {
             if layout.target == TargetKind::Postgres && layout.is_json(&field.kind) {

@@ -131,7 +131,13 @@ pub fn fit(
     let mut claim = |name: &str| {
         names::position(name, unclaimed.iter().map(|column| column.field.name.as_str())).map(|at| unclaimed.remove(at))
     };
-    let found = Vec::from_iter(earlier.iter().map(|old| claim(&(*old)?.name)));
+    // A batch that was cut short may have given a column its new name already.
+    let has_new_name = |new: &CopiedColumn| {
+        let was_free = before.is_some_and(|before| before.iter().all(|old| old.name != new.name));
+        policy == Policy::Force && was_free && target.iter().any(|own| own.field.name == new.name)
+    };
+    let found = earlier.iter().zip(wanted).map(|(old, new)| claim(&old.filter(|_| !has_new_name(new))?.name));
+    let found = Vec::from_iter(found);
     for gone in before.into_iter().flatten().filter(|old| !earlier.contains(&Some(old))) {
         check_change(None, Some(gone), policy)?;
         // A batch that was cut short may have renamed another column to this name already.
@@ -207,13 +213,16 @@ mod tests {
         words.split(' ').map(column).collect()
     }
 
-    fn altered(before: &str, wanted: &str, policy: Policy) -> String {
-        let before = copied(before);
-        let held = |column: &CopiedColumn| TargetColumn {
+    fn held(column: &CopiedColumn) -> TargetColumn {
+        TargetColumn {
             field: Field::new(&column.name, column.kind.clone()),
             declared: column.kind.to_string(),
             also_holds: |_| false,
-        };
+        }
+    }
+
+    fn altered(before: &str, wanted: &str, policy: Policy) -> String {
+        let before = copied(before);
         let shown = |alteration: Alteration| match alteration {
             Alteration::Drop(name) => format!("drop {name}"),
             Alteration::Rename { from, to } => format!("{from}>{to}").replace("_deltasplit_renamed_", ""),
@@ -223,6 +232,15 @@ mod tests {
         };
         let fit = fit(&copied(wanted), Some(&before), Some(&Vec::from_iter(before.iter().map(held))), policy);
         fit.map_or("refused".to_owned(), |fit| Vec::from_iter(fit.alterations.into_iter().map(shown)).join(", "))
+    }
+
+    #[test]
+    fn a_rename_that_was_made_is_not_made_again() -> Result<()> {
+        let wanted = copied("old:integer:1 v:date:2");
+        let fit =
+            fit(&wanted, Some(&copied("v:integer:1")), Some(&Vec::from_iter(wanted.iter().map(held))), Policy::Force)?;
+        assert_eq!(fit.alterations, []);
+        Ok(())
     }
 
     #[test]

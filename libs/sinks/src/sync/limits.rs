@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Date32Type, TimestampMicrosecondType};
+use deltasplit_common::positions::IS_PARTITION;
 use deltasplit_common::schema::{Field, Type};
 use deltasplit_common::terms::{KEY, NULL_BYTES_STRIP, SELECT, WHERE};
 use deltasplit_common::value::MICROS_PER_DAY;
@@ -49,7 +50,11 @@ fn misfit(
     counts: &dyn Fn(usize) -> bool,
 ) -> Option<(usize, String)> {
     let (days, range) = match layout.target {
-        TargetKind::Delta => return None,
+        TargetKind::Delta => {
+            let texts = values.as_string_view_opt().filter(|_| field.metadata.contains_key(IS_PARTITION))?;
+            let row = first(texts.len(), counts, |row| texts.value(row).is_empty())?;
+            return Some((row, "is empty, which as a partition value is null; partition by another column".to_owned()));
+        }
         TargetKind::Postgres => (POSTGRES_DAYS, "PostgreSQL's years, from 4714 BC to 5874897"),
         TargetKind::Clickhouse => (CLICKHOUSE_DAYS, "ClickHouse's years, from 1900 to 2299"),
     };

@@ -31,6 +31,8 @@ pub struct CopiedColumn {
 pub struct Position {
     pub source_id: String,
     pub version: u64,
+    /// A digest of that version's commit, which shows if the source has since been given another history.
+    pub commit_digest: Option<i64>,
     pub definition: Definition,
     /// A digest of the source's names, types and partition columns.
     pub source_shape: String,

@@ -3,6 +3,7 @@
 //! The version is a `txn`, which also makes two runners' commits conflict. The rest is a property, and changes only with
 //! the columns or the definition, since a change of the metadata would fail the table's other writers.
 
+use deltasplit_common::positions::IS_PARTITION;
 use deltasplit_common::schema::Field;
 use deltasplit_common::terms::RESYNC;
 use deltasplit_common::{Error, Result};
@@ -17,18 +18,24 @@ use crate::operations::sync::netting::Rows;
 
 const PROPERTY: &str = "deltasplit.sync";
 const SOURCE_VERSION: &str = "deltasplit-sync";
+/// It is -1 if that is not known.
+const SOURCE_DIGEST: &str = "deltasplit-sync-digest";
 /// The target's own version that the last batch was to get.
 const OWN_VERSION: &str = "deltasplit-sync-commit";
 
 pub fn inspect(table: &Table) -> Result<Found> {
     let recorded = table.properties.get(PROPERTY).map(Position::parse).transpose()?.flatten();
     let position = recorded.zip(table.transaction_version(SOURCE_VERSION)?);
-    let column =
-        |field: &Field| TargetColumn { field: field.clone(), declared: field.kind.to_string(), also_holds: |_| false };
+    let commit_digest = table.transaction_version(SOURCE_DIGEST)?.filter(|digest| *digest >= 0);
+    let column = |(at, field): (usize, &Field)| {
+        let mut field = field.clone();
+        field.metadata.extend(table.partition_fields.contains(&at).then(|| (IS_PARTITION.to_owned(), true.into())));
+        TargetColumn { declared: field.kind.to_string(), field, also_holds: |_| false }
+    };
     Ok(Found {
-        columns: Some(table.schema.fields.iter().map(column).collect()),
+        columns: Some(table.schema.fields.iter().enumerate().map(column).collect()),
         has_rows: position.is_none() && !table.files(|_| Ok(true))?.is_empty(),
-        position: position.map(|(position, version)| Position { version: version as u64, ..position }),
+        position: position.map(|(position, version)| Position { version: version as u64, commit_digest, ..position }),
         pending: None,
         stamp: table.version().to_string(),
     })
@@ -54,10 +61,17 @@ pub fn check_not_restored(table: &Table) -> Result<()> {
 }
 
 pub fn move_position(edit: &mut Edit, to: &Position) {
-    edit.declaration.properties.0.insert(PROPERTY.to_owned(), Position { version: 0, ..to.clone() }.to_text());
+    edit.declaration
+        .properties
+        .0
+        .insert(PROPERTY.to_owned(), Position { version: 0, commit_digest: None, ..to.clone() }.to_text());
     let own_version = edit.table.as_ref().map_or(0, |table| table.version() + 1);
-    let applications = [(SOURCE_VERSION, to.version), (OWN_VERSION, own_version)];
-    edit.transaction.applications = applications.map(|(id, version)| (id.to_owned(), version as i64)).into();
+    let applications = [
+        (SOURCE_VERSION, to.version as i64),
+        (SOURCE_DIGEST, to.commit_digest.unwrap_or(-1)),
+        (OWN_VERSION, own_version as i64),
+    ];
+    edit.transaction.applications = applications.map(|(id, version)| (id.to_owned(), version)).into();
     (edit.transaction.keeps_applications, edit.always_commits) = (true, true);
 }
 

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// Without the first, an error could follow some rows in a reply that has been called a success. The second would let an
 /// insert return before its rows are stored.
 const SETTINGS: [(&str, &str); 2] = [("wait_end_of_query", "1"), ("async_insert", "0")];
@@ -50,7 +51,7 @@ impl Server {
         let shown = without_secrets(&connection.url);
         let wrong =
             || Error::request(format_args!("{shown} is no URL; write clickhouse://USER@HOST:HTTP_PORT/DATABASE"));
-        let url = Url::parse(&connection.url).map_err(|_| wrong())?;
+        let url = Url::parse(&connection.url).ok().filter(|url| !url.path().contains("password=")).ok_or_else(wrong)?;
         let (scheme, port) = if url.scheme() == "clickhouses" { ("https", 8443) } else { ("http", 8123) };
         let endpoint = format!("{scheme}://{}:{}/", url.host_str().ok_or_else(wrong)?, url.port().unwrap_or(port));
         let given = |text: &str| (!text.is_empty()).then(|| percent_decode_str(text).decode_utf8_lossy().into_owned());
@@ -109,9 +110,12 @@ impl Server {
 
     /// Blocks.
     pub fn run(&self, parameters: &[(&str, &str)], statement: &str) -> Result<String> {
-        block_on(async {
-            self.post(parameters, statement.into()).await?.text().await.map_err(|error| self.lost(error))
-        })
+        // Only a change of the columns goes through the table's rows.
+        let limit = if statement.starts_with("ALTER") { Duration::MAX } else { ANSWER_TIMEOUT };
+        let reply =
+            async { self.post(parameters, statement.into()).await?.text().await.map_err(|error| self.lost(error)) };
+        let silent = |_| Error::new(FailureKind::Transient, format_args!("{} does not answer", self.shown));
+        block_on(async { tokio::time::timeout(limit, reply).await.map_err(silent)? })
     }
 
     /// Each row as a tuple. Blocks.

@@ -82,12 +82,15 @@ impl Target {
             self.name()
         );
         self.server.run(&[], &statement)?;
-        let names = self.inspect()?.columns.into_iter().flatten().map(|column| column.field.name);
+        let found = self.inspect()?;
+        let (is_new, names) = (
+            found.position.is_none() && found.pending.is_none(),
+            found.columns.into_iter().flatten().map(|column| column.field.name),
+        );
         // Another runner may have made it first.
-        if self.log.number == 0 && names.eq(layout.names()) { Ok(()) } else { Err(overtaken()) }
+        if is_new && names.eq(layout.names()) { Ok(()) } else { Err(overtaken()) }
     }
 
-    /// Each can be repeated, by a runner that finishes the same batch.
     fn alter(&self, alteration: &Alteration) -> Result<()> {
         let typed = |field: &deltasplit_common::schema::Field| {
             format!("{} {}", quoted(&field.name), name_of(&field.kind, field.nullable))
@@ -133,9 +136,12 @@ impl Database for Target {
             (self.existing, self.log) = Default::default();
             return Ok(Found { stamp: self.stamp(), ..Found::default() });
         };
-        // Only an Atomic database gives its tables UUIDs.
-        let id = if id.chars().all(|c| c == '0' || c == '-') { self.table.clone() } else { id };
-        self.log = StateLog::read(&self.server, &self.database, id)?;
+        let has_id = id.contains(|c| c != '0' && c != '-');
+        self.log = StateLog::read(&self.server, &self.database, if has_id { id } else { self.table.clone() })?;
+        // Without the UUID that an Atomic database gives it, an empty table may be new under an old one's name.
+        if !has_id && rows == 0 {
+            (self.log.last.position, self.log.last.pending) = (None, None);
+        }
         let query = format!(
             "SELECT name, type, is_in_sorting_key FROM system.columns WHERE database = {database} AND table = {table} ORDER BY position"
         );

@@ -58,7 +58,8 @@ impl Applying<'_> {
         self.first_key(&test)?.map_or(Ok(()), |key| Err(edited(&key, change)))
     }
 
-    pub fn changes(&self, counted: &Differences) -> Result<()> {
+    /// Unless the target `is_unique` by the key, a missing row and a repeated one could hide each other in a count.
+    pub fn changes(&self, counted: &Differences, is_unique: bool) -> Result<()> {
         let (Self { session, target, staging, layout }, same_key) = (self, self.same_key());
         let others = layout.names().filter(|name| !layout.key_names().any(|key| key == *name)).map(quoted);
         let assignments = Vec::from_iter(others.map(|name| format!("{name} = s.{name}"))).join(", ");
@@ -78,7 +79,7 @@ impl Applying<'_> {
         ] {
             if expected == 0 {
                 continue;
-            } else if change == RowChange::Insert && !layout.key.is_empty() {
+            } else if (change == RowChange::Insert || !is_unique) && !layout.key.is_empty() {
                 self.check_keys(change)?;
             }
             session.run("SAVEPOINT changes")?;

@@ -75,6 +75,10 @@ fn password_in(file: &str, settings: &Settings) -> Option<String> {
 
 fn settings_of(connection: &Connection) -> Result<Settings> {
     let mut settings = settings_in(&connection.url);
+    // The server's refusal would quote it.
+    if settings.iter().any(|(key, value)| key != "password" && value.contains("password=")) {
+        return Err(Error::request("the URL's options start with ?, and have & between them"));
+    }
     settings.extend(connection.password()?.map(|password| ("password".to_owned(), password)));
     for (key, variable, default) in SETTINGS {
         let value = [std::env::var(variable).unwrap_or_default(), default.to_owned()]
@@ -141,8 +145,8 @@ pub fn failure(error: tokio_postgres::Error) -> Error {
     };
     let kind = match reported.code().code() {
         "42501" => FailureKind::StorageDenied,
-        // A lost connection, a deadlock, too many connections, a shutdown, and a transaction that was left waiting.
-        code if ["08", "40", "533", "57P", "25P03"].iter().any(|class| code.starts_with(class)) => {
+        // A lost connection, a deadlock, too many connections, a shutdown, an idle transaction, and a lock that was not had.
+        code if ["08", "40", "533", "57P", "25P03", "55P03"].iter().any(|class| code.starts_with(class)) => {
             FailureKind::Transient
         }
         _ => FailureKind::Output,

@@ -12,7 +12,7 @@ use super::session::{Name, Session, listed, quoted};
 use super::staging::{Load, Staging};
 use super::types;
 use crate::sync::database::{Batch, Database, Found, Staged, overtaken};
-use crate::sync::fitting::Alteration;
+
 use crate::sync::position::{Pending, Position, Work, restored, stored};
 
 /// In the target's schema. It knows a table by its `regclass`, which follows a rename and not a namesake.
@@ -60,6 +60,8 @@ impl Target {
     pub fn open(table: &DatabaseTable, connection: &Connection) -> Result<Self> {
         table.schema.iter().chain([&table.table]).try_for_each(|name| check_name(name, INTO))?;
         let session = Session::open(connection)?;
+        // While an ALTER waits for its lock, every reader waits behind it.
+        session.run("SET lock_timeout = '30s'")?;
         let by_search_path =
             "SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
             WHERE c.oid = to_regclass($1)), current_schema(), 'public')::text";
@@ -99,21 +101,30 @@ impl Target {
         let (session, target, layout) = (&self.session, &self.name, &batch.layout);
         let staging = self.staging.as_ref().map_or(target, |(staging, _)| &staging.0);
         let (applying, key) = (Applying { session, target, staging, layout }, listed(layout.key_names()));
+        let referring = "SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = to_regclass($1)";
         if !self.exists {
             session.run(&format!("ALTER TABLE {staging} RENAME TO {}", quoted(&target.1)))?;
         } else if batch.work == Work::Load {
             // TRUNCATE would show an empty table to a reader whose snapshot is older.
-            session.run(&format!("DELETE FROM {target}"))?;
+            let deleted = session.execute(&format!("DELETE FROM {target}"), &[])?;
+            if let Some(other) = session.text(referring, &[&target.to_string()])?.filter(|_| deleted > 0) {
+                return Err(Error::output(format_args!(
+                    "all rows of {target} must be replaced, and {other} refers to them; drop that foreign key first"
+                )));
+            }
         }
         batch.fit.alterations.iter().try_for_each(|alteration| alter(session, target, alteration))?;
-        if batch.work != Work::Load {
-            return if self.staging.is_some() { applying.changes(counted) } else { Ok(()) };
+        if batch.work != Work::Load && self.staging.is_some() {
+            applying.changes(counted, self.has_key(batch))?;
+        }
+        if batch.work == Work::Changes {
+            return Ok(());
         }
         let constraint =
             if self.unique_keys.iter().any(|(_, is_primary)| *is_primary) { "UNIQUE" } else { "PRIMARY KEY" };
-        let insertion = self.exists.then(|| applying.insertion());
+        let insertion = (self.exists && batch.work == Work::Load).then(|| applying.insertion());
         let keying = (!self.has_key(batch)).then(|| format!("ALTER TABLE {target} ADD {constraint} ({key})"));
-        let staging = if self.exists { staging } else { target };
+        let staging = if insertion.is_some() { staging } else { target };
         Applying { staging, ..applying }.unless_repeated(&Vec::from_iter(insertion.into_iter().chain(keying)).join(";"))
     }
 }
@@ -174,8 +185,7 @@ impl Database for Target {
 
     fn accepts(&self, batch: &Batch) -> Result<bool> {
         batch.layout.names().try_for_each(|name| check_name(name, SELECT))?;
-        let loses_values = batch.fit.alterations.iter().any(|alteration| matches!(alteration, Alteration::Retype(_)));
-        Ok(self.has_key(batch) && !loses_values)
+        Ok(batch.layout.key.iter().all(|at| batch.fit.held_as[*at].is_some()))
     }
 
     fn readers(&mut self, batch: &Batch) -> Result<Vec<DatabaseRows>> {
