@@ -102,6 +102,8 @@ services:
     user: "65532:65532"
     environment:
       POSTGRES_USER: deltasplit
+      # Docker would give an empty volume the owner that the image has there.
+      PGDATA: /var/lib/postgresql/data/db
       POSTGRES_DB: shop
       POSTGRES_PASSWORD_FILE: /secrets/postgres-password
     volumes:

@@ -24,5 +24,5 @@ printf '[default]\naws_access_key_id = deltasplit\naws_secret_access_key = %s\n'
 mv s3-credentials.new s3-credentials
 
 # MinIO takes each folder at the top of its drive for a bucket.
-mkdir -p /s3/lake
-chown 65532:65532 /secrets/* /output /postgres /s3 /s3/lake
+mkdir -p /s3/lake /postgres/db
+chown 65532:65532 /secrets/* /output /postgres /postgres/db /s3 /s3/lake

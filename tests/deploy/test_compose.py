@@ -42,8 +42,8 @@ class Compose:
     def containers(self, service):
         return self("ps", "-q", service).decode().split()
 
-    def wait_until_healthy(self):
-        for service in ["coordinator-1", "coordinator-2", "worker"]:
+    def wait_until_healthy(self, *services):
+        for service in services or ["coordinator-1", "coordinator-2", "worker"]:
             ask = ["inspect", "--format", "{{.State.Health.Status}}", *self.containers(service)]
             wait_until(lambda ask=ask: set(docker(*ask).split()) == {"healthy"}, f"{service} to be healthy")
 
@@ -84,7 +84,7 @@ def compose(tmp_path_factory):
         cleanup.callback(remove_image, project)
         compose = Compose(project, variables)
         cleanup.callback(compose, "--profile", "postgres", "down", "--volumes", "--timeout", 0)
-        cleanup.callback(lambda: print(compose("logs", "--tail", 30).decode()))
+        cleanup.callback(lambda: print(compose("--profile", "postgres", "logs", "--tail", 30).decode()))
         compose("up", "--build", "--detach", "--scale", "worker=1")
         compose.wait_until_healthy()
         compose.token = compose.secret("token")
@@ -125,12 +125,19 @@ def test_the_sample_table_is_streamed(compose):
 
 
 def test_the_guide_leads_to_a_live_copy_in_postgres(compose):
-    compose("up", "--detach", "--wait", "postgres")
+    compose("--profile", "postgres", "up", "--detach", "postgres")
+    compose.wait_until_healthy("postgres")
     guide = (ROOT / "docs/sync.md").read_text()
     *commands, query = (shlex.split(line) for line in re.findall("^docker compose ((?:run|exec) .*)", guide, re.M))
     for command in commands:
         compose(command[0], "-T", *command[1:])
-    wait_until(lambda: compose.report("syncs", "status", "orders")["version"] == 1, "the batch")
+
+    def has_caught_up():
+        status = compose.report("syncs", "status", "orders")
+        assert status["error"] is None
+        return status["version"] == 1
+
+    wait_until(has_caught_up, "the batch", pause=0.2)
     assert b"returned" in compose(query[0], "-T", *query[1:])
 
 

@@ -24,7 +24,6 @@ ln -s /prebuilt target/dist/deltasplit
 # What the official image's entry point does with the same variables.
 _POSTGRES = """#!/bin/sh
 set -eu
-export PGDATA=/var/lib/postgresql/data
 {programs}/initdb --username="$POSTGRES_USER" --pwfile="$POSTGRES_PASSWORD_FILE" --no-locale --no-sync -EUTF8
 echo "host all all all scram-sha-256" >>$PGDATA/pg_hba.conf
 echo "CREATE DATABASE $POSTGRES_DB" | {programs}/postgres --single postgres

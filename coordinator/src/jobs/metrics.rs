@@ -9,6 +9,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+type BySync = Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>>;
+
 const SYNC_GAUGES: [(&str, &str); 4] = [
     ("sync_lag_versions", "Commits of the source that the target lacks"),
     ("sync_lag_seconds", "The age of the oldest of those"),
@@ -28,7 +30,7 @@ pub struct Metrics {
     pub(crate) streamed_bytes: Counter,
     pub(crate) relayed_bytes: Counter,
     /// In the order of `SYNC_GAUGES`.
-    syncs: [Family<[(&'static str, String); 1], Gauge<f64, AtomicU64>>; 4],
+    syncs: [BySync; 4],
     /// The syncs that have those gauges.
     sync_names: Arc<Mutex<Vec<String>>>,
 }

@@ -340,7 +340,7 @@ function drawJob() {
   const prunedShare = prunedBytes / (prunedBytes + job.bytes_total || 1);
   const splits = `${plain.format(job.splits_done)} of ${counted(job.splits_total, "split")}`;
   const files = `${plain.format(prunedFiles)} of ${counted(prunedFiles + job.files, "file")}`;
-  const planned = job.version != null;
+  const planned = job.version != null || job.splits_total > 0;
   fill(root, {
     error: job.state === "cancelled" ? "" : job.error,
     note: job.state === "cancelled" ? job.error : job.note,
