@@ -1,6 +1,6 @@
 """Kills, lost replies and rivals. The target ends equal to the source, and nothing is left beside it.
 
-SYNC_KILLS says how many kills each pair of victim and target gets.
+With SYNC_KILLS, every pair of victim and target gets that many kills.
 """
 
 import itertools
@@ -52,10 +52,11 @@ CASES = [
     for pair in itertools.product(["client", "worker", "leader", "database"], ["postgres", "clickhouse", "delta"])
     if pair != ("database", "delta")
 ]
+FEW_CASES = [("client", "delta"), ("worker", "clickhouse"), ("leader", "postgres"), ("database", "postgres")]
 
 
 @pytest.mark.timeout(60 * KILLS + 120)
-@pytest.mark.parametrize(("victim", "kind"), CASES)
+@pytest.mark.parametrize(("victim", "kind"), CASES if "SYNC_KILLS" in os.environ else FEW_CASES)
 def test_kills_at_random_points(request, source, servers, tmp_path, victim, kind):
     accounts, where = Accounts(source, seed=CASES.index((victim, kind))), []
     with ExitStack() as stack:
