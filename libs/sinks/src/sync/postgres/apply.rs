@@ -63,7 +63,9 @@ impl Applying<'_> {
         let (Self { session, target, staging, layout }, same_key) = (self, self.same_key());
         let others = layout.names().filter(|name| !layout.key_names().any(|key| key == *name)).map(quoted);
         let assignments = Vec::from_iter(others.map(|name| format!("{name} = s.{name}"))).join(", ");
-        session.run(&format!("ANALYZE {staging} ({CHANGE})"))?;
+        session.run(&format!("ANALYZE {staging} ({CHANGE}); SET LOCAL work_mem = '64MB'"))?;
+        // In the key's order, each page of the index is visited once.
+        let staging = format!("(SELECT * FROM {staging} ORDER BY {})", listed(layout.key_names()));
         for (change, expected, statement) in [
             (
                 RowChange::Delete,

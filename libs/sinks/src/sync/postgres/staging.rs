@@ -67,8 +67,10 @@ impl Staging {
         let change = (batch.work != Work::Load).then(|| format!("{CHANGE} smallint"));
         let columns = Vec::from_iter(batch.layout.fields.iter().map(declaration).chain(change)).join(", ");
         let (table, tasks) = (if becomes_target { "TABLE" } else { "UNLOGGED TABLE" }, tasks_of(&name));
+        // With room in its own page, an updated row needs no new entry in any index.
+        let room = if becomes_target && !batch.layout.key.is_empty() { "WITH (fillfactor = 95)" } else { "" };
         session.run(&format!(
-            "CREATE {table} {name} ({columns}); CREATE {table} {tasks} (task bigint PRIMARY KEY, rows bigint NOT NULL)"
+            "CREATE {table} {name} ({columns}) {room}; CREATE {table} {tasks} (task bigint PRIMARY KEY, rows bigint NOT NULL)"
         ))?;
         if let Some(load) = load {
             let comment = "SELECT format('COMMENT ON TABLE %s IS %L', $1::text, $2::text)";
