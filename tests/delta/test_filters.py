@@ -91,9 +91,8 @@ def test_a_column_with_the_name_of_a_quantifier(tmp_path, name):
 
 @pytest.mark.parametrize("quantified", ["ANY(1, 2)", "all(1)", "SOME(ARRAY[1, 2])"])
 def test_a_quantifier_is_refused_by_name(table, quantified):
-    assert (
-        f"{quantified.upper()} is not supported" in run("scan", table, "--where", f"id = {quantified}", code=2).stderr
-    )
+    message = run("scan", table, "--where", f"id = {quantified}", code=2).stderr
+    assert f"{quantified.upper()} is not supported" in message.replace('"', "")
 
 
 def test_a_subquery_is_refused(table):

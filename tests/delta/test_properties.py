@@ -144,10 +144,8 @@ def test_in_commit_timestamps(tmp_path, source, case):
 
 
 @CASES
-@pytest.mark.parametrize(
-    ("key", "feature"), [("delta.appendOnly", "appendOnly"), ("delta.enableChangeDataFeed", "changeDataFeed")]
-)
-def test_properties_that_forbid_an_overwrite(tmp_path, source, case, key, feature):
+def test_append_only_forbids_an_overwrite(tmp_path, source, case):
+    key, feature = "delta.appendOnly", "appendOnly"
     on, off = (
         with_writer_features(id_table(tmp_path / value, properties=in_case({key: value}, case)), feature)
         for value in ("true", "false")

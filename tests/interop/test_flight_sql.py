@@ -130,7 +130,7 @@ def test_a_query_that_fails_on_a_row_does_not_end_as_if_it_were_whole(connection
 
 @pytest.mark.parametrize("sql", ["SELECT * FROM sales.many; SELECT * FROM mixed", "DELETE FROM sales.many"])
 def test_only_one_query_is_taken(connection, sql):
-    with pytest.raises(dbapi.ProgrammingError, match="line 1"):
+    with pytest.raises(dbapi.ProgrammingError, match="only a query" if "DELETE" in sql else "line 1"):
         query(connection, sql)
 
 

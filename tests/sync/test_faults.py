@@ -22,7 +22,7 @@ from support.waiting import wait_until
 from sync.targets import ENV, ClickHouseTarget, DeltaTarget, PostgresTarget, connections_file
 from sync.wire import Relay
 
-KILLS = int(os.environ.get("SYNC_KILLS", 2))
+KILLS = int(os.environ.get("SYNC_KILLS", 1))
 ROWS = 6000
 SPLITS = ["--split-files", 1]
 

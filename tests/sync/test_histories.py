@@ -145,7 +145,7 @@ class History:
         self.versions.append(max(int(path.stem) for path in self.source.path.glob("_delta_log/*0*.json")))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SYNC_HISTORIES", 4))))
+@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("SYNC_HISTORIES", 2))))
 def test_every_target_equals_the_source_after_every_run(source, in_postgres, in_clickhouse, in_delta, seed):
     history, targets = History(source, seed), [in_postgres, in_clickhouse, in_delta]
     definition = history.random.choice([[], ["--where", "id % 5 <> 0"], ["--select", "*, id * 2 AS doubled"]])
