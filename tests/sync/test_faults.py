@@ -6,6 +6,7 @@ With SYNC_KILLS, every pair of victim and target gets that many kills.
 import itertools
 import os
 import random
+import shutil
 import subprocess
 import time
 from contextlib import ExitStack, suppress
@@ -17,7 +18,7 @@ from support.clickhouse import ClickHouse
 from support.postgres import Postgres
 from support.services import Etcd
 from support.stores.bucket import flags
-from support.stores.proxy import Gate
+from support.stores.proxy import FaultProxy, Gate
 from support.waiting import wait_until
 from sync.targets import ENV, ClickHouseTarget, DeltaTarget, PostgresTarget, connections_file
 from sync.wire import Relay
@@ -185,3 +186,43 @@ def test_a_load_into_delta_resumes(source, s3):
         wait_until(lambda: gate.reached, "the files to be published")
     assert "had finished 4 of the tasks" in run(*target.command(*SPLITS, *direct)).stderr
     target.verify(*direct)
+
+
+def test_a_rival_clears_our_staged_files_as_we_publish_them(source, s3):
+    Accounts(source)
+    target, direct = DeltaTarget(source, f"{s3.root}/copy"), flags("--storage-option", s3.options())
+    with (
+        Gate(s3.endpoint, lambda request: "x-amz-copy-source" in request.headers) as gate,
+        start(*target.command(*flags("--storage-option", s3.options(gate.url)))) as overtaken,
+    ):
+        wait_until(lambda: gate.reached, "the files to be published")
+        target.sync(*direct)
+        gate.open()
+        overtaken.finish()
+    target.verify(*direct)
+
+
+def test_our_staging_folder_is_cleared_while_the_target_stands_still(source, s3, tmp_path):
+    Accounts(source)
+    target, url = DeltaTarget(source, tmp_path / "copy"), s3.upload(source.path)
+    with Gate(s3.endpoint, lambda request: request.method == "GET" and "/p=3/" in request.path) as gate:
+        options = flags("--storage-option", s3.options(gate.url))
+        with start("sync", url, *target.where, "--key", "id", *SPLITS, "--threads", 1, *options) as client:
+            wait_until(lambda: gate.reached, "a file of the source")
+            shutil.rmtree(target.path / "_deltasplit")
+            gate.open()
+            client.finish()
+    target.assert_equals_source()
+    assert target.leftovers() == set()
+
+
+def test_the_reply_to_a_commit_of_delta_is_lost(source, s3):
+    accounts = Accounts(source)
+    target, direct = DeltaTarget(source, f"{s3.root}/copy"), flags("--storage-option", s3.options())
+    with FaultProxy(s3.endpoint, "lost", lambda request: request.method == "PUT" and ".json" in request.path) as proxy:
+        for _ in range(2):
+            accounts.change()
+            target.sync(*flags("--storage-option", s3.options(proxy.url)))
+            target.verify(*direct)
+    assert len(proxy.spoiled) == 2
+    assert sum(path.endswith(".json") for path in s3.files("copy")) == 2

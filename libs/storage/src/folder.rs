@@ -218,7 +218,8 @@ impl Folder {
                 false if self.size(&path).await? == Some(size_bytes) => Ok(()),
                 false => Err(Error::output(format_args!(
                     "a staged file of {self} was removed before it became {path}; delete the folder and run the job again"
-                ))),
+                ))
+                .caused_by(io::Error::from(io::ErrorKind::NotFound))),
             }
         });
         checks.buffer_unordered(IN_FLIGHT).try_collect::<()>().await?;

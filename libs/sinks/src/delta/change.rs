@@ -2,6 +2,7 @@
 //!
 //! A statement that was cut short is planned anew, and its `txn` keeps it from landing twice.
 
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -94,6 +95,12 @@ impl ChangeSink {
     }
 }
 
+/// Whether another writer has committed against us, or another run of the job has ended and cleared our staged files.
+fn is_overtaken(error: &Error) -> bool {
+    error.cause::<Conflict>().is_some()
+        || error.cause::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound)
+}
+
 impl Change {
     /// Nothing if it has been made already. It can be repeated. Blocks.
     fn commit(&self, staging: Option<&StagingFolder>) -> Result<Option<Committed>> {
@@ -176,7 +183,7 @@ impl Committer for ChangeSink {
             let (may_plan_again, staging) =
                 (change.may_plan_again && self.plans < MAX_PLANS, self.handover.lock().staging.clone());
             match on_log(self.logs.clone(), host, move || change.commit(staging.as_ref())).await {
-                Err(error) if may_plan_again && error.cause::<Conflict>().is_some() => {
+                Err(error) if may_plan_again && is_overtaken(&error) => {
                     self.clear(false).await;
                     tokio::time::sleep(Duration::from_millis(rand::random_range(0..20 << self.plans.min(6)))).await;
                     return Ok(Outcome { is_stale: true, ..Outcome::default() });

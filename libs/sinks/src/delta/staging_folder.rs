@@ -19,6 +19,9 @@ use crate::keep_alive::while_kept_alive;
 /// VACUUM passes over names that start with an underscore, so we clear what killed jobs leave.
 const ABANDONED_AFTER: TimeDelta = TimeDelta::days(7);
 
+/// It sorts first, and so is the first file to go when the folder is cleared.
+const CLAIM: &str = "_claim";
+
 #[derive(Clone)]
 pub struct StagingFolder {
     pub(super) table: Object,
@@ -43,6 +46,16 @@ impl StagingFolder {
 
     pub fn location(&self) -> Result<Object> {
         self.table.child(&format!("{PRIVATE}/{}/", self.name))
+    }
+
+    /// Marks the folder, so that `was_cleared` can tell.
+    pub async fn claim(&self) -> Result<()> {
+        Folder::new(self.location()?).create(CLAIM, Default::default()).await.map(drop)
+    }
+
+    /// Whether another run has cleared the folder since `claim`, as one does when it ends.
+    pub async fn was_cleared(&self) -> Result<bool> {
+        Ok(Folder::new(self.location()?).size(CLAIM).await?.is_none())
     }
 
     /// Each staged file, after the path that it is to have in the table.
@@ -110,7 +123,7 @@ impl StagingFolder {
             }
             for (name, files) in folders {
                 match store.local_path(&format!("{PRIVATE}/{name}"))? {
-                    Some(path) => _ = std::fs::remove_dir_all(path),
+                    Some(path) => _ = (std::fs::remove_file(path.join(CLAIM)), std::fs::remove_dir_all(path)),
                     None => store.delete_all(files.into_iter().map(|(path, _)| format!("{PRIVATE}/{path}"))).await?,
                 }
             }

@@ -3,10 +3,11 @@
 mod record;
 mod writing;
 
-use deltasplit_common::{FailureKind, Result};
+use deltasplit_common::{Error, FailureKind, Result};
 use deltasplit_delta::commit;
+use deltasplit_delta::table::block_on;
 use deltasplit_proto::{SyncJob, SyncMode, TargetKind};
-use deltasplit_sinks::delta::Decision;
+use deltasplit_sinks::delta::{Decision, StagingFolder};
 use deltasplit_sinks::sync::{Alteration, Work};
 use deltasplit_storage::Object;
 pub use record::{inspect, rows_of};
@@ -15,6 +16,23 @@ use super::planning;
 use super::report::SyncReport;
 use super::retrying::until_settled;
 use crate::operations::statement::{Edit, Run};
+
+/// A runner that ends clears the others' staging folders. Work that fails for that is to be done again, in a new one.
+fn in_claimed_folder<T>(run: &Run, root: &Object, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let handover = &run.request.handover;
+    let new = || StagingFolder::for_run(root.clone(), run.request.application.key());
+    let staging = handover.lock().staging.get_or_insert_with(new).clone();
+    run.check_wanted()?;
+    block_on(staging.claim())?;
+    match work() {
+        Err(error) if block_on(staging.was_cleared()).unwrap_or(false) => {
+            handover.lock().staging = None;
+            block_on(staging.clear());
+            Err(Error::new(FailureKind::Busy, error))
+        }
+        done => done,
+    }
+}
 
 pub fn sync(run: &Run, sync: &SyncJob, root: Object) -> Result<Decision> {
     let open = || {
@@ -43,7 +61,7 @@ pub fn sync(run: &Run, sync: &SyncJob, root: Object) -> Result<Decision> {
         }
         loop {
             let mut edit = Edit::new(run, root.clone(), table.clone())?;
-            match writing::write(&mut edit, &source, &batch) {
+            match in_claimed_folder(run, &root, || writing::write(&mut edit, &source, &batch)) {
                 // The target may have rows that no key finds. If the fault is the source's, the load meets it too.
                 Err(error) if error.kind == FailureKind::Rows && batch.work == Work::Compare => batch.work = Work::Load,
                 written => {
