@@ -22,13 +22,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 from speed.environment import TARGET
-from speed.parts import cluster, incremental, peers, s3, scale, shapes
+from speed.parts import cluster, held_out, incremental, peers, s3, scale, shapes, wide
 from speed.peers import PEERS
 from speed.process import RunFailed
 from speed.settings import Settings
 
 # s3 is last, since its proxy raises this process's peak RSS, which is the floor of every child's.
-PARTS = {"peers": peers, "shapes": shapes, "cluster": cluster, "scale": scale, "incremental": incremental, "s3": s3}
+PARTS = {
+    "held-out": held_out,
+    "wide": wide,
+    "peers": peers,
+    "shapes": shapes,
+    "cluster": cluster,
+    "scale": scale,
+    "incremental": incremental,
+    "s3": s3,
+}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -16,26 +16,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from speed.workloads import ROLLUP_KEYS, Workload
+from speed.process import output_files
+from speed.workloads import Workload
 
 BATCH_ROWS = 65_536
 
 
 def batches(w: Workload, scratch: Path) -> Iterator[pa.RecordBatch]:
-    out = scratch / "out"
-    files = [
-        str(path)
-        for path in out.rglob("*")
-        if path.is_file() and not any(part[0] in "_." for part in path.relative_to(out).parts)
-    ]
+    files = output_files(scratch)
     if w.format == "arrow":
         if (scratch / "stdout").stat().st_size:
             yield from pa.ipc.open_stream(pa.memory_map(str(scratch / "stdout")))
     elif w.format == "parquet":
         for file in files:
-            yield from pq.ParquetFile(file).iter_batches(BATCH_ROWS)
+            for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS):
+                yield with_partition(batch, w.partition_by, file) if w.partition_by else batch
     else:
-        yield from json_batches(files, pq.read_schema(w.live_files()[0]))
+        yield from json_batches(list(map(str, files)), pq.read_schema(w.live_files()[0]))
+
+
+def with_partition(batch: pa.RecordBatch, column: str, file: Path) -> pa.RecordBatch:
+    """The value comes from the folder's name, also for writers that keep the column in their files."""
+    value = file.parent.name.removeprefix(f"{column}=")
+    others = batch.select([name for name in batch.schema.names if name != column])
+    return others.append_column(column, pa.repeat(value, batch.num_rows))
 
 
 def json_batches(files: list[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -81,7 +85,7 @@ def main(scratch: Path) -> None:
     for batch in batches(w, scratch):
         sums["rows"] += batch.num_rows
         # Readers name a rollup's columns differently, but agree on their order.
-        names = [*ROLLUP_KEYS, "n", "quantity", "price"] if w.rollup else batch.schema.names
+        names = [*w.rollup.keys, "n", "total", "most"] if w.rollup else batch.schema.names
         for name, column in zip(names, batch.columns, strict=True):
             for leaf, values in leaves(name, pl.Series(without_maps(column))):
                 sums[leaf] = (sums[leaf] + int(values.hash().sum())) % 2**64

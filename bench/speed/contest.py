@@ -23,6 +23,7 @@ class Result:
     error: str = ""
     stopped_after: float | None = None
     note: str = ""
+    files: int = 0  # that the last run of an export wrote
 
     @property
     def median(self) -> Sample:
@@ -112,6 +113,7 @@ class Contest:
         except RunFailed as failure:
             self.results[name].error = str(failure)
             return None
+        self.results[name].files = len(process.output_files(scratch))
         if self._delay:
             return replace(sample, requests=self._delay.requests, fetched_bytes=self._delay.fetched_bytes)
         return sample

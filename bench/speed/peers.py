@@ -5,6 +5,7 @@ standard output or part files into the folder `out`.
 """
 
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from speed.environment import ACCESS_KEY, SECRET_KEY, s3_options
-from speed.workloads import BUCKET, OPERATORS, ROLLUP_KEYS, Workload, literal
+from speed.workloads import BUCKET, OPERATORS, Condition, Workload, literal
 
 Work = Callable[[], object]
 
@@ -56,7 +57,12 @@ def deltalake_work(w: Workload, out: Path) -> Work:
         if w.format == "arrow":
             write_ipc(pa.RecordBatchReader.from_stream(engine.execute(w.sql("t"))))
         else:
-            kind = "PARQUET OPTIONS (compression snappy)" if w.format == "parquet" else "JSON"
+            kind = "JSON"
+            if w.format == "parquet":
+                # It wants a level, and 3 is zstd's own default.
+                codec = "zstd(3)" if w.compression == "zstd" else w.compression
+                folders = f" PARTITIONED BY ({w.partition_by})" if w.partition_by else ""
+                kind = f"PARQUET{folders} OPTIONS (compression {literal(codec)})"
             target = literal(f"{out}/")
             engine.execute(f"COPY ({w.sql('t')}) TO {target} STORED AS {kind}").read_all()
 
@@ -69,21 +75,28 @@ def polars_work(w: Workload, out: Path) -> Work:
 
     preload("deltalake")
 
+    def test(condition: Condition) -> Any:
+        name, op, value = condition
+        top, *fields = name.split(".")
+        column = functools.reduce(lambda parent, field: parent.struct.field(field), fields, pl.col(top))
+        if op == "contains":
+            return column.str.contains(value, literal=True)
+        if op == "icontains":
+            return column.str.contains(f"(?i){pl.escape_regex(value)}")
+        return column.is_in(value) if op == "in" else OPERATORS[op](column, value)
+
     def work() -> None:
         frame = pl.scan_delta(w.location, storage_options=storage_options(w))
-        for column, op, value in w.all_conditions():
-            frame = frame.filter(
-                pl.col(column).str.contains(value, literal=True)
-                if op == "contains"
-                else OPERATORS[op](pl.col(column), value)
-            )
+        for condition in w.all_conditions():
+            frame = frame.filter(test(condition))
         if w.columns:
             frame = frame.select(w.columns)
         if w.rollup:
-            metrics = pl.len(), pl.sum("l_quantity"), pl.max("l_extendedprice")
-            frame = frame.group_by(ROLLUP_KEYS).agg(metrics)
+            metrics = pl.len(), pl.sum(w.rollup.sum_of), pl.max(w.rollup.max_of)
+            frame = frame.group_by(w.rollup.keys).agg(metrics)
         if w.format == "parquet":
-            frame.sink_parquet(out / "part.parquet", compression="snappy", maintain_order=False)
+            folders = w.partition_by and pl.PartitionBy(out, key=w.partition_by, include_key=False)
+            frame.sink_parquet(folders or out / "part.parquet", compression=w.compression, maintain_order=False)
         elif w.format == "ndjson":
             frame.sink_ndjson(out / "part.ndjson", maintain_order=False)
         else:
@@ -100,7 +113,7 @@ def chdb_work(w: Workload, out: Path) -> Work:
     os.chdir(w.table.parent)
     session = Session()
     session.query("SET output_format_arrow_compression_method = 'none'")
-    session.query("SET output_format_parquet_compression_method = 'snappy'")
+    session.query(f"SET output_format_parquet_compression_method = {literal(w.compression)}")
     session.query("SELECT 1")
     target = {
         "arrow": "'/dev/stdout' APPEND FORMAT ArrowStream",
@@ -109,6 +122,10 @@ def chdb_work(w: Workload, out: Path) -> Work:
     }[w.format]
     remote = map(literal, [f"{w.endpoint}/{BUCKET}/{w.table.name}/", ACCESS_KEY, SECRET_KEY])
     select = w.sql(f"deltaLake({', '.join(remote)})" if w.endpoint else f"deltaLakeLocal({literal(w.table)})")
+    if w.partition_by:
+        files = literal(out / f"{w.partition_by}={{_partition_id}}" / "part.parquet")
+        insert = f"INSERT INTO FUNCTION file({files}, Parquet) PARTITION BY assumeNotNull({w.partition_by})"
+        return lambda: session.query(f"{insert} {select}")
     return lambda: session.query(f"{select} INTO OUTFILE {target}")
 
 
@@ -128,8 +145,9 @@ def duckdb_work(w: Workload, out: Path) -> Work:
     select = w.sql(f"read_parquet([{', '.join(map(literal, w.live_files()))}])")
     if w.format == "arrow":
         return lambda: write_ipc(db.sql(select).to_arrow_reader(16_384))
-    kind = "parquet, COMPRESSION snappy" if w.format == "parquet" else "json"
-    copy = f"COPY ({select}) TO {literal(out)} (FORMAT {kind}, PER_THREAD_OUTPUT)"
+    kind = f"parquet, COMPRESSION {w.compression}" if w.format == "parquet" else "json"
+    layout = f"PARTITION_BY ({w.partition_by})" if w.partition_by else "PER_THREAD_OUTPUT"
+    copy = f"COPY ({select}) TO {literal(out)} (FORMAT {kind}, {layout})"
     return lambda: db.execute(copy)
 
 

@@ -58,6 +58,13 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
+def output_files(scratch: Path) -> list[Path]:
+    """The data files of an export, without markers and logs."""
+    out = scratch / "out"
+    found = (path for path in out.rglob("*") if path.is_file())
+    return [path for path in found if not any(part[0] in "_." for part in path.relative_to(out).parts)]
+
+
 def run(command: Sequence[str], sink: Sink, scratch: Path) -> Sample:
     log = scratch / "stderr"
     with ExitStack() as stack:

@@ -32,15 +32,16 @@ def seconds(result: Result | None) -> str:
 def details(title: str, contest: Contest) -> None:
     print(f"\n{title:<16} wall s      min-max   cpu s  rss MiB  other cpu")
     for name, result in contest.results.items():
+        note = f"{result.note}; {result.files:,} files" if contest.w.partition_by else result.note
         if result.error or result.stopped_after:
             print(f"  {name:<11} {seconds(result):>9}  {result.error}")
         elif not result.samples:
-            print(f"  {name:<11} {result.note}")
+            print(f"  {name:<11} {note}")
         else:
             walls, middle = [sample.wall for sample in result.samples], result.median
             print(
                 f"  {name:<11} {middle.wall:9.3f} {f'{min(walls):.2f}-{max(walls):.2f}':>12} {middle.cpu:7.2f}"
-                f" {middle.rss_mib:8.0f} {middle.other_cpu:10.2f}  {result.note}"
+                f" {middle.rss_mib:8.0f} {middle.other_cpu:10.2f}  {note}"
             )
 
 

@@ -11,9 +11,23 @@ from typing import Any
 
 BUCKET = "bench"
 
-Condition = tuple[str, str, Any]  # column, operator or "contains", value
+# A column or `struct.field`; one of OPERATORS, "in", "contains" or "icontains" (in any letter case); and a value.
+Condition = tuple[str, str, Any]
 OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">=": operator.ge}
-ROLLUP_KEYS = ["l_shipdate", "l_returnflag", "l_shipmode"]
+
+
+@dataclass(frozen=True)
+class Rollup:
+    """A count, a sum and a maximum for each day and set of dimensions."""
+
+    day: str
+    dimensions: Sequence[str]
+    sum_of: str
+    max_of: str
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.day, *self.dimensions]
 
 
 @dataclass(frozen=True)
@@ -24,7 +38,9 @@ class Workload:
     conditions: Sequence[Condition] = ()
     partition: Condition | None = None
     format: str = "arrow"
-    rollup: bool = False
+    compression: str = "snappy"  # of a Parquet export
+    partition_by: str = ""  # a text column, by which a Parquet export is cut into folders
+    rollup: Rollup | None = None
     endpoint: str = ""  # of the S3 server that holds a copy of the table, to read that instead
 
     @property
@@ -39,8 +55,8 @@ class Workload:
 
     def sql(self, source: str) -> str:
         if self.rollup:
-            keys = ", ".join(ROLLUP_KEYS)
-            metrics = "count(*) AS n, sum(l_quantity) AS quantity, max(l_extendedprice) AS price"
+            keys = ", ".join(self.rollup.keys)
+            metrics = f"count(*) AS n, sum({self.rollup.sum_of}) AS total, max({self.rollup.max_of}) AS most"
             return f"SELECT {keys}, {metrics} FROM {source} GROUP BY {keys}"
         where = f" WHERE {self.where()}" if self.where() else ""
         return f"SELECT {', '.join(self.columns) or '*'} FROM {source}{where}"
@@ -60,7 +76,11 @@ def literal(value: Any) -> str:
 
 
 def condition_sql(column: str, op: str, value: Any) -> str:
-    return f"{column} LIKE '%{value}%'" if op == "contains" else f"{column} {op} {literal(value)}"
+    if op == "in":
+        return f"{column} IN ({', '.join(map(literal, value))})"
+    if like := {"contains": "LIKE", "icontains": "ILIKE"}.get(op):
+        return f"{column} {like} '%{value}%'"
+    return f"{column} {op} {literal(value)}"
 
 
 def tpch_workloads(tables: Path) -> dict[str, Workload]:
@@ -75,6 +95,7 @@ def tpch_workloads(tables: Path) -> dict[str, Workload]:
     ]
     strings: list[Condition] = [("l_shipmode", "=", "AIR"), ("l_comment", "contains", "special")]
     half: list[Condition] = [("l_quantity", "<=", Decimal("25.00"))]  # forces re-encoding
+    by_day = Rollup("l_shipdate", ["l_returnflag", "l_shipmode"], "l_quantity", "l_extendedprice")
     everything = [
         Workload("full", lineitem),
         Workload("project", lineitem, ["l_orderkey", "l_extendedprice", "l_shipdate"]),
@@ -89,7 +110,7 @@ def tpch_workloads(tables: Path) -> dict[str, Workload]:
         Workload("parquet", lineitem, format="parquet"),
         Workload("parquet_half", lineitem, conditions=half, format="parquet"),
         Workload("ndjson", lineitem, format="ndjson"),
-        Workload("rollup", lineitem, rollup=True),
+        Workload("rollup", lineitem, rollup=by_day),
     ]
     return {workload.name: workload for workload in everything}
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from speed import report, tables
-from speed.contest import Contest
+from speed.comparison import compare
 from speed.settings import Settings
 from speed.workloads import event_workloads
 
@@ -12,15 +11,4 @@ ROUNDS = 3
 
 
 def run(settings: Settings) -> bool:
-    # lineitem records the folder's scale.
-    tables.ensure(settings, "lineitem", "events")
-    workloads = event_workloads(settings.tables)
-    contests = {name: Contest(settings, workloads[name]) for name in settings.workloads}
-    for name, contest in contests.items():
-        contest.warm_up()
-        contest.time(settings.rounds)
-        report.details(name, contest)
-    if settings.rounds:
-        report.comparison(contests, settings.peers)
-        report.comparison_targets(contests, mean_at_most=1)
-    return not any(contest.ours.error for contest in contests.values())
+    return compare(settings, event_workloads(settings.tables), mean_at_most=1)

@@ -1,4 +1,4 @@
-"""A program that makes tables: FOLDER SCALE NAME... All but `events` and `lineitem_x10` need `lineitem` to be there."""
+"""A program that makes tables: FOLDER SCALE NAME... Those that rewrite `lineitem` need it to be there."""
 
 import sys
 import tempfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow.dataset as ds
 
-from speed.tables import events, tpch
+from speed.tables import events, held_out, tpch, wide
 from speed.tables.delta import Json, first_adds, to_json
 
 
@@ -16,7 +16,9 @@ def open_lineitem(root: Path) -> tuple[ds.Dataset, list[Json]]:
 
 
 def make(root: Path, tables: Path, scale: float) -> None:
-    if root.name == "events":
+    if recipe := (wide.RECIPES | held_out.RECIPES).get(root.name):
+        recipe.make(root, scale)
+    elif root.name == "events":
         events.make(root, scale)
     elif root.name == "lineitem":
         tpch.make_lineitem(root, scale)

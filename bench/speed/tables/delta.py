@@ -1,8 +1,6 @@
 """Writes Delta commits, and data files laid out as Spark's are. Names and times are fixed, so the bytes repeat."""
 
-import hashlib
 import json
-import uuid
 from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
@@ -15,13 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from speed.tables.keys import stable_uuid
+
 Json = dict[str, Any]
 
 TIME_MS = 1_700_000_000_000
-
-
-def stable_uuid(seed: str) -> uuid.UUID:
-    return uuid.UUID(bytes=hashlib.sha256(seed.encode()).digest()[:16], version=4)
 
 
 def to_json(value: Json) -> str:

@@ -7,52 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from speed.tables.columns import Columns, vocabulary
 from speed.tables.delta import TIME_MS, add_action, commit, table_header
 
 FILES, ROWS_PER_SCALE = 8, 200_000
 COLUMNS_OF_EACH_TYPE = 16
-
-
-class Columns:
-    """Random columns of one length. A fifth of each is null."""
-
-    def __init__(self, rows: int, seed: int) -> None:
-        self.rows, self.random = rows, np.random.default_rng(seed)
-
-    def nulls(self) -> pa.Array:
-        return pa.array(self.random.random(self.rows) < 0.2)
-
-    def integers(self, below: int) -> pa.Array:
-        return pc.if_else(self.nulls(), None, pa.array(self.random.integers(below, size=self.rows)))
-
-    def doubles(self) -> pa.Array:
-        return pc.divide(self.integers(10**7).cast(pa.float64()), 100)
-
-    def labels(self, distinct: int) -> pa.Array:
-        return pa.array([f"label-{number}" for number in range(distinct)]).take(self.integers(distinct))
-
-    def word_lists(self, words: pa.Array, longest: int) -> pa.Array:
-        lengths = self.random.integers(longest + 1, size=self.rows) * ~np.asarray(nulls := self.nulls())
-        # Squared, so that some words are common and others rare.
-        picks = (self.random.random(lengths.sum()) ** 2 * len(words)).astype(int)
-        return pa.ListArray.from_arrays(np.append(0, lengths.cumsum()), words.take(picks), mask=nulls)
-
-    def maps(self, words: pa.Array) -> pa.Array:
-        lists = self.word_lists(words, 5)
-        offsets = np.asarray(lists.offsets)
-        positions = np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
-        keys = pa.array(["source", "campaign", "locale", "plan", "variant"]).take(positions)
-        return pa.MapArray.from_arrays(offsets, keys, lists.values, mask=lists.is_null())
-
-    def struct(self, **fields: pa.Array) -> pa.Array:
-        return pa.StructArray.from_arrays(list(fields.values()), list(fields), mask=self.nulls())
-
-
-def vocabulary() -> pa.Array:
-    random = np.random.default_rng(0)
-    words = ["".join(random.choice(list("etaoinshrdlu"), random.integers(2, 11))) for _ in range(3000)]
-    # The one that is searched for, and some that JSON must escape or that are not ASCII.
-    return pa.array([*words, "zebra", '"quoted"', "line\nbreak", "back\\slash", "naïve", "日本語"])
 
 
 def events(first_id: int, rows: int, words: pa.Array) -> pa.Table:
@@ -61,7 +20,7 @@ def events(first_id: int, rows: int, words: pa.Array) -> pa.Table:
     columns = {
         "id": pa.array(ids),
         "happened": pa.array(TIME_MS * 1000 + ids * 1_234_567, pa.timestamp("us", "UTC")),
-        "body": pc.binary_join(make.word_lists(words, 250), " "),
+        "body": make.text(words, 250),
         "device": make.struct(model=make.labels(200), version=make.integers(30), place=place),
         "tags": make.word_lists(words, 8),
         "attributes": make.maps(words),

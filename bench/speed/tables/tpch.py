@@ -28,11 +28,11 @@ from speed.tables.delta import (
     add_action,
     commit,
     file_name,
-    stable_uuid,
     table_header,
     to_json,
     write_file,
 )
+from speed.tables.keys import stable_uuid
 
 FILES_PER_SCALE = 24
 ONE_FILE_GROUP_ROWS = 65_536
