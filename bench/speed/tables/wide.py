@@ -11,7 +11,7 @@ from speed.tables.writers import Recipe, by_duckdb, by_polars, by_pyarrow, by_sp
 
 
 def sales(rows: range) -> pa.Table:
-    """Decimals of 16 bytes, and 600,000 combinations of day, store and brand."""
+    """Money in Spark's default decimal type, and 600,000 combinations of day, store and brand."""
     make = Columns(len(rows), rows.start, null_share=0)
     return pa.table(
         {
@@ -20,8 +20,8 @@ def sales(rows: range) -> pa.Table:
             "store": make.labels(200),
             "brand": make.labels(30),
             "units": make.integers(50).cast(pa.int32()),
-            "net": make.decimals(28, 4, below=10_000),
-            "gross": make.decimals(38, 4, below=100_000),
+            "net": make.decimals(12, 4, below=10_000).cast(pa.decimal128(38, 18)),
+            "gross": make.decimals(12, 4, below=100_000).cast(pa.decimal128(38, 18)),
         }
     )
 
