@@ -38,14 +38,6 @@ impl Pattern {
         let pieces = split(text, escape).ok_or_else(|| {
             invalid(&"has an escape character that is not followed by %, _ or itself; write it twice to match it")
         })?;
-        let render = |any_one: &str, any_run: &str, quote: fn(&str) -> String| -> String {
-            let piece = |piece: &Piece| match piece {
-                Piece::Text(text) => quote(text),
-                Piece::AnyOne => any_one.to_owned(),
-                Piece::AnyRun => any_run.to_owned(),
-            };
-            pieces.iter().map(piece).collect()
-        };
         let matcher = match (ignore_case, pieces.as_slice()) {
             (_, []) | (false, [Piece::Text(_)]) => Matcher::Equals,
             (_, [Piece::AnyRun]) | (false, [Piece::Text(_), Piece::AnyRun]) => Matcher::Prefix,
@@ -53,7 +45,7 @@ impl Pattern {
             (false, [Piece::AnyRun, Piece::Text(part), Piece::AnyRun]) => {
                 Matcher::Contains(Box::new(Finder::new(part).into_owned()))
             }
-            _ => RegexBuilder::new(&format!("^{}$", render(".", ".*", regex::escape)))
+            _ => RegexBuilder::new(&as_regex(&pieces))
                 .dot_matches_new_line(true)
                 .case_insensitive(ignore_case)
                 .build()
@@ -64,7 +56,7 @@ impl Pattern {
             Some(Piece::Text(start)) if !ignore_case => start.clone(),
             _ => String::new(),
         };
-        Ok(Self { text: render("_", "%", Self::quote), ignore_case, prefix, matcher })
+        Ok(Self { text: render(&pieces, "_", "%", Self::quote), ignore_case, prefix, matcher })
     }
 
     /// The pattern that matches just `text`, with backslash as its escape.
@@ -106,6 +98,23 @@ impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
         self.text == other.text && self.ignore_case == other.ignore_case
     }
+}
+
+fn render(pieces: &[Piece], any_one: &str, any_run: &str, quote: fn(&str) -> String) -> String {
+    let piece = |piece: &Piece| match piece {
+        Piece::Text(text) => quote(text),
+        Piece::AnyOne => any_one.to_owned(),
+        Piece::AnyRun => any_run.to_owned(),
+    };
+    pieces.iter().map(piece).collect()
+}
+
+/// A `%` at either end becomes a missing anchor and not `.*`, which lets the engine search with vector instructions
+/// and stop at the first match.
+fn as_regex(pieces: &[Piece]) -> String {
+    let (start, pieces) = pieces.strip_prefix(&[Piece::AnyRun]).map_or(("^", pieces), |rest| ("", rest));
+    let (end, pieces) = pieces.strip_suffix(&[Piece::AnyRun]).map_or(("$", pieces), |rest| ("", rest));
+    format!("{start}{}{end}", render(pieces, ".", ".*", regex::escape))
 }
 
 fn split(text: &str, escape: Option<char>) -> Option<Vec<Piece>> {
@@ -152,6 +161,34 @@ mod tests {
             assert_eq!(pattern.matches(value.as_bytes()), expected, "{text} on {value}");
             let sent = Pattern::new(pattern.text(), Some('\\'), false).unwrap();
             assert_eq!(sent.matches(value.as_bytes()), expected, "{text} on {value}, as a worker gets it");
+        }
+    }
+
+    #[test]
+    fn random_patterns_match_as_by_backtracking() {
+        use rand::prelude::*;
+
+        fn plainly(pattern: &[char], value: &[char], same: fn(&char, &char) -> bool) -> bool {
+            match (pattern, value) {
+                ([], _) => value.is_empty(),
+                (['%', rest @ ..], _) => (0..=value.len()).any(|at| plainly(rest, &value[at..], same)),
+                ([c, rest @ ..], [d, after @ ..]) => (*c == '_' || same(c, d)) && plainly(rest, after, same),
+                _ => false,
+            }
+        }
+        let random = &mut StdRng::seed_from_u64(0);
+        let mut draw = |letters: &[char]| -> Vec<char> {
+            (0..random.random_range(0..6)).map(|_| *letters.choose(random).unwrap()).collect()
+        };
+        for round in 0..400 {
+            let (text, ignore_case) = (draw(&['%', '%', '_', 'a', 'É', '\n']), round % 2 == 0);
+            let same: fn(&char, &char) -> bool =
+                if ignore_case { |c, d| c.to_lowercase().eq(d.to_lowercase()) } else { char::eq };
+            let pattern = Pattern::new(&String::from_iter(&text), None, ignore_case).unwrap();
+            for value in (0..50).map(|_| draw(&['a', 'A', 'é', 'É', '\n'])) {
+                let found = pattern.matches(String::from_iter(&value).as_bytes());
+                assert_eq!(found, plainly(&text, &value, same), "{text:?} on {value:?}");
+            }
         }
     }
 }

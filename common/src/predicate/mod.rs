@@ -8,6 +8,7 @@ pub mod binding;
 pub mod compare;
 mod like;
 pub mod literal;
+mod set;
 mod simplify;
 mod wire;
 
@@ -16,6 +17,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use like::Pattern;
+pub use set::ValueSet;
 pub use simplify::{Bounds, Known};
 
 use crate::schema::{Column, Type};
@@ -40,15 +42,8 @@ pub enum Test {
     IsNull,
     IsNotNull,
     Compare(Op, Value),
-    /// The values are sorted and distinct.
-    In {
-        values: Arc<[Value]>,
-        negated: bool,
-    },
-    Like {
-        pattern: Arc<Pattern>,
-        negated: bool,
-    },
+    In { values: Arc<ValueSet>, negated: bool },
+    Like { pattern: Arc<Pattern>, negated: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,10 +108,8 @@ impl Op {
 }
 
 impl Test {
-    pub fn is_in(mut values: Vec<Value>, negated: bool) -> Self {
-        values.sort_unstable();
-        values.dedup();
-        Self::In { values: values.into(), negated }
+    pub fn is_in(values: Vec<Value>, negated: bool) -> Self {
+        Self::In { values: Arc::new(ValueSet::new(values)), negated }
     }
 
     pub fn passes(&self, value: Option<&Value>) -> bool {

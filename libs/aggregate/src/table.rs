@@ -16,19 +16,34 @@ use crate::key_cache::KeyCache;
 /// A run leaves in pieces of this size, so that draining does not double the memory.
 const PIECE_BYTES: usize = 1 << 20;
 /// The overhead of a group, in bytes: its slot in the index, the end of its key, and its entry when sorted.
-const GROUP_BYTES: usize = 12 + 8 + 32;
+const GROUP_BYTES: usize = 20 + 8 + 32;
 
 pub struct GroupTable {
     key_count: usize,
     converter: RowConverter,
     hasher: RandomState,
     keys: Keys,
-    index: HashTable<u32>,
+    /// Each group with its key's tag, so that neither a probe nor growing has to fetch other keys.
+    index: HashTable<(Tag, u32)>,
     key_cache: Option<KeyCache>,
     /// If only the first keys choose the bucket: how many, their converter, and each group's hash of them.
     bucketing: Option<(usize, RowConverter, Vec<u64>)>,
     accumulators: Vec<Accumulator>,
 }
+
+/// 32 bits of a key's hash.
+#[derive(Clone, Copy, PartialEq)]
+struct Tag(u32);
+
+impl Tag {
+    /// The table needs well-mixed bits at both ends.
+    fn hash(self) -> u64 {
+        u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+}
+
+/// A group as it is sorted: its bucket, 16 bytes of its key, and its number.
+type Place = (u32, u128, u32);
 
 /// Byte strings end to end.
 #[derive(Default)]
@@ -42,6 +57,22 @@ impl Keys {
     fn get(&self, group: u32) -> &[u8] {
         let group = group as usize;
         &self.bytes[if group == 0 { 0 } else { self.ends[group - 1] }..self.ends[group]]
+    }
+
+    /// Sorts groups by bucket and key, 16 bytes of the keys at a time. Their places must hold the first 16.
+    ///
+    /// Comparing whole keys would miss the cache at each comparison. This fetches a key once for each 16 bytes that it
+    /// shares with another.
+    fn sort(&self, places: &mut [Place]) {
+        let mut unsorted = vec![(places, 0)];
+        while let Some((places, offset)) = unsorted.pop() {
+            places.sort_unstable_by_key(|(bucket, head, _)| (*bucket, *head));
+            // In Arrow's row format no key starts with another, so groups that tie have bytes left to tell them apart.
+            for tied in places.chunk_by_mut(|a, b| (a.0, a.1) == (b.0, b.1)).filter(|tied| tied.len() > 1) {
+                tied.iter_mut().for_each(|(_, next, group)| *next = head(&self.get(*group)[offset + 16..]));
+                unsorted.push((tied, offset + 16));
+            }
+        }
     }
 }
 
@@ -103,20 +134,27 @@ impl GroupTable {
 
     fn find(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
         let Self { converter, hasher, keys, index, .. } = self;
-        let find = |key: &[u8]| {
-            let entry = index.entry(
-                hasher.hash_one(key),
-                |group| keys.get(*group) == key,
-                |group| hasher.hash_one(keys.get(*group)),
-            );
-            let group = *entry.or_insert(keys.ends.len() as u32).get();
+        let rows = converter.convert_columns(columns)?;
+        // Each step is a short loop of its own, so that the cache misses of many rows overlap.
+        let tags: Vec<_> = rows.iter().map(|row| Tag(hasher.hash_one(row.data()) as u32)).collect();
+        let guess = |tag: &Tag| index.find(tag.hash(), |(other, _)| other == tag).map(|(_, group)| *group);
+        let mut guesses: Vec<_> = tags.iter().map(guess).collect();
+        let guessed_keys: Vec<_> = guesses.iter().map(|group| group.map(|group| keys.get(group))).collect();
+        for ((guess, key), row) in guesses.iter_mut().zip(guessed_keys).zip(&rows) {
+            *guess = guess.filter(|_| key == Some(row.data()));
+        }
+        let mut find_or_add = |tag: Tag, key: &[u8]| {
+            let is_same = |(other, group): &(Tag, u32)| *other == tag && keys.get(*group) == key;
+            let entry = index.entry(tag.hash(), is_same, |(tag, _)| tag.hash());
+            let (_, group) = *entry.or_insert((tag, keys.ends.len() as u32)).get();
             if group as usize == keys.ends.len() {
                 keys.bytes.extend_from_slice(key);
                 keys.ends.push(keys.bytes.len());
             }
             group
         };
-        Ok(converter.convert_columns(columns)?.iter().map(|row| row.data()).map(find).collect())
+        let all = guesses.into_iter().zip(tags).zip(&rows);
+        Ok(all.map(|((guess, tag), row)| guess.unwrap_or_else(|| find_or_add(tag, row.data()))).collect())
     }
 
     /// Writes the groups out as one run, and forgets them. Returns where each bucket ends in it.
@@ -129,11 +167,7 @@ impl GroupTable {
             ((hash % u64::from(buckets)) as u32, head(key), group)
         };
         let mut order: Vec<_> = (0..self.keys.ends.len() as u32).map(place).collect();
-        // Most of the order is settled by the keys' first bytes, without a jump into `keys`.
-        order.sort_unstable_by_key(|(bucket, head, _)| (*bucket, *head));
-        for tied in order.chunk_by_mut(|a, b| (a.0, a.1) == (b.0, b.1)) {
-            tied.sort_unstable_by_key(|(.., group)| self.keys.get(*group));
-        }
+        self.keys.sort(&mut order);
         let (mut piece, mut written, mut ends) = (Vec::new(), 0, Vec::new());
         for (bucket, _, group) in order {
             ends.resize(bucket as usize, written + piece.len() as u64);
@@ -162,5 +196,60 @@ impl GroupTable {
     /// Returns each group's final metrics, without a merge. The table must have seen every row.
     pub fn into_metrics(mut self) -> Result<Vec<ArrayRef>> {
         self.accumulators.iter_mut().map(Accumulator::finish).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
+    use arrow::array::{Int64Array, StringViewArray};
+    use arrow::datatypes::Int64Type;
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::grouping::Aggregation;
+    use crate::merge::Merger;
+
+    /// There are enough keys for some to share a tag, and they share starts of many lengths, NUL bytes included.
+    #[test]
+    fn runs_merge_to_the_sums_of_a_sorted_map() {
+        let random = &mut StdRng::seed_from_u64(0);
+        let mut key = |_| {
+            let start = ["\0", "a"].choose(random).unwrap().repeat(random.random_range(0..70));
+            let end = if random.random_bool(0.95) { random.random_range(0..9000).to_string() } else { String::new() };
+            random.random_bool(0.99).then(|| start + &end)
+        };
+        let keys: Vec<_> = (0..400_000).map(&mut key).collect();
+        let mut expected = BTreeMap::<_, i64>::new();
+        keys.iter().zip(0..).for_each(|(key, row)| *expected.entry(key.as_deref()).or_default() += row);
+        let columns: [(_, ArrayRef); 2] = [
+            ("key", Arc::new(StringViewArray::from_iter(keys.iter().map(Option::as_deref)))),
+            ("row", Arc::new(Int64Array::from_iter_values(0..keys.len() as i64))),
+        ];
+        let rows = RecordBatch::try_from_iter(columns).unwrap();
+        let grouping = Grouping::new(rows.schema(), vec![Aggregation::Sum]);
+
+        let (mut table, mut runs) = (GroupTable::new(&grouping).unwrap(), Vec::new());
+        for of_run in [0..360_000, 360_000..400_000] {
+            of_run.step_by(8000).for_each(|start| _ = table.add(&rows.slice(start, 8000)).unwrap());
+            let mut run = Vec::new();
+            table
+                .drain(1, |piece| {
+                    run.extend_from_slice(piece);
+                    Ok(())
+                })
+                .unwrap();
+            runs.push(Box::new(std::iter::once(Ok(run.into()))) as _);
+        }
+        let (mut merger, mut expected) = (Merger::new(&grouping, runs).unwrap(), expected.into_iter());
+        while let Some(batch) = merger.next_batch().unwrap() {
+            let sums = batch.column(1).as_primitive::<Int64Type>().values();
+            for (key, sum) in batch.column(0).as_string_view().iter().zip(sums) {
+                assert_eq!(Some((key, *sum)), expected.next());
+            }
+        }
+        assert_eq!(expected.next(), None);
     }
 }

@@ -147,8 +147,22 @@ fn decimal_as_double(digits: i128, scale: u8) -> f64 {
     match POWERS.get(usize::from(scale)) {
         // Both are exact as doubles, so the quotient is rounded just once.
         Some(power) if digits.unsigned_abs() < 1 << 53 => digits as i64 as f64 / power,
-        _ => format!("{digits}e-{scale}").parse().unwrap_or(f64::NAN),
+        _ => match 5u64.checked_pow(scale.into()).filter(|_| digits != 0) {
+            Some(fives) => divided(digits.unsigned_abs(), fives, scale.into()).copysign(digits.signum() as i8 as f64),
+            None => format!("{digits}e-{scale}").parse().unwrap_or(f64::NAN),
+        },
     }
+}
+
+/// `dividend / (divisor * 2^twos)`, rounded once. The dividend must not be zero.
+fn divided(dividend: u128, divisor: u64, twos: u32) -> f64 {
+    // With the dividend's bits at the top, the quotient has at least 64, of which a double keeps 53. The last one is
+    // set if there was a remainder, so that what lies just above a tie is not taken for one.
+    let (shift, divisor) = (dividend.leading_zeros(), u128::from(divisor));
+    let quotient = (dividend << shift) / divisor;
+    let is_inexact = quotient * divisor != dividend << shift;
+    let power_of_two = f64::from_bits(u64::from(1023 - shift - twos) << 52);
+    (quotient | u128::from(is_inexact)) as f64 * power_of_two
 }
 
 /// `decimal_as_double` for a column, in loops without branches where all its digits are exact as doubles.
@@ -205,6 +219,21 @@ pub fn compare_text(a: &str, b: &str) -> Ordering {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn decimals_round_as_their_text_does() {
+        use rand::prelude::*;
+        let random = &mut StdRng::seed_from_u64(0);
+        for _ in 0..50_000 {
+            let scale = random.random_range(0..=38);
+            // An odd number of 54 bits lies just between two doubles.
+            let tie = i128::from(random.random_range(1u64 << 53..1 << 54) | 1).checked_mul(10i128.pow(scale.into()));
+            let near_tie = tie.filter(|_| random.random()).map(|tie| tie + random.random_range(-1..=1));
+            let digits = near_tie.unwrap_or_else(|| random.random::<i128>() >> random.random_range(0..128));
+            let expected: f64 = format!("{digits}e-{scale}").parse().unwrap();
+            assert_eq!(decimal_as_double(digits, scale).to_bits(), expected.to_bits(), "{digits}e-{scale}");
+        }
+    }
 
     #[test]
     fn floats_print_as_in_java() {

@@ -118,10 +118,14 @@ fn without_nulls(live: &BooleanBuffer, array: &ArrayRef) -> BooleanBuffer {
 pub fn test_values(test: &Test, array: &ArrayRef, kind: &Type, rows: &BooleanBuffer) -> Result<BooleanBuffer> {
     fn ints<T: ArrowPrimitiveType>(test: &Test, array: &ArrayRef, rows: &BooleanBuffer) -> Result<BooleanBuffer>
     where
-        T::Native: Ord + TryFrom<i128>,
+        T::Native: Ord + TryFrom<i128> + Into<i128>,
     {
+        let values = array.as_primitive::<T>().values();
+        if let Test::In { values: listed, negated } = test {
+            return Ok(among(rows, |row| listed.has_int(values[row].into()) != *negated));
+        }
         let literal = |value: &Value| if let Value::Int(value) = value { (*value).try_into().ok() } else { None };
-        ranked(test, array.as_primitive::<T>().values(), |value| value, literal, rows)
+        ranked(test, values, |value| value, literal, rows)
     }
     let float = |value: &Value| if let Value::Float(value) = value { Some(float_rank(*value)) } else { None };
     match array.data_type() {
@@ -192,13 +196,7 @@ fn bytes<'a>(
     match test {
         Test::Compare(op, literal) => kernel(*op, array, &Scalar::new(convert::constant(Some(literal), kind, 1)?)),
         Test::Like { pattern, negated } => Ok(among(rows, |row| pattern.matches(value(row)) != *negated)),
-        Test::In { values, negated } => Ok(among(rows, |row| {
-            let order = |literal: &Value| match literal {
-                Value::Bytes(literal) => literal.as_slice().cmp(value(row)),
-                _ => std::cmp::Ordering::Less,
-            };
-            values.binary_search_by(order).is_ok() != *negated
-        })),
+        Test::In { values, negated } => Ok(among(rows, |row| values.has_bytes(value(row)) != *negated)),
         _ => Err(type_mismatch()),
     }
 }

@@ -1,6 +1,5 @@
 //! Sorts rows into Hive-style partitions, holding them back so that each gets a run worth writing.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
@@ -11,6 +10,7 @@ use deltasplit_common::names::{self, MAX_FOLDER_NAME_BYTES};
 use deltasplit_common::text::json::plain_text;
 use deltasplit_common::{Error, FailAs, FailureKind, Result};
 use deltasplit_formats::encode::compact;
+use foldhash::HashMap;
 
 use super::options::{Layout, PartOptions};
 
@@ -84,7 +84,7 @@ impl Partitioner {
             keys,
             stored,
             held: Held::default(),
-            index: HashMap::new(),
+            index: HashMap::default(),
         })
     }
 

@@ -6,6 +6,7 @@ use std::io::{Cursor, Read};
 
 thread_local! {
     static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+    static GZIP: RefCell<libdeflater::Decompressor> = RefCell::default();
 }
 
 pub type Decompress = fn(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>>;
@@ -32,6 +33,13 @@ pub fn zstd(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
 }
 
 pub fn gzip(head: &[u8], input: &[u8], len: usize) -> Option<Vec<u8>> {
+    let mut out = room(head, input, len, GZIP_RATIO)?;
+    out.resize(len, 0);
+    let written = GZIP.with_borrow_mut(|gzip| gzip.gzip_decompress(input, &mut out[head.len()..])).ok()?;
+    if head.len() + written == len {
+        return Some(out);
+    }
+    // Parquet allows several gzip members in a page, and libdeflate stops after the first.
     read_all(head, input, len, GZIP_RATIO, flate2::bufread::MultiGzDecoder::new(input))
 }
 
@@ -76,4 +84,26 @@ fn lz4_hadoop(head: &[u8], mut input: &[u8], len: usize) -> Option<Vec<u8>> {
         }
     }
     Some(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    fn member(text: &str) -> Vec<u8> {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+        encoder.write_all(text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    #[test]
+    fn gzip_reads_every_member_and_refuses_damage() {
+        let mut whole = member("one two");
+        assert_eq!(super::gzip(b">", &whole, 8).unwrap(), b">one two");
+        assert_eq!(super::gzip(b">", &[member("one "), member("two")].concat(), 8).unwrap(), b">one two");
+        assert_eq!(super::gzip(b">", &whole, 7), None);
+        let checksum = whole.len() - 8;
+        whole[checksum] ^= 1;
+        assert_eq!(super::gzip(b">", &whole, 8), None);
+    }
 }

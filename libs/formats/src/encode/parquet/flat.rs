@@ -16,6 +16,7 @@ use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::chunk::EncodedChunk;
+use super::decimals::WideDecimals;
 use super::hybrid;
 use super::leaf::Leaf;
 use super::numbers::Numbers;
@@ -29,6 +30,8 @@ const TRIAL_VALUES: usize = 6000;
 
 thread_local! {
     static SNAPPY: RefCell<(snap::raw::Encoder, Vec<u8>)> = RefCell::new((snap::raw::Encoder::new(), Vec::new()));
+    // Making a context costs more than compressing a small page.
+    static ZSTD: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
 }
 
 pub trait FlatEncoder: Send {
@@ -45,11 +48,14 @@ pub fn encoder(kind: &DataType, column: ColumnDescPtr, codec: Codec) -> Option<B
         return None;
     }
     Some(match (kind, column.physical_type()) {
-        (Int32 | Date32 | Decimal128(..), Physical::INT32) | (Float32, Physical::FLOAT) => {
+        (Int8 | Int16 | Int32 | Date32 | Decimal128(..), Physical::INT32) | (Float32, Physical::FLOAT) => {
             Chunk::start(Numbers::<4>::new(kind.is_floating()), column, codec)
         }
         (Int64 | Timestamp(..) | Decimal128(..), Physical::INT64) | (Float64, Physical::DOUBLE) => {
             Chunk::start(Numbers::<8>::new(kind.is_floating()), column, codec)
+        }
+        (Decimal128(..), Physical::FIXED_LEN_BYTE_ARRAY) if (1..=16).contains(&column.type_length()) => {
+            Chunk::start(WideDecimals::new(column.type_length() as usize), column, codec)
         }
         (Utf8View | BinaryView, Physical::BYTE_ARRAY) => Chunk::start(Texts::default(), column, codec),
         _ => return None,
@@ -213,7 +219,10 @@ fn compress(data: Vec<u8>, codec: Codec) -> Result<Bytes> {
             }
             Ok::<_, ParquetError>(compressed)
         })?,
-        Codec::ZSTD(level) => Bytes::copy_from_slice(&zstd::bulk::compress(&data, level.compression_level())?),
+        Codec::ZSTD(level) => ZSTD.with_borrow_mut(|compressor| {
+            compressor.set_compression_level(level.compression_level())?;
+            compressor.compress(&data).map(|compressed| Bytes::copy_from_slice(&compressed))
+        })?,
         _ => Bytes::copy_from_slice(&data),
     })
 }

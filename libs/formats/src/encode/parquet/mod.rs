@@ -1,6 +1,7 @@
 //! Parquet output, a row group at a time, so that row groups can be encoded apart from their file.
 
 mod chunk;
+mod decimals;
 mod flat;
 mod floats;
 mod hybrid;

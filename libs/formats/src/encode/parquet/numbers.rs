@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Decimal128Type};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Int8Type, Int16Type};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use parquet::file::statistics::{Statistics, ValueStatistics};
@@ -51,8 +51,13 @@ impl<const BYTES: usize> Numbers<BYTES> {
     }
 
     fn load(&mut self, array: &ArrayRef) {
+        fn small<T: ArrowPrimitiveType<Native: Into<i64>>>(array: &ArrayRef) -> impl Iterator<Item = i64> {
+            array.as_primitive::<T>().values().iter().map(|value| (*value).into())
+        }
         self.widened.clear();
         match array.data_type() {
+            DataType::Int8 => self.widened.extend(small::<Int8Type>(array)),
+            DataType::Int16 => self.widened.extend(small::<Int16Type>(array)),
             DataType::Decimal128(..) => {
                 self.widened.extend(array.as_primitive::<Decimal128Type>().values().iter().map(|digits| *digits as i64))
             }

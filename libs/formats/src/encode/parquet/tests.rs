@@ -24,11 +24,19 @@ fn random_batch(random: &mut StdRng, rows: usize) -> RecordBatch {
     let decimals = |precision| {
         longs.unary::<_, arrow::datatypes::Decimal128Type>(i128::from).with_precision_and_scale(precision, 2).unwrap()
     };
+    let wide_decimals = |precision: u8| {
+        let spread = |number| i128::from(number) * (10i128.pow(u32::from(precision) - 7) + 1);
+        longs.unary::<_, arrow::datatypes::Decimal128Type>(spread).with_precision_and_scale(precision, 2).unwrap()
+    };
     let text = |number: i64| format!("{}{number}", ["", "é", "more than twelve"][number.rem_euclid(3) as usize]);
-    let columns: [ArrayRef; 7] = [
+    let columns: [ArrayRef; 11] = [
+        Arc::new(longs.unary::<_, arrow::datatypes::Int8Type>(|number| number as i8)),
+        Arc::new(longs.unary::<_, arrow::datatypes::Int16Type>(|number| number as i16)),
         Arc::new(longs.unary::<_, arrow::datatypes::Date32Type>(|number| number as i32)),
         Arc::new(decimals(9)),
         Arc::new(decimals(18)),
+        Arc::new(wide_decimals(21)),
+        Arc::new(wide_decimals(38)),
         Arc::new(longs.iter().map(|number| number.map(text)).collect::<StringViewArray>()),
         Arc::new(longs.unary::<_, arrow::datatypes::Float64Type>(|number| number as f64 + 0.5)),
         Arc::new(longs.unary::<_, arrow::datatypes::Float32Type>(|number| number as f32 / -7.0)),

@@ -224,6 +224,17 @@ fn int96_timestamps_are_those_of_the_parquet_crate() {
 }
 
 #[test]
+fn decimals_of_every_width_keep_their_sign_and_digits() {
+    let random = &mut StdRng::seed_from_u64(6);
+    for width in 1..=16 {
+        let numbers: Vec<i128> = (0..40).map(|_| random.random::<i128>() >> (128 - 8 * width)).collect();
+        let mut data = numbers.iter().flat_map(|number| number.to_be_bytes()[16 - width..].to_vec()).collect();
+        let Some(Values::Sixteen(found)) = Values::take(&mut data, 40, Form::BigEndian(width)) else { panic!() };
+        assert!(found.as_chunks().0.iter().map(|bytes| i128::from_le_bytes(*bytes)).eq(numbers), "width {width}");
+    }
+}
+
+#[test]
 fn text_that_is_not_utf8_is_refused() {
     // Together the bytes are valid, but the second value's length is what completes the first's character.
     let mut data = [&[1, 0, 0, 0, 0xc3, 0xa9, 0, 0, 0][..], &[b'x'; 0xa9]].concat().into();
