@@ -50,7 +50,9 @@ def _rows(table, is_ordered):
 
 def of_spark(spark, query, is_ordered=False):
     try:
-        return _rows(spark.sql(query).toArrow(), is_ordered)
+        # Spark gives nulls in some columns that it calls not nullable, which `toArrow` would refuse.
+        batches = spark.sql(query)._collect_as_arrow()
+        return _rows(pa.Table.from_batches(batches), is_ordered) if batches else []
     # A task that fails while its rows are fetched comes as Java's own exception.
     except (PySparkException, Py4JJavaError) as error:
         return Failure(str(error)[:300])
